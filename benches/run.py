@@ -5,7 +5,14 @@ import shutil
 from pathlib import Path
 
 import report
-from suites import ALL, SUITES, Bench
+from bench import Bench
+from limits import bounds, scale
+from suites import csv, everyone, increment, month, shapes, small, snapshot, year
+
+from cluster import cluster
+
+ALL = {run.__name__: run for run in (everyone, snapshot, shapes, csv, month, bounds, scale, year, small)}
+SUITES = {"increment": increment, **ALL, "cluster": cluster}
 
 
 def main() -> None:

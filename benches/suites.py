@@ -1,20 +1,17 @@
-"""The comparisons. Within one, contenders take turns and must give the same answer."""
+"""The comparisons with peers, and with zipper's own earlier days."""
 
 import shutil
-import socket
 import statistics
-import subprocess
 import sys
-import time
 from collections.abc import Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
-from measure import ZIPPER, Keeper, Run, process, size
-from workload import Shape, Workload, day_of
+from bench import COPY, Bench, agree
+from measure import ZIPPER, Keeper, process, size
+from workload import Shape, day_of
 
-PARQUET, FILE, POLARS, COPY = "DuckDB on Parquet", "DuckDB, own file", "Polars", "a copy a day"
+PARQUET, FILE, POLARS = "DuckDB on Parquet", "DuckDB, own file", "Polars"
 SLOW = ["delta-rs MERGE", "dbt on DuckDB", "Spark"]
 SHUFFLED = "zipper, shuffled"
 QUERY = """
@@ -25,44 +22,6 @@ began = time.perf_counter()
 rows = db.execute(sys.argv[1]).fetchall()
 print(*(",".join(map(str, row)) for row in rows), time.perf_counter() - began, sep="\\n")
 """
-
-
-@dataclass
-class Bench:
-    binary: Path
-    work: Path
-    rows: int
-    runs: int
-    # For each piece of work, each contender's runs.
-    results: dict[str, dict[str, list[Run]]] = field(default_factory=dict)
-    facts: dict[str, str] = field(default_factory=dict)
-
-    def record(self, work: str, contender: str, run: Run) -> None:
-        self.results.setdefault(work, {}).setdefault(contender, []).append(run)
-        print(f"{work}, {contender}: {run.seconds:.3f} s, {run.peak_bytes >> 20} MiB", flush=True)
-
-    def keepers(self, shape: Shape, names: Sequence[str]) -> list[Keeper]:
-        homes = [self.work / "".join(filter(str.isalnum, name)) for name in names]
-        return [Keeper(name, self.binary, home, shape.key_columns) for name, home in zip(names, homes, strict=True)]
-
-    def workload(self, shape: Shape) -> Workload:
-        shutil.rmtree(self.work, ignore_errors=True)
-        return Workload(shape, self.work / "input")
-
-    def turns(self, work: str | None, keepers: Sequence[Keeper], step: str, files: dict[str, Path], day: int) -> None:
-        """Each keeper loads its file, or else zipper's."""
-        for keeper in keepers:
-            if step == "first":
-                keeper.clear()
-            run = keeper.load(step, files.get(keeper.name, files[ZIPPER]), day_of(day), settled=work is not None)
-            if work:
-                self.record(work, keeper.name, run)
-        agree([keeper.answer() for keeper in keepers if keeper.name != COPY and len(keepers) > 1])
-
-
-def agree(answers: Sequence[object]) -> None:
-    if len(set(answers)) > 1:
-        sys.exit(f"the contenders' answers differ: {answers}")
 
 
 def increments(bench: Bench, work: str, shape: Shape, names: Sequence[str], first: str | None = None) -> None:
@@ -177,26 +136,6 @@ def queries(bench: Bench, table: Keeper, facts: Path) -> None:
             bench.record(work, "DuckDB, query alone", replace(peer, seconds=float(seconds)))
 
 
-def scale(bench: Bench) -> None:
-    for rows in (bench.rows, bench.rows * 10):
-        source = bench.workload(Shape(rows))
-        [table] = bench.keepers(source.shape, [ZIPPER])
-        table.options, name = ["--memory", "2GiB"], f"{rows:,} rows"
-        first = source.snapshot()
-        bench.record("First load under 2 GiB", name, table.load("first", first, day_of(0)))
-        first.unlink()
-        for day in range(1, bench.runs + 1):
-            bench.record("One increment under 2 GiB", name, table.load("changes", source.advance(), day_of(day)))
-        source.advance(deletes=True)
-        shuffled = source.snapshot(shuffled=True)
-        expected = source.db.sql(f"SELECT count(*), sum(balance) FROM '{shuffled}'").fetchall()[0]
-        source.db.close()
-        bench.record("Shuffled snapshot under 2 GiB", name, table.load("snapshot", shuffled, day_of(source.day)))
-        total = "SELECT count(*), sum(balance) FROM as_of(t, now())"
-        answer = process([bench.binary, "sql", "--table", f"t={table.home}", total, "--format", "csv"], settled=False)
-        agree([answer.output.splitlines()[1], ",".join(map(str, expected))])
-
-
 def year(bench: Bench) -> None:
     source = bench.workload(Shape(bench.rows // 10))
     [table] = bench.keepers(source.shape, [ZIPPER])
@@ -227,50 +166,3 @@ def small(bench: Bench) -> None:
         bench.record("Small work", "a ten-row load", table.load("changes", source.advance(), day_of(day)))
         bench.record("Small work", "show of 1,000 rows", process([bench.binary, "show", table.home]))
         bench.record("Small work", "Python importing DuckDB", process([sys.executable, "-c", "import duckdb"]))
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
-
-
-def cluster(bench: Bench) -> None:
-    """Needs `--features cluster`. Two executors of one thread each share this machine with the client."""
-    source, scheduler = bench.workload(Shape(bench.rows)), f"127.0.0.1:{free_port()}"
-    local, remote = bench.keepers(source.shape, [ZIPPER, "zipper on two executors"])
-    remote.options = ["--cluster", scheduler]
-    executor = ["executor", "--scheduler", scheduler, "--threads", "1", "--bind"]
-    with ExitStack() as stack:
-        pids = []
-        for role in [["scheduler", "--bind", scheduler], *([*executor, f"127.0.0.1:{free_port()}"] for _ in "ab")]:
-            server = stack.enter_context(subprocess.Popen([bench.binary, "cluster", *role, "--quiet"]))
-            stack.callback(server.kill)
-            pids.append(server.pid)
-        time.sleep(2)
-
-        def used() -> list[float]:
-            """The CPU seconds of the scheduler and of the executors, and the bytes that the executors wrote."""
-            cpu = [sum(map(int, Path(f"/proc/{pid}/stat").read_text().split()[13:15])) / 100 for pid in pids]
-            wrote = sum(int(Path(f"/proc/{pid}/io").read_text().split()[11]) for pid in pids[1:])
-            return [cpu[0], sum(cpu[1:]), wrote]
-
-        for work, step in {"first load": "first", "increment": "changes", "snapshot": "snapshot"}.items():
-            shares, exchanged = [], []
-            for _ in range(bench.runs):
-                file = source.advance(deletes=step == "snapshot") if source.day or step != "first" else None
-                file = file if file and step == "changes" else source.snapshot()
-                title, before = f"Cluster: {work}", used()
-                bench.turns(title, [local, remote], step, {ZIPPER: file}, source.day)
-                planning, executing, wrote = (now - then for now, then in zip(used(), before, strict=True))
-                here, there = (bench.results[title][keeper.name][-1] for keeper in (local, remote))
-                shares.append(executing / (executing + planning + there.cpu_seconds))
-                exchanged.append(wrote - here.written_bytes)
-                there.written_bytes += int(wrote)
-            bench.facts[f"Cluster: {work}"] = (
-                f"The executors use {statistics.median(shares):.0%} of the CPU time, and pass "
-                f"{statistics.median(exchanged) / 2**20:,.0f} MiB between steps. Peak memory is the client's."
-            )
-
-
-SUITES = {run.__name__: run for run in (increment, everyone, snapshot, shapes, csv, month, scale, year, small, cluster)}
-ALL = ["everyone", "snapshot", "shapes", "csv", "month", "scale", "year", "small"]
