@@ -44,7 +44,7 @@ impl Process {
         } else {
             "; it has no authentication, so keep that address to a trusted network"
         };
-        console.notes([format!("listening on {bind}{warning}")]);
+        console.notes([format!("starting on {bind}{warning}")]);
         match self {
             Self::Scheduler { bind } => processes::scheduler(bind).await,
             Self::Executor { scheduler, bind } => processes::executor(&scheduler, bind, &console.resources).await,

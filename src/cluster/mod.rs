@@ -33,13 +33,24 @@ use self::codec::Codec;
 use self::tasks::TasksExec;
 use crate::error::{Error, ErrorKind, Result, refusal};
 use crate::query::provider::History;
-use crate::store::site::{Order, Remote, Resources};
+use crate::store::resources::Resources;
+use crate::store::site::{Order, Remote};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 /// A step of a large load names tens of thousands of chunks.
 const MESSAGE_BYTES: usize = 1 << 30;
 /// An executor that dies between finishing a task and handing over its result fails the whole step.
 const ATTEMPTS: usize = 3;
+/// An executor's error comes back as its `Debug` text. These are the ones that a local query is refused for.
+const BAD_QUERY: [&str; 7] = [
+    "kind: Refused",
+    "ArrowError(CastError",
+    "ArrowError(ParseError",
+    "ArrowError(CsvError",
+    "ArrowError(JsonError",
+    "ArrowError(DivideByZero",
+    "ArrowError(ArithmeticOverflow",
+];
 
 impl Resources {
     /// Sends loads to the Ballista scheduler at `HOST:PORT`. Its executors must reach the table and the
@@ -152,10 +163,14 @@ impl Remote for Cluster {
             session_id(),
         );
         let rows = query.execute(0, Arc::new(TaskContext::default().with_session_config(config)))?;
-        // An executor's error comes back as text, which does not tell a bad query from a damaged file.
-        let failed = format!("the cluster at {} failed", self.scheduler);
-        let (schema, rows) =
-            (rows.schema(), rows.map_err(move |error| DataFusionError::from(Error::failed(failed.clone(), error))));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(schema, rows)))
+        let scheduler = self.scheduler.clone();
+        let explain = move |error: DataFusionError| {
+            if BAD_QUERY.iter().any(|sign| error.to_string().contains(sign)) {
+                Error::caused(ErrorKind::Refused, "the query failed", error).into()
+            } else {
+                Error::failed(format!("the cluster at {scheduler} failed"), error).into()
+            }
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.map_err(explain))))
     }
 }

@@ -14,7 +14,10 @@ use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStor
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
+use futures::FutureExt;
 use object_store::ObjectStore;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::unconstrained;
 use url::Url;
 
 use super::checks::CheckScans;
@@ -24,7 +27,7 @@ use crate::error::{Error, Result, refusal};
 use crate::model::sql_times::SqlTimes;
 use crate::query::functions;
 use crate::store::location::{Location, Root};
-use crate::store::site::Resources;
+use crate::store::resources::Resources;
 
 const HEARTBEAT_SECONDS: u64 = 2;
 /// Ballista's default of three minutes is how long a load would wait for a dead executor.
@@ -86,9 +89,12 @@ pub(crate) async fn executor(scheduler: &str, bind: SocketAddr, resources: &Reso
         override_physical_codec: Some(codec),
         ..ExecutorProcessConfig::default()
     };
-    start_executor_process(settings.into())
-        .await
-        .map_err(|error| Error::failed(format!("the executor on {bind} stopped"), error))
+    let stopped = format!("the executor on {bind} stopped");
+    // Ballista returns the same whether it was told to stop or gave up on its scheduler.
+    let mut signals = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
+    start_executor_process(settings.into()).await.map_err(|error| Error::failed(&stopped, error))?;
+    let was_told = signals.iter_mut().flatten().any(|signal| unconstrained(signal.recv()).now_or_never().is_some());
+    if was_told { Ok(()) } else { Err(Error::failed(stopped, format!("it lost the scheduler at {scheduler}"))) }
 }
 
 fn session(config: SessionConfig) -> PlanResult<SessionState> {

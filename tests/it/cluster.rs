@@ -101,6 +101,9 @@ fn same_history_as_a_local_run(backend: &Backend, kills_an_executor: bool) {
     let files = "sql -t first.parquet -t changes.csv 'SELECT count(*) FROM first JOIN changes USING (id)'";
     assert_eq!(sandbox.ok(&format!("{files} --cluster {address}")), sandbox.ok(files));
     sandbox.fails(&format!("sql 'SELECT * FROM range(3)' --cluster {address}"), 2, &["range", "--cluster"]);
+    for (bad, cause) in [("1 / (id - id)", "DivideByZero"), ("CAST(v AS int)", "Cannot cast")] {
+        sandbox.fails(&format!("sql -t {table} 'SELECT {bad} FROM t' --cluster {address}"), 2, &[cause]);
+    }
     sandbox.write("bad.csv", "id,v\n1,a\n1,b\n");
     sandbox.fails(&format!("snapshot {table} bad.csv --at 2024-01-09 --cluster {address}"), 2, &["bad.csv", "id = 1"]);
 
@@ -136,4 +139,16 @@ fn an_unreachable_scheduler_is_named() {
         sandbox.fails(&format!("{arguments} --cluster {closed}"), 1, &["cannot reach the scheduler", &closed]);
     }
     assert!(!sandbox.path("t").exists());
+}
+
+#[test]
+fn an_executor_fails_unless_it_was_told_to_stop() {
+    let sandbox = Sandbox::new();
+    let (scheduler, address) = Server::start(&sandbox, "scheduler");
+    let [mut told, mut left] = [(); 2].map(|()| Server::start(&sandbox, &format!("executor --scheduler {address}")).0);
+    sandbox.ok(&format!("sql 'SELECT 1' --cluster {address}"));
+    assert!(sandbox.shell(&format!("kill {}", told.0.id())).status().unwrap().success());
+    assert_eq!(told.0.wait().unwrap().code(), Some(0));
+    drop(scheduler);
+    assert_eq!(left.0.wait().unwrap().code(), Some(1));
 }
