@@ -88,6 +88,15 @@ pub(crate) fn counted(count: impl fmt::Display, noun: &str) -> String {
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
+/// Ascending numbers for a message, with runs shortened: `1, 4-9`.
+pub(crate) fn listed(numbers: &[u64]) -> String {
+    let run = |run: &[u64]| match run {
+        [first, _, .., last] => format!("{first}-{last}"),
+        few => few.iter().map(u64::to_string).collect::<Vec<_>>().join(", "),
+    };
+    numbers.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(", ")
+}
+
 macro_rules! refusal {
     ($($message:tt)*) => { $crate::error::Error::new($crate::error::ErrorKind::Refused, format!($($message)*)) };
 }

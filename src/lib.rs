@@ -59,5 +59,5 @@ pub use crate::query::ddl::Engine;
 pub use crate::query::export::{ExportFormat, ExportOptions, ExportReport};
 pub use crate::query::sql::sql;
 pub use crate::store::location::Location;
-pub use crate::store::site::{Progress, Resources};
+pub use crate::store::resources::{Progress, Resources};
 pub use crate::table::{Mode, Table};

@@ -17,7 +17,7 @@ use crate::store::draft::Verdict;
 use crate::store::location::Location;
 use crate::store::log::{self, Commit};
 use crate::store::names::Stamp;
-use crate::store::site::Resources;
+use crate::store::resources::Resources;
 use crate::store::state::State;
 use crate::store::storage::Storage;
 

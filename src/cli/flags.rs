@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 
 use super::output::Console;
@@ -37,7 +38,7 @@ pub(super) struct Everywhere {
     /// Spill to TMPDIR beyond this, such as 2GiB [default: half of the machine's]
     #[arg(long, global = true, value_name = "SIZE", value_parser = memory)]
     pub memory: Option<u64>,
-    /// Worker threads [default: one a core]
+    /// Worker threads, at most one for each 64MiB of memory [default: one a core]
     #[arg(long, global = true, value_name = "N")]
     pub threads: Option<std::num::NonZeroUsize>,
     /// The rows that a data file should hold [default: 1048576]
@@ -181,8 +182,8 @@ impl RowFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Reading files")]
 pub(super) struct ReadFlags {
-    /// parquet, csv, tsv, jsonl, orc, hive, mysql, debezium, canal or maxwell [default: by name and first bytes]
-    #[arg(long, value_name = "FORMAT")]
+    /// What the files are [default: by name and first bytes]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, value_parser = input_format())]
     input_format: Option<InputFormat>,
     /// The character between fields, such as ';', '\t' or '\001' [default: the one in the header]
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
@@ -208,6 +209,12 @@ pub(super) struct ReadFlags {
     /// In a change log of several tables, the one to read
     #[arg(long, value_name = "GLOB")]
     source_table: Option<String>,
+}
+
+/// The names are listed so that a shell can complete them.
+fn input_format() -> impl TypedValueParser<Value = InputFormat> {
+    let names = ["parquet", "csv", "tsv", "jsonl", "orc", "hive", "mysql", "debezium", "canal", "maxwell"];
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<InputFormat>())
 }
 
 fn delimiter(text: &str) -> Result<u8> {

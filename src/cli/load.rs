@@ -8,7 +8,7 @@ use clap::Args;
 
 use super::flags::{ReadFlags, RowFlags, TableFlags, Target};
 use super::output::Console;
-use crate::load::withdraw::listed;
+use crate::error::listed;
 use crate::model::ledger::Kind;
 use crate::{Input, LoadOptions, LoadReport, MaxDeletes, Result, Table, Time};
 
@@ -19,13 +19,13 @@ pub(super) struct Load {
     /// Files, folders, globs, s3:// URLs, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
-    /// The time of a snapshot, or of changes that have none of their own [default: today, or now at timestamp grain]
+    /// The time of a snapshot, or of changes that have none of their own [default: today, or now at timestamp grain; for an import, its latest start or end]
     #[arg(long, value_name = "TIME")]
     at: Option<Time>,
     /// One load for each date in the inputs' paths, such as 2024-04-07.csv or dt=20240407/, oldest first
     #[arg(long, conflicts_with = "at")]
     dated: bool,
-    /// How many rows may be deleted [default: a snapshot may not be empty, nor lack both over 10% and over 100 rows]
+    /// How many rows a snapshot or an increment may delete [default: a snapshot may not be empty, nor lack both over 10% and over 100 rows]
     #[arg(long, value_name = "N|P%")]
     max_deletes: Option<MaxDeletes>,
     /// Accept times that are more than a day ahead
@@ -122,7 +122,9 @@ impl Load {
         let each = if is_series { "; each date is measured against the table as it is now" } else { "" };
         console.notes(dry_run.then(|| format!("dry run: nothing was changed{each}")));
         // The dates before a refused one have landed, and are reported.
-        outcome.and(console.batch(&rows(&reports)?))
+        let printed = console.batch(&rows(&reports)?);
+        console.is_whole = printed.is_ok();
+        outcome.and(printed)
     }
 }
 

@@ -8,6 +8,7 @@ use clap_complete::Shell;
 use super::Arguments;
 use super::output::Console;
 use crate::Result;
+use crate::error::refusal;
 use crate::query::writer::cannot_write;
 
 #[derive(Args)]
@@ -27,7 +28,7 @@ impl Completions {
 #[derive(Args)]
 pub(super) struct Man {
     /// Print the page of one command
-    command: Option<String>,
+    command: Vec<String>,
     /// Print every command as Markdown
     #[arg(long, conflicts_with = "command")]
     markdown: bool,
@@ -40,14 +41,11 @@ impl Man {
         if self.markdown {
             return console.text(&markdown(&root));
         }
-        let command = match &self.command {
-            Some(name) => {
-                root.find_subcommand(name).ok_or_else(|| crate::error::refusal!("there is no command '{name}'"))?
-            }
-            None => &root,
-        };
+        let command = self.command.iter().try_fold(&root, |command, name| command.find_subcommand(name));
+        let command = command.ok_or_else(|| refusal!("there is no command '{}'", self.command.join(" ")))?;
         let mut page = Vec::new();
-        clap_mangen::Man::new(command.clone()).render(&mut page).map_err(cannot_write)?;
+        let source = concat!("zipper ", env!("CARGO_PKG_VERSION"));
+        clap_mangen::Man::new(command.clone()).source(source).render(&mut page).map_err(cannot_write)?;
         console.text(&String::from_utf8_lossy(&page))
     }
 }

@@ -32,6 +32,8 @@ pub(super) struct Console {
     out: Box<dyn Write>,
     /// The result so far, and the name that it gets when it is whole.
     draft: Option<(NamedTempFile, PathBuf)>,
+    /// Whether the result stands although the command fails, as a list of faults does.
+    pub is_whole: bool,
     is_terminal: bool,
     is_quiet: bool,
     bar: ProgressBar,
@@ -54,6 +56,11 @@ impl Console {
         let is_terminal = flags.output.is_none() && io::stdout().is_terminal();
         if is_terminal && format == Some(Format::Parquet) && !is_export {
             refuse!("Parquet is not for a terminal; pass --output FILE");
+        }
+        if let (None, false, Some(path)) = (format, flags.quiet, &flags.output)
+            && path.extension().is_some_and(|extension| extension != "txt")
+        {
+            tell("note:", &format!("{} gets a plain text table; --format chooses another", path.display()));
         }
         let (out, draft) = match &flags.output {
             None => (Box::new(io::stdout()) as Box<dyn Write>, None),
@@ -78,6 +85,7 @@ impl Console {
             for_spreadsheet: flags.spreadsheet,
             out,
             draft,
+            is_whole: false,
             is_terminal,
             is_quiet: flags.quiet,
             bar,
@@ -87,9 +95,11 @@ impl Console {
     pub(super) fn close(mut self, outcome: Result<()>) -> Result<()> {
         self.bar.finish_and_clear();
         let flushed = self.out.flush().map_err(cannot_write);
-        outcome.and(flushed)?;
-        self.draft
-            .map_or(Ok(()), |(draft, path)| draft.persist(path).map(drop).map_err(|error| cannot_write(error.error)))
+        let kept = match self.draft.filter(|_| flushed.is_ok() && (outcome.is_ok() || self.is_whole)) {
+            Some((draft, path)) => draft.persist(path).map(drop).map_err(|error| cannot_write(error.error)),
+            None => flushed,
+        };
+        outcome.and(kept)
     }
 
     pub(super) fn is_table(&self) -> bool {

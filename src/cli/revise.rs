@@ -9,8 +9,8 @@ use clap::Args;
 
 use super::flags::{self, ReadFlags, Target};
 use super::output::{Console, tell};
+use crate::error::listed;
 use crate::error::{counted, refuse};
-use crate::load::withdraw::listed;
 use crate::{Error, Input, Mode, Result, Revision, Time};
 
 #[derive(Args)]

@@ -10,7 +10,7 @@ use super::output::Console;
 use crate::error::{refusal, refuse};
 use crate::model::same_name;
 use crate::query::plain;
-use crate::{Result, Table};
+use crate::{Error, Result, Table};
 
 #[derive(Args)]
 pub(super) struct Sql {
@@ -51,7 +51,7 @@ impl Sql {
         for (name, path) in plains {
             crate::query::register(&context, &name, plain::provider(&context, path).await?)?;
         }
-        let frame = crate::sql(&context, &query).await?;
+        let frame = crate::sql(&context, &query).await.map_err(|error| name_missing_table(error, &names))?;
         let is_explain = matches!(frame.logical_plan(), LogicalPlan::Explain(_) | LogicalPlan::Analyze(_));
         match console.resources.remote.clone() {
             _ if is_explain && console.is_table() => {
@@ -77,6 +77,16 @@ impl Sql {
             (None, Some(query)) => Ok(query.into()),
         }
     }
+}
+
+/// DataFusion says only that it found no `datafusion.public.NAME`.
+fn name_missing_table(error: Error, given: &[String]) -> Error {
+    let message = error.to_string();
+    let missing =
+        message.split_once("table 'datafusion.public.").and_then(|(_, rest)| rest.strip_suffix("' not found"));
+    let Some(name) = missing else { return error };
+    let others = if given.is_empty() { String::new() } else { format!(", only {}", given.join(", ")) };
+    refusal!("there is no table '{name}'{others}; add it with --table {name}=PATH")
 }
 
 /// Splits `NAME=PATH`. A path may hold `=` too, as `dt=20240407` does.

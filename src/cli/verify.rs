@@ -50,6 +50,7 @@ impl Verify {
                 Arc::new(StringArray::from(found.faults.clone())) as ArrayRef,
             )])?),
         };
+        console.is_whole = printed.is_ok();
         console.notes(&found.notes);
         // A closed pipe must not turn a failed check into success.
         match found.faults.first() {

@@ -12,6 +12,7 @@ pub(crate) mod guess;
 mod header;
 mod hive;
 mod json;
+pub(crate) mod keys;
 pub(crate) mod reader;
 pub(crate) mod recipe;
 mod records;

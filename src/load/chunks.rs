@@ -21,7 +21,7 @@ use crate::error::Result;
 use crate::model::fold::{Fact, Rank, Row, Says};
 use crate::model::keys::{Key, KeyCodec, KeyText, Keys, Place, sorted_places};
 use crate::model::layout::Layout;
-use crate::store::ranges::Bounds;
+use crate::store::ranges::{self, Bounds};
 use crate::store::rows::{self, BLOCK_ROWS};
 use crate::store::scratch::{Blob, Shelf};
 use crate::store::site::Site;
@@ -34,8 +34,9 @@ pub(super) struct Chunk {
     blob: Blob,
     pub first_key: KeyText,
     pub last_key: KeyText,
-    pub rows: u64,
-    pub bytes: u64,
+    /// Some of its keys, and the share of a task that its rows are.
+    pub samples: Vec<KeyText>,
+    pub share: f64,
     is_slim: bool,
     input: usize,
 }
@@ -112,18 +113,12 @@ impl<'a> Chunker<'a> {
 
     fn put(&mut self, batch: RecordBatch, is_slim: bool) -> Result<()> {
         let keys = batch.project(&key_columns(self.layout, is_slim))?;
-        let (first_key, last_key) =
-            (KeyCodec::spell(keys.columns(), 0)?, KeyCodec::spell(keys.columns(), batch.num_rows() - 1)?);
-        let (rows, bytes) = (batch.num_rows() as u64, rows::size(&batch));
-        self.chunks.push(Chunk {
-            blob: self.shelf.put(batch)?,
-            first_key,
-            last_key,
-            rows,
-            bytes,
-            is_slim,
-            input: self.input,
-        });
+        let (spell, rows) = (|row| KeyCodec::spell(keys.columns(), row), batch.num_rows());
+        let (first_key, last_key) = (spell(0)?, spell(rows - 1)?);
+        let share = ranges::share_of_task(self.site.tuning, rows as u64, rows::size(&batch));
+        let samples = ranges::sample_rows(rows, share, (self.input, &first_key)).map(spell).collect::<Result<_>>()?;
+        let blob = self.shelf.put(batch)?;
+        self.chunks.push(Chunk { blob, first_key, last_key, samples, share, is_slim, input: self.input });
         Ok(())
     }
 

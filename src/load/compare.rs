@@ -41,7 +41,7 @@ pub(super) fn with_table(
         let first = if has_hashes { layout.key_columns.clone() } else { layout.source_columns() };
         let columns = [&first[..], &[layout.start(), layout.end(), layout.hash()]].concat();
         let (file, mut next) = (site.open(entry)?, 0);
-        for batch in file.scan(&site.storage, &columns, Some(bounds.rows_in(site, layout, &file)?))? {
+        for batch in bounds.scan(site, layout, &file, &columns)? {
             let batch = batch?;
             let key_batch = if has_hashes {
                 batch.project(&(0..first.len()).collect::<Vec<_>>())?

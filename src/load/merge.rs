@@ -125,7 +125,7 @@ pub(super) fn tasks(
         return Ok(Vec::new());
     }
     let mut cutter = Cutter::new(site, layout);
-    chunks.iter().for_each(|chunk| cutter.add(chunk.first_key.clone(), chunk.rows, chunk.bytes));
+    chunks.iter().for_each(|chunk| cutter.add(chunk.samples.clone(), chunk.share));
     for area in [Area::Live, Area::Ended, Area::Journal].into_iter().filter(|area| share(*area) > 0.0) {
         cutter.add_files(files.iter().filter(|file| file.area == area), share(area))?;
     }

@@ -28,11 +28,11 @@ use self::options::{LoadOptions, LoadReport, MaxDeletes};
 use self::sieve::Sieve;
 use self::staging::{Request, Staging};
 use self::timing::Timing;
-use crate::error::{Result, refuse};
+use crate::error::{Result, listed, refuse};
 use crate::input::Input;
-use crate::model::clock::Clock;
+use crate::model::clock::{Clock, Tick};
 use crate::model::fold::Counts;
-use crate::model::ledger::{Kind, Load, Standing, check_kept, millis_since};
+use crate::model::ledger::{Kind, Ledger, Load, Standing, check_kept, millis_since};
 use crate::model::settings::TableOptions;
 use crate::model::time::Time;
 use crate::store::draft::{Draft, Verdict};
@@ -100,7 +100,7 @@ fn attempt(
     if replaced.len() > 1 && !options.replace_several && !options.dry_run {
         refuse!(
             "--replace would withdraw loads {} of {}; pass --yes to drop them all",
-            withdraw::listed(&replaced),
+            listed(&replaced),
             clock.show(at)
         );
     }
@@ -148,8 +148,23 @@ fn attempt(
             merged.added, merged.removed, merged.changed
         ));
     }
+    if options.replace && kind == Kind::Apply && report.replaced.is_empty() {
+        report.notes.extend(note_unreplaced(&before, &clock, at));
+    }
     land(draft, merged)?;
     Ok(Some(Verdict::Commit(report)))
+}
+
+/// An increment that was loaded without `--at` has the day that it ran, which is seldom the day of its rows.
+fn note_unreplaced(ledger: &Ledger, clock: &Clock, at: Tick) -> Option<String> {
+    let spans_it = |load: &&Load| load.kind == Kind::Apply && load.span.0 <= at && Some(at) <= load.last_tick();
+    let load = ledger.in_force().filter(spans_it).last()?;
+    Some(format!(
+        "nothing was replaced: load {} spans {}, but its --at is {}; if it is the bad one, withdraw it with `zipper undo`",
+        load.number,
+        clock.show(at),
+        clock.show(load.at)
+    ))
 }
 
 fn entry(draft: &Draft, new: NewLoad, staging: &Staging) -> Load {
@@ -220,7 +235,7 @@ fn check_deletes(
     Ok(())
 }
 
-/// Compares a full copy with the table at `time`. Returns the counts, and the first keys that differ.
+/// Compares a full copy with the table at its time. Returns the counts, and the first keys that differ.
 pub(crate) fn against(
     site: &Site,
     state: &State,

@@ -9,7 +9,7 @@ use crate::model::expression::Expression;
 use crate::model::fold::Counts;
 use crate::model::time::Time;
 
-/// How many rows a snapshot may lack before it is taken for a broken export.
+/// How many rows a snapshot or an increment may delete before it is taken for a broken export.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum MaxDeletes {
@@ -117,7 +117,7 @@ impl LoadReport {
     }
 }
 
-/// What `undo`, `rollback`, `erase` or `expire` did, or would do.
+/// What `undo`, `rollback`, `erase`, `expire` or `compact` did, or would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Revision {

@@ -169,7 +169,7 @@ pub(super) fn withdrawn<'a>(
     {
         // The start and the end, or in the journal the tick and the load.
         let (file, columns) = (site.open(entry)?, [&layout.key_columns[..], &[layout.start(), layout.end()]].concat());
-        for batch in file.scan(&site.storage, &columns, Some(bounds.rows_in(site, layout, &file)?))? {
+        for batch in bounds.scan(site, layout, &file, &columns)? {
             let (batch, mut keep) = (batch?, Vec::new());
             let starts = clock.ticks(batch.column(keys));
             if entry.area == Area::Journal {

@@ -246,7 +246,7 @@ impl Stage {
             let wider = if self.is_open {
                 "mend it with --set, or drop the row with --where"
             } else {
-                "pass --evolve to widen the column, or mend the value with --set"
+                "mend the value with --set or --null, or pass --evolve to widen the column for good"
             };
             let advice = misfit.ambiguity().unwrap_or(wider);
             rows.blame(

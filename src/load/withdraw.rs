@@ -3,7 +3,7 @@
 use super::merge::{Goal, Merge};
 use super::options::Revision;
 use super::staging::Staging;
-use crate::error::{Result, refuse};
+use crate::error::{Result, counted, listed, refuse};
 use crate::model::clock::{Clock, Tick};
 use crate::model::ledger::{Kind, Ledger, Standing, check_kept};
 use crate::model::time::Time;
@@ -14,7 +14,7 @@ use crate::store::state::State;
 pub(crate) fn undo(draft: &mut Draft, number: u64) -> Result<Verdict<Revision>> {
     let (before, clock) = (draft.state.ledger.clone(), draft.state.settings.clock.clone());
     let Some(load) = draft.state.ledger.loads.iter_mut().find(|load| load.number == number) else {
-        refuse!("there is no load {number}; `zipper log` lists the table's {}", before.loads.len());
+        refuse!("there is no load {number}; `zipper log` lists the table's {}", counted(before.loads.len(), "load"));
     };
     match load.standing {
         // So that running it again after a crash succeeds.
@@ -87,13 +87,4 @@ pub(super) fn drop_dead_journal(state: &mut State) {
     let is_dead =
         |first_tick: Tick, (first, last): (u64, u64)| !(first..=last).any(|load| force.holds(load, first_tick));
     state.files.retain(|file| !file.loads.is_some_and(|loads| is_dead(file.starts.0, loads)));
-}
-
-/// Ascending numbers for a message, with runs shortened: `1, 4-9`.
-pub(crate) fn listed(numbers: &[u64]) -> String {
-    let run = |run: &[u64]| match run {
-        [first, _, .., last] => format!("{first}-{last}"),
-        few => few.iter().map(u64::to_string).collect::<Vec<_>>().join(", "),
-    };
-    numbers.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(", ")
 }

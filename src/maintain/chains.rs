@@ -29,7 +29,7 @@ pub(super) fn walk<T: Default + Send>(
         let (bounds, mut batches) = (range.bounds(layout)?, Vec::<RecordBatch>::new());
         for entry in &files {
             let file = site.open(entry)?;
-            for batch in file.scan(&site.storage, &columns, Some(bounds.rows_in(site, layout, &file)?))? {
+            for batch in bounds.scan(site, layout, &file, &columns)? {
                 batches.push(batch?);
             }
         }

@@ -151,7 +151,7 @@ impl Job for Compact {
         let mut batches = Vec::new();
         for entry in &files {
             let file = site.open(entry)?;
-            for batch in file.scan(&site.storage, &columns, Some(bounds.rows_in(site, layout, &file)?))? {
+            for batch in bounds.scan(site, layout, &file, &columns)? {
                 batches.push(batch?);
             }
         }

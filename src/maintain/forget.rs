@@ -1,26 +1,17 @@
 //! Removing history on purpose: `erase` for keys, `expire` for time.
 
-use std::ops::ControlFlow;
-
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::compute::concat_batches;
-
 use super::compact;
-use crate::error::{Result, counted, refusal, refuse};
+use crate::error::{Result, counted, refuse};
 use crate::input::Input;
-use crate::input::convert::Converter;
-use crate::input::reader::{Reader, Wants};
+use crate::input::keys::read_keys;
 use crate::load::options::Revision;
 use crate::model::clock::{OPEN, Tick};
-use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
-use crate::model::same_name;
 use crate::model::time::Time;
 use crate::store::draft::{Draft, Verdict};
 use crate::store::erased::Erased;
 use crate::store::names::Area;
 use crate::store::rewrite;
-use crate::store::site::Site;
 
 pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Verdict<Revision>> {
     let layout = draft.layout()?;
@@ -61,49 +52,6 @@ pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Verdict<Revision
     );
     let notes = (removed == 0).then(|| "the table holds no such key; later loads will skip it all the same".into());
     Ok(Verdict::Commit(Revision { removed, notes: notes.into_iter().collect(), ..Revision::default() }))
-}
-
-/// The key columns of an input, in the table's types. Its other columns do not matter.
-pub(crate) fn read_keys(site: &Site, layout: &Layout, input: &Input) -> Result<Vec<ArrayRef>> {
-    if layout.width() == 0 {
-        refuse!("the table has no columns yet, and so no keys");
-    }
-    let (key, options) = (layout.settings.key.clone(), input.options());
-    let wants = Wants { fields: key.clone(), least_fields: key.len(), key, ..Wants::default() };
-    let (schema, mut batches) = (std::sync::Arc::new(layout.source.project(&layout.key_columns)?), Vec::new());
-    for reader in Reader::open_all(site, input, &wants)? {
-        for piece in reader.pieces(site)? {
-            reader.read(site, &piece, options, &wants, &mut |raw| {
-                let convert = |&key: &usize| {
-                    let column = &layout.settings.columns[key];
-                    let place = reader.columns.iter().position(|raw| same_name(&raw.name, &column.name));
-                    let place =
-                        place.ok_or_else(|| refusal!("{} lacks the key column '{}'", reader.name, column.name))?;
-                    let converter = Converter { zone: &layout.clock().zone, options, declared: true };
-                    let values = converter.convert(&raw.columns[place], &column.kind);
-                    match values.map_err(|misfit| {
-                        refusal!(
-                            "'{}' does not fit the key column '{}', which is {}",
-                            misfit.value,
-                            column.name,
-                            column.kind
-                        )
-                    })? {
-                        values if values.null_count() > 0 => {
-                            refuse!("{}: the key column '{}' is NULL", reader.name, column.name)
-                        }
-                        values => Ok(crate::model::keys::canonical(&values)),
-                    }
-                };
-                batches.push(RecordBatch::try_new(
-                    schema.clone(),
-                    layout.key_columns.iter().map(convert).collect::<Result<_>>()?,
-                )?);
-                Ok(ControlFlow::Continue(()))
-            })?;
-        }
-    }
-    Ok(concat_batches(&schema, &batches)?.into_parts().1)
 }
 
 pub(crate) fn expire(draft: &mut Draft, before: Time) -> Result<Verdict<Revision>> {

@@ -24,7 +24,7 @@ const MOST_FAULTS_A_TASK: usize = 1000;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Verification {
-    /// Each names a key or a file. Empty if the table is sound.
+    /// Each names a key or a file. Empty if the table is sound. Of very many, only some are listed.
     pub faults: Vec<String>,
     /// What was checked, and what is harmless but worth knowing.
     pub notes: Vec<String>,

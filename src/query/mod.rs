@@ -23,7 +23,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 
 use crate::error::Result;
 use crate::model::sql_times::SqlTimes;
-use crate::store::site::Resources;
+use crate::store::resources::Resources;
 
 /// A session within the given resources, in which times without an offset are in `zone`.
 pub(crate) fn session(resources: &Resources, zone: &str) -> Result<SessionContext> {

@@ -24,6 +24,8 @@ use crate::model::layout::Layout;
 
 /// Skipping to a row costs about as much as decoding this many.
 const SKIP_COST: usize = 256;
+/// Parquet's decoder asks for all of its pages at once, so a long scan gets a new one after so many bytes.
+const WINDOW_BYTES: u64 = 16 << 20;
 
 #[derive(Debug)]
 pub(crate) struct DataFile {
@@ -126,8 +128,8 @@ impl DataFile {
         if magic != MAGIC {
             return Err(Error::damaged(&self.shown, "does not start as a Parquet file does"));
         }
-        for chunk in self.metadata().row_group(0).columns() {
-            self.bytes(&[Chunk::range(chunk)]).await?;
+        for window in self.checked.chunks((WINDOW_BYTES / CHECKED_BYTES) as usize) {
+            self.bytes(&[window[0].0.start..window[window.len() - 1].0.end]).await?;
         }
         Ok(())
     }
@@ -144,27 +146,38 @@ impl DataFile {
     }
 
     /// The given columns, in that order, of ascending ranges of rows.
-    pub(crate) fn scan<'a>(
+    pub(crate) fn scan<'a, R: IntoIterator<Item = Range<usize>>>(
         &'a self,
         storage: &'a Storage,
         columns: &[usize],
-        rows: impl IntoIterator<Item = Range<usize>>,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + 'a> {
+        rows: R,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'a, R>> {
         let order: Vec<_> =
             columns.iter().map(|column| columns.iter().filter(|other| *other < column).count()).collect();
-        let mut decoder = ParquetPushDecoderBuilder::new_with_metadata(self.footer.clone())
-            .with_projection(ProjectionMask::roots(self.footer.parquet_schema(), columns.iter().copied()))
-            .with_row_selection(RowSelection::from_consecutive_ranges(rows.into_iter(), self.rows()))
-            .with_batch_size(BLOCK_ROWS)
-            .build()?;
-        let mut next = move || loop {
-            match decoder.try_decode()? {
-                DecodeResult::NeedsData(ranges) => {
-                    decoder.push_ranges(ranges.clone(), storage.wait(self.bytes(&ranges))?)?
+        let mask = ProjectionMask::roots(self.footer.parquet_schema(), columns.iter().copied());
+        let chunks = self.metadata().row_group(0).columns().iter().enumerate();
+        let bytes = chunks.filter(|(leaf, _)| mask.leaf_included(*leaf)).map(|(_, chunk)| chunk.byte_range().1).sum();
+        let window_rows = (self.entry.rows * WINDOW_BYTES).div_ceil(u64::max(bytes, 1)) as usize;
+        let decoder = |rows: &[Range<usize>]| {
+            ParquetPushDecoderBuilder::new_with_metadata(self.footer.clone())
+                .with_projection(mask.clone())
+                .with_row_selection(RowSelection::from_consecutive_ranges(rows.iter().cloned(), self.rows()))
+                .with_batch_size(BLOCK_ROWS)
+                .build()
+        };
+        let windows = windows(rows, window_rows.next_multiple_of(BLOCK_ROWS));
+        let mut decoders = windows.iter().rev().map(|rows| decoder(rows)).collect::<Result<Vec<_>, _>>()?;
+        let mut next = move || {
+            while let Some(decoder) = decoders.last_mut() {
+                match decoder.try_decode()? {
+                    DecodeResult::NeedsData(ranges) => {
+                        decoder.push_ranges(ranges.clone(), storage.wait(self.bytes(&ranges))?)?
+                    }
+                    DecodeResult::Data(batch) => return Ok(Some(batch.project(&order)?)),
+                    DecodeResult::Finished => drop(decoders.pop()),
                 }
-                DecodeResult::Data(batch) => return Ok(Some(batch.project(&order)?)),
-                DecodeResult::Finished => return Ok(None),
             }
+            Ok(None)
         };
         Ok(std::iter::from_fn(move || next().transpose()))
     }
@@ -242,5 +255,30 @@ impl DataFile {
             .next()
             .ok_or_else(|| Error::bug("a block is empty"))??;
         Ok(block.start + layout.codec.keys(batch.columns())?.seek(0, key))
+    }
+}
+
+/// Groups ascending ranges by the multiples of `width`, at which it also cuts them.
+fn windows(ranges: impl IntoIterator<Item = Range<usize>>, width: usize) -> Vec<Vec<Range<usize>>> {
+    let mut windows = Vec::<Vec<Range<usize>>>::new();
+    for mut range in ranges {
+        while !range.is_empty() {
+            let part = range.start..range.end.min((range.start + 1).next_multiple_of(width));
+            range.start = part.end;
+            match windows.last_mut().filter(|window| window[0].start / width == part.start / width) {
+                Some(window) => window.push(part),
+                None => windows.push(Vec::from([part])),
+            }
+        }
+    }
+    windows
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn windows_keep_every_row_once() {
+        let windows = super::windows([1..2, 3..3, 8..21, 22..23, 40..50], 10);
+        assert_eq!(format!("{windows:?}"), "[[1..2, 8..10], [10..20], [20..21, 22..23], [40..50]]");
     }
 }

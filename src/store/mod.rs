@@ -17,6 +17,7 @@ pub(crate) mod log;
 pub(crate) mod names;
 mod pages;
 pub(crate) mod ranges;
+pub(crate) mod resources;
 pub(crate) mod rewrite;
 pub(crate) mod rows;
 pub(crate) mod scratch;

@@ -1,22 +1,29 @@
 //! Ranges of keys. Every file is sorted by key and a key's history depends on no other key, so a
 //! range is the unit of parallel work and what bounds a task's memory.
 
+use std::hash::{BuildHasher, Hash};
 use std::ops::Range;
 
+use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
 use super::data_file::DataFile;
+use super::resources::Tuning;
 use super::rows::BLOCK_ROWS;
 use super::site::Site;
 use super::state::FileEntry;
 use crate::error::Result;
-use crate::model::keys::{Key, KeyText, Keys, sorted_places};
+use crate::model::keys::{Key, KeyCodec, KeyText, Keys, sorted_places};
 use crate::model::layout::Layout;
 
 /// A range that is worth a thread of its own holds at least this share of a full task.
 const LEAST_SHARE: f64 = 1.0 / 32.0;
 /// However narrow a row is, sorting and folding it takes about as much as holding a row of this size.
 const LEAST_ROW_BYTES: u64 = 128;
+const SAMPLES_A_TASK: f64 = 64.0;
+/// Fences count a block at its first key, so a range also gets, unseen, a part of each block that it cuts.
+const MOST_UNSEEN_SHARE: f64 = 0.25;
 
 /// The keys from `from` up to but without `to`; `None` is no bound.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,18 +55,40 @@ impl Bounds {
         from.map_or(0, |key| keys.seek(0, key))..to.map_or(keys.len(), |key| keys.seek(0, key))
     }
 
-    pub(crate) fn rows_in(&self, site: &Site, layout: &Layout, file: &DataFile) -> Result<Range<usize>> {
+    /// The given columns of the file's rows that are in the range.
+    pub(crate) fn scan<'a>(
+        &self,
+        site: &'a Site,
+        layout: &Layout,
+        file: &'a DataFile,
+        columns: &[usize],
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'a>> {
         let (from, to) = self.both();
         let seek = |key| file.seek(&site.storage, layout, key);
-        Ok(from.map_or(Ok(0), seek)?..to.map_or(Ok(file.rows()), seek)?)
+        let rows = from.map_or(Ok(0), seek)?..to.map_or(Ok(file.rows()), seek)?;
+        file.scan(&site.storage, columns, Some(rows))
     }
+}
+
+/// The share of a full task that so many rows are.
+pub(crate) fn share_of_task(tuning: Tuning, rows: u64, bytes: u64) -> f64 {
+    let bytes = bytes.max(rows * LEAST_ROW_BYTES);
+    (rows as f64 / tuning.file_rows as f64).max(bytes as f64 / tuning.task_bytes() as f64)
+}
+
+/// Evenly spaced rows to stand for sorted rows that are `share` of a task. They start where `salt`
+/// says: if many stretches span the same keys, their first rows would all fall into one range.
+pub(crate) fn sample_rows(rows: usize, share: f64, salt: impl Hash) -> impl Iterator<Item = usize> {
+    let count = ((share * SAMPLES_A_TASK).ceil() as usize).clamp(1, rows);
+    let offset = Xxh3DefaultBuilder.hash_one(salt) as usize % rows;
+    (0..count).map(move |sample| (sample * rows + offset) / count)
 }
 
 /// Gathers samples of where the work lies, and cuts the keys into ranges of equal work.
 pub(crate) struct Cutter<'a> {
     site: &'a Site,
     layout: &'a Layout,
-    /// The first key of a stretch of rows, and the share of a full task that it is.
+    /// A key, and the share of a full task that the rows near it are.
     samples: Vec<(KeyText, f64)>,
 }
 
@@ -68,32 +97,42 @@ impl<'a> Cutter<'a> {
         Self { site, layout, samples: Vec::new() }
     }
 
-    pub(crate) fn add(&mut self, first_key: KeyText, rows: u64, bytes: u64) {
-        let (tuning, bytes) = (self.site.tuning, bytes.max(rows * LEAST_ROW_BYTES));
-        self.samples
-            .push((first_key, (rows as f64 / tuning.file_rows as f64).max(bytes as f64 / tuning.task_bytes() as f64)));
+    /// Adds rows that are `share` of a task, and are spread as the samples are.
+    pub(crate) fn add(&mut self, samples: Vec<KeyText>, share: f64) {
+        let each = share / samples.len() as f64;
+        self.samples.extend(samples.into_iter().map(|key| (key, each)));
     }
 
-    /// Adds files of which a task holds `share` of the rows at a time.
-    pub(crate) fn add_files<'f>(&mut self, files: impl IntoIterator<Item = &'f FileEntry>, share: f64) -> Result<()> {
-        let site = self.site;
-        let fences = site.each("planning", files.into_iter().collect(), |entry| {
-            Ok((
-                entry,
-                if entry.rows as usize > BLOCK_ROWS {
-                    site.open(entry)?.fences.clone()
-                } else {
-                    vec![entry.first_key.clone()]
-                },
-            ))
-        })?;
-        for (entry, fences) in fences {
-            let share = share / fences.len() as f64;
-            fences.into_iter().for_each(|key| {
-                self.add(key, (entry.rows as f64 * share) as u64, (entry.arrow_bytes as f64 * share) as u64)
-            });
-        }
+    /// Adds files of which a task holds the part `held` at a time.
+    pub(crate) fn add_files<'f>(&mut self, files: impl IntoIterator<Item = &'f FileEntry>, held: f64) -> Result<()> {
+        let (site, layout, files) = (self.site, self.layout, Vec::from_iter(files));
+        let share = |entry: &FileEntry| held * share_of_task(site.tuning, entry.rows, entry.arrow_bytes);
+        let block_share = |entry: &FileEntry| share(entry) / entry.rows.div_ceil(BLOCK_ROWS as u64) as f64;
+        let fences_will_do = self.deepest_overlap(&files, block_share)? <= MOST_UNSEEN_SHARE;
+        let samples =
+            site.each("planning", files.iter().enumerate().collect(), |(place, entry)| match fences_will_do {
+                true if entry.rows as usize <= BLOCK_ROWS => Ok(vec![entry.first_key.clone()]),
+                true => Ok(site.open(entry)?.fences.clone()),
+                false => {
+                    let rows: Vec<_> = sample_rows(entry.rows as usize, share(entry), place).collect();
+                    let keys = site.open(entry)?.pick(&site.storage, &layout.key_columns, &rows)?;
+                    (0..rows.len()).map(|row| KeyCodec::spell(keys.columns(), row)).collect()
+                }
+            })?;
+        samples.into_iter().zip(files).for_each(|(samples, entry)| self.add(samples, share(entry)));
         Ok(())
+    }
+
+    /// The greatest sum of the weights of files that span one key.
+    fn deepest_overlap(&self, files: &[&FileEntry], weight: impl Fn(&FileEntry) -> f64) -> Result<f64> {
+        let firsts = self.layout.codec.read(files.iter().map(|file| &file.first_key))?;
+        let lasts = self.layout.codec.read(files.iter().map(|file| &file.last_key))?;
+        let (mut depth, mut deepest) = (0.0, 0.0_f64);
+        for (side, file) in sorted_places(&[firsts, lasts]) {
+            depth += if side == 0 { weight(files[file]) } else { -weight(files[file]) };
+            deepest = deepest.max(depth);
+        }
+        Ok(deepest)
     }
 
     pub(crate) fn cut(self) -> Result<Cut<'a>> {
@@ -145,5 +184,54 @@ impl Cut<'_> {
     /// Each range with the files that overlap it.
     pub(crate) fn with_files(&self, files: &[FileEntry]) -> Result<Vec<(KeyRange, Vec<FileEntry>)>> {
         Ok(self.ranges().zip(self.deal(files, |file| [&file.first_key, &file.last_key])?).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Date32Array, Int64Array};
+
+    use super::*;
+    use crate::model::settings::Settings;
+    use crate::store::names::Area;
+    use crate::store::sink::Sink;
+    use crate::store::storage::Storage;
+    use crate::{Resources, TableOptions};
+
+    const TASK_ROWS: usize = 5000;
+    const STRETCHES: i64 = 100;
+    const ROWS: usize = 500;
+
+    /// Stretches that each span all keys, as daily increments and hash-partitioned exports do.
+    #[test]
+    fn ranges_stay_even_when_every_stretch_spans_all_keys() {
+        let (folder, runtime) = (tempfile::tempdir().unwrap(), tokio::runtime::Runtime::new().unwrap());
+        let storage = Storage::new(&folder.path().into(), runtime.handle().clone()).unwrap();
+        let site = Site::reading(&storage, &Resources { file_rows: Some(TASK_ROWS), ..Resources::default() });
+        let options = TableOptions { columns: Some("id bigint".into()), ..TableOptions::keyed_by(["id"]) };
+        let layout = Layout::new(&Settings::new(&options, 0).unwrap()).unwrap();
+
+        let (mut of_chunks, mut of_files, mut files) =
+            (Cutter::new(&site, &layout), Cutter::new(&site, &layout), vec![]);
+        for stretch in 0..STRETCHES {
+            let ids = Int64Array::from_iter_values((0..ROWS as i64).map(|row| row * STRETCHES + stretch));
+            let share = share_of_task(site.tuning, ROWS as u64, 0);
+            of_chunks
+                .add(sample_rows(ROWS, share, stretch).map(|row| vec![ids.value(row).to_string()]).collect(), share);
+            let (ids, days): (ArrayRef, ArrayRef) = (Arc::new(ids), Arc::new(Date32Array::from_value(0, ROWS)));
+            let batch = RecordBatch::try_new(layout.data_file.clone(), vec![ids.clone(), days.clone(), days, ids]);
+            let mut sink = Sink::new(&site, &layout);
+            sink.push((Area::Live, 0), batch.unwrap()).unwrap();
+            files.extend(sink.finish().unwrap());
+        }
+        of_files.add_files(&files, 1.0).unwrap();
+
+        let keys = Keys::Integers((0..STRETCHES * ROWS as i64).collect());
+        for cut in [of_chunks, of_files].map(|cutter| cutter.cut().unwrap()) {
+            let sizes: Vec<_> = cut.ranges().map(|range| range.bounds(&layout).unwrap().rows_of(&keys).len()).collect();
+            assert!(sizes.iter().all(|rows| *rows < TASK_ROWS * 3 / 2), "{sizes:?}");
+        }
     }
 }

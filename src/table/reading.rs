@@ -15,10 +15,11 @@ use tokio::runtime::Handle;
 use super::{Table, blocking};
 use crate::error::{Result, refusal, refuse};
 use crate::input::Input;
+use crate::input::keys::read_keys;
 use crate::load::{self, options::LoadOptions};
+use crate::maintain::log;
 use crate::maintain::status::{self, Status};
 use crate::maintain::verify::{self, Verification};
-use crate::maintain::{forget, log};
 use crate::model::clock::Tick;
 use crate::model::time::Time;
 use crate::query::ddl::{self, Engine};
@@ -68,7 +69,7 @@ impl Table {
         let (key, from, to) = (key.into(), from.map(|time| self.tick(time)), to.map(|time| self.tick(time)));
         let find = move |table: &Self, site: &Site| {
             let layout = table.layout()?;
-            match layout.codec.keys(&forget::read_keys(site, &layout, &key)?)? {
+            match layout.codec.keys(&read_keys(site, &layout, &key)?)? {
                 keys if keys.len() == 1 => lookup::versions(site, table.state(), &layout, keys.get(0), from, to),
                 keys => refuse!("history_of takes one key, not {}", keys.len()),
             }
@@ -115,9 +116,11 @@ impl Table {
             "rows: {} equal, {} different, {} only in the input, {} only in the table",
             counts.unchanged, counts.updated, counts.inserted, counts.deleted
         );
+        let is_cut = counts.updated + counts.inserted + counts.deleted > examples.len() as u64;
+        let cut = is_cut.then(|| format!("only {} of the keys that differ are listed", examples.len()));
         Ok(Verification {
             faults: examples.into_iter().map(|example| format!("the key {example}")).collect(),
-            notes: vec![summary],
+            notes: [summary].into_iter().chain(cut).collect(),
         })
     }
 

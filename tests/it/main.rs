@@ -20,6 +20,7 @@ mod fuzz;
 mod model;
 mod questions;
 mod reads;
+mod resources;
 mod round_trip;
 mod s3;
 mod saved_files;

@@ -102,3 +102,15 @@ async fn every_snapshot_comes_back_and_a_day_plus_its_diff_is_the_next() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_table_sees_another_writers_load_once_it_is_refreshed() {
+    let mut writer = rows::in_memory(TableOptions::keyed_by(["id"])).await;
+    let row = async |id: u8| SessionContext::new().sql(&format!("SELECT {id} AS id")).await.unwrap();
+    writer.apply(row(1).await, &LoadOptions::at(day(0))).await.unwrap();
+    let mut reader = writer.clone();
+    writer.apply(row(2).await, &LoadOptions::at(day(1))).await.unwrap();
+    assert_eq!(reader.log().unwrap().num_rows(), 1);
+    reader.refresh().await.unwrap();
+    assert_eq!(reader.log().unwrap().num_rows(), 2);
+}

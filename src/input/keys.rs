@@ -1,0 +1,57 @@
+//! Keys that a user names, to be looked up or erased.
+
+use std::ops::ControlFlow;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::concat_batches;
+
+use super::Input;
+use super::convert::Converter;
+use super::reader::{Reader, Wants};
+use crate::error::{Result, refusal, refuse};
+use crate::model::layout::Layout;
+use crate::model::same_name;
+use crate::store::site::Site;
+
+/// The key columns of an input, in the table's types. Its other columns do not matter.
+pub(crate) fn read_keys(site: &Site, layout: &Layout, input: &Input) -> Result<Vec<ArrayRef>> {
+    if layout.width() == 0 {
+        refuse!("the table has no columns yet, and so no keys");
+    }
+    let (key, options) = (layout.settings.key.clone(), input.options());
+    let wants = Wants { fields: key.clone(), least_fields: key.len(), key, ..Wants::default() };
+    let (schema, mut batches) = (std::sync::Arc::new(layout.source.project(&layout.key_columns)?), Vec::new());
+    for reader in Reader::open_all(site, input, &wants)? {
+        for piece in reader.pieces(site)? {
+            reader.read(site, &piece, options, &wants, &mut |raw| {
+                let convert = |&key: &usize| {
+                    let column = &layout.settings.columns[key];
+                    let place = reader.columns.iter().position(|raw| same_name(&raw.name, &column.name));
+                    let place =
+                        place.ok_or_else(|| refusal!("{} lacks the key column '{}'", reader.name, column.name))?;
+                    let converter = Converter { zone: &layout.clock().zone, options, declared: true };
+                    let values = converter.convert(&raw.columns[place], &column.kind);
+                    match values.map_err(|misfit| {
+                        refusal!(
+                            "'{}' does not fit the key column '{}', which is {}",
+                            misfit.value,
+                            column.name,
+                            column.kind
+                        )
+                    })? {
+                        values if values.null_count() > 0 => {
+                            refuse!("{}: the key column '{}' is NULL", reader.name, column.name)
+                        }
+                        values => Ok(crate::model::keys::canonical(&values)),
+                    }
+                };
+                batches.push(RecordBatch::try_new(
+                    schema.clone(),
+                    layout.key_columns.iter().map(convert).collect::<Result<_>>()?,
+                )?);
+                Ok(ControlFlow::Continue(()))
+            })?;
+        }
+    }
+    Ok(concat_batches(&schema, &batches)?.into_parts().1)
+}
