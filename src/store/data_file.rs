@@ -129,7 +129,8 @@ impl DataFile {
             return Err(Error::damaged(&self.shown, "does not start as a Parquet file does"));
         }
         for window in self.checked.chunks((WINDOW_BYTES / CHECKED_BYTES) as usize) {
-            self.bytes(&[window[0].0.start..window[window.len() - 1].0.end]).await?;
+            let span = window[0].0.start..window[window.len() - 1].0.end;
+            self.bytes(std::slice::from_ref(&span)).await?;
         }
         Ok(())
     }
