@@ -27,18 +27,35 @@ pub enum ErrorKind {
 }
 
 /// An error whose message names the file, line, key, column or value at fault.
+///
+/// Where an option would help, the message names it as its field is named, in brackets and
+/// backticks. [`spell_options`] rewrites those names for a front end's own users.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    culprit: Box<Culprit>,
     #[serde(skip)]
     cause: Option<Cause>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Culprit {
+    file: Option<String>,
+    line: Option<u64>,
+    column: Option<String>,
+    key: Option<String>,
 }
 
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), cause: None }
+        Self {
+            kind,
+            message: message.into(),
+            culprit: Box::default(),
+            cause: None,
+        }
     }
 
     /// What to do about it.
@@ -46,9 +63,62 @@ impl Error {
         self.kind
     }
 
-    pub(crate) fn caused(kind: ErrorKind, what: impl fmt::Display, cause: impl Into<Cause>) -> Self {
+    /// The input or the table's file that is at fault.
+    pub fn file(&self) -> Option<&str> {
+        self.culprit.file.as_deref()
+    }
+
+    /// The line of a text file, or the row of any other input, counted from 1.
+    pub fn line(&self) -> Option<u64> {
+        self.culprit.line
+    }
+
+    /// The name of the column that is at fault.
+    pub fn column(&self) -> Option<&str> {
+        self.culprit.column.as_deref()
+    }
+
+    /// The key that is at fault, such as `shop = 4, item = x`.
+    pub fn key(&self) -> Option<&str> {
+        self.culprit.key.as_deref()
+    }
+
+    // These four set a field, and leave the message as it is.
+
+    pub(crate) fn in_file(mut self, file: impl fmt::Display) -> Self {
+        self.culprit.file = Some(file.to_string());
+        self
+    }
+
+    pub(crate) fn at_line(mut self, line: u64) -> Self {
+        self.culprit.line = Some(line);
+        self
+    }
+
+    pub(crate) fn in_column(mut self, column: impl fmt::Display) -> Self {
+        self.culprit.column = Some(column.to_string());
+        self
+    }
+
+    pub(crate) fn of_key(mut self, key: impl fmt::Display) -> Self {
+        self.culprit.key = Some(key.to_string());
+        self
+    }
+
+    fn with_cause(self, cause: Cause) -> Self {
+        Self {
+            cause: Some(cause),
+            ..self
+        }
+    }
+
+    pub(crate) fn caused(
+        kind: ErrorKind,
+        what: impl fmt::Display,
+        cause: impl Into<Cause>,
+    ) -> Self {
         let cause = cause.into();
-        Self { kind, message: format!("{what}: {cause}"), cause: Some(cause) }
+        Self::new(kind, format!("{what}: {cause}")).with_cause(cause)
     }
 
     pub(crate) fn failed(what: impl fmt::Display, cause: impl Into<Cause>) -> Self {
@@ -56,12 +126,19 @@ impl Error {
     }
 
     pub(crate) fn damaged(file: impl fmt::Display, why: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Damaged, format!("{file} {why}; restore it from a backup"))
+        Self::new(
+            ErrorKind::Damaged,
+            format!("{file} {why}; restore it from a backup"),
+        )
+        .in_file(file)
     }
 
     /// A state that the code rules out.
     pub(crate) fn bug(what: &str) -> Self {
-        Self::new(ErrorKind::Failed, format!("internal error, please report it: {what}"))
+        Self::new(
+            ErrorKind::Failed,
+            format!("internal error, please report it: {what}"),
+        )
     }
 
     pub(crate) fn within(mut self, place: impl fmt::Display) -> Self {
@@ -82,6 +159,22 @@ impl std::error::Error for Error {
     }
 }
 
+/// Rewrites each option that an error or a note names, as `spell` would have it typed.
+///
+/// ```
+/// let note = zipper::spell_options("pass [`allow_future`]", |name| format!("{name}=True"));
+/// assert_eq!(note, "pass allow_future=True");
+/// ```
+pub fn spell_options(message: &str, spell: impl Fn(&str) -> String) -> String {
+    let is_name = |name: &str| name.bytes().all(|b| b.is_ascii_lowercase() || b == b'_');
+    let mut parts = message.split("[`");
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |done, part| match part.split_once("`]") {
+        Some((name, rest)) if is_name(name) => done + &spell(name) + rest,
+        _ => done + "[`" + part,
+    })
+}
+
 /// A count for a message: `1 key`, `2 keys`.
 pub(crate) fn counted(count: impl fmt::Display, noun: &str) -> String {
     let count = count.to_string();
@@ -92,9 +185,17 @@ pub(crate) fn counted(count: impl fmt::Display, noun: &str) -> String {
 pub(crate) fn listed(numbers: &[u64]) -> String {
     let run = |run: &[u64]| match run {
         [first, _, .., last] => format!("{first}-{last}"),
-        few => few.iter().map(u64::to_string).collect::<Vec<_>>().join(", "),
+        few => few
+            .iter()
+            .map(u64::to_string)
+            .collect::<Vec<_>>()
+            .join(", "),
     };
-    numbers.chunk_by(|a, b| a + 1 == *b).map(run).collect::<Vec<_>>().join(", ")
+    numbers
+        .chunk_by(|a, b| a + 1 == *b)
+        .map(run)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 macro_rules! refusal {
@@ -127,9 +228,13 @@ impl From<serde_json::Error> for Error {
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
-        let mut chain = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+        let mut chain =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
         if let Some(ours) = chain.find_map(|e| e.downcast_ref::<Self>()) {
-            return Self::new(ours.kind, ours.message.clone());
+            return Self {
+                culprit: ours.culprit.clone(),
+                ..Self::new(ours.kind, &ours.message)
+            };
         }
         let root = error.find_root();
         let kind = match root {
@@ -150,8 +255,12 @@ impl From<DataFusionError> for Error {
             },
             _ => ErrorKind::Failed,
         };
-        let advice = if matches!(root, DataFusionError::ResourcesExhausted(_)) { "; raise --memory" } else { "" };
-        Self { kind, message: format!("{}{advice}", root.strip_backtrace()), cause: Some(error.into()) }
+        let advice = if matches!(root, DataFusionError::ResourcesExhausted(_)) {
+            "; raise [`memory`]"
+        } else {
+            ""
+        };
+        Self::new(kind, format!("{}{advice}", root.strip_backtrace())).with_cause(error.into())
     }
 }
 

@@ -4,7 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 
 use clap::Subcommand;
 
-use super::output::Console;
+use super::console::Console;
 use crate::error::refusal;
 use crate::{Resources, Result};
 
@@ -18,7 +18,9 @@ pub(super) enum Process {
         bind: SocketAddr,
     },
     /// Run an executor
-    #[command(after_help = "Example:\n  zipper cluster executor --scheduler 127.0.0.1:50050 --bind 127.0.0.1:50051")]
+    #[command(
+        after_help = "Example:\n  zipper cluster executor --scheduler 127.0.0.1:50050 --bind 127.0.0.1:50051"
+    )]
     Executor {
         /// The scheduler's address
         #[arg(long, value_name = "HOST:PORT")]
@@ -30,8 +32,12 @@ pub(super) enum Process {
 }
 
 fn address(text: &str) -> Result<SocketAddr> {
-    let found = text.to_socket_addrs().map_err(|error| refusal!("write it as HOST:PORT ({error})"))?;
-    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| refusal!("the host has no address"))
+    let found = text
+        .to_socket_addrs()
+        .map_err(|error| refusal!("write it as HOST:PORT ({error})"))?;
+    found
+        .min_by_key(SocketAddr::is_ipv6)
+        .ok_or_else(|| refusal!("the host has no address"))
 }
 
 #[cfg(feature = "cluster")]
@@ -47,7 +53,9 @@ impl Process {
         console.notes([format!("starting on {bind}{warning}")]);
         match self {
             Self::Scheduler { bind } => processes::scheduler(bind).await,
-            Self::Executor { scheduler, bind } => processes::executor(&scheduler, bind, &console.resources).await,
+            Self::Executor { scheduler, bind } => {
+                processes::executor(&scheduler, bind, &console.resources).await
+            }
         }
     }
 }
@@ -66,5 +74,7 @@ impl Process {
 
 #[cfg(not(feature = "cluster"))]
 pub(super) fn attach(_: Resources, _: &str) -> Result<Resources> {
-    Err(refusal!("this zipper was built without a cluster; install it with --features cluster"))
+    Err(refusal!(
+        "this zipper was built without a cluster; install it with --features cluster"
+    ))
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::console::Console;
 use super::flags::{Format, Target};
-use super::output::Console;
 use crate::error::{counted, refuse};
 use crate::{ExportFormat, ExportOptions, Result, Time};
 
@@ -39,9 +39,19 @@ impl Export {
             Some(Format::Csv) => ExportFormat::Csv,
             Some(Format::Jsonl) => ExportFormat::Jsonl,
             Some(Format::Hive) => ExportFormat::Hive,
-            Some(Format::Table | Format::Json) => refuse!("an export's --format is parquet, csv, jsonl or hive"),
+            Some(Format::Table | Format::Json) => {
+                refuse!("an export's --format is parquet, csv, jsonl or hive")
+            }
         };
-        let Self { target, dest, at, versions, span_format, null, overwrite } = self;
+        let Self {
+            target,
+            dest,
+            at,
+            versions,
+            span_format,
+            null,
+            overwrite,
+        } = self;
         let options = ExportOptions {
             format,
             at,
@@ -53,7 +63,13 @@ impl Export {
         };
         let report = target.open(console).await?.export(&dest, &options).await?;
         console.notes(
-            [format!("wrote {} to {}", counted(report.rows, "row"), dest.display())].into_iter().chain(report.notes),
+            [format!(
+                "wrote {} to {}",
+                counted(report.rows, "row"),
+                dest.display()
+            )]
+            .into_iter()
+            .chain(report.notes),
         );
         Ok(())
     }

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 
-use super::output::Console;
+use super::console::Console;
 use crate::error::{refusal, refuse};
 use crate::{Grain, InputFormat, LoadOptions, OpenEnd, ReadOptions, Result, Table, TableOptions};
 
@@ -53,9 +53,15 @@ pub(super) struct Everywhere {
 }
 
 fn memory(text: &str) -> Result<u64> {
-    let size =
-        text.parse::<bytesize::ByteSize>().map_err(|_| refusal!("write a size such as 512MiB or 2GiB"))?.as_u64();
-    if size < LEAST_MEMORY * 9 / 10 { refuse!("it must be at least 64MiB") } else { Ok(size) }
+    let size = text
+        .parse::<bytesize::ByteSize>()
+        .map_err(|_| refusal!("write a size such as 512MiB or 2GiB"))?
+        .as_u64();
+    if size < LEAST_MEMORY * 9 / 10 {
+        refuse!("it must be at least 64MiB")
+    } else {
+        Ok(size)
+    }
 }
 
 #[derive(Args)]
@@ -66,7 +72,9 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) async fn open(&self, console: &Console) -> Result<Table> {
-        Ok(Table::open(&self.table).await?.with_resources(console.resources.clone()))
+        Ok(Table::open(&self.table)
+            .await?
+            .with_resources(console.resources.clone()))
     }
 }
 
@@ -79,14 +87,22 @@ fn names(lists: &[String]) -> Vec<String> {
             is_quoted ^= matches!(c, '"' | '`');
             matches!(c, ',' | '，') && !is_quoted
         };
-        names.extend(list.split(is_separator).map(unquoted).filter(|name| !name.is_empty()));
+        names.extend(
+            list.split(is_separator)
+                .map(unquoted)
+                .filter(|name| !name.is_empty()),
+        );
     }
     names
 }
 
 fn unquoted(name: &str) -> String {
     let name = name.trim();
-    ['"', '`'].iter().find_map(|quote| name.strip_prefix(*quote)?.strip_suffix(*quote)).unwrap_or(name).to_owned()
+    ['"', '`']
+        .iter()
+        .find_map(|quote| name.strip_prefix(*quote)?.strip_suffix(*quote))
+        .unwrap_or(name)
+        .to_owned()
 }
 
 #[derive(Args)]
@@ -163,8 +179,12 @@ pub(super) struct RowFlags {
 }
 
 fn assignment(text: &str) -> Result<(String, String)> {
-    let parts = text.split_once('=').map(|(name, expression)| (unquoted(name), expression.trim().to_owned()));
-    parts.filter(|(name, _)| !name.is_empty()).ok_or_else(|| refusal!("write it as 'COLUMN = EXPRESSION'"))
+    let parts = text
+        .split_once('=')
+        .map(|(name, expression)| (unquoted(name), expression.trim().to_owned()));
+    parts
+        .filter(|(name, _)| !name.is_empty())
+        .ok_or_else(|| refusal!("write it as 'COLUMN = EXPRESSION'"))
 }
 
 impl RowFlags {
@@ -213,7 +233,9 @@ pub(super) struct ReadFlags {
 
 /// The names are listed so that a shell can complete them.
 fn input_format() -> impl TypedValueParser<Value = InputFormat> {
-    let names = ["parquet", "csv", "tsv", "jsonl", "orc", "hive", "mysql", "debezium", "canal", "maxwell"];
+    let names = [
+        "parquet", "csv", "tsv", "jsonl", "orc", "hive", "mysql", "debezium", "canal", "maxwell",
+    ];
     PossibleValuesParser::new(names).try_map(|name| name.parse::<InputFormat>())
 }
 
@@ -223,10 +245,15 @@ fn delimiter(text: &str) -> Result<u8> {
         [byte] => Some(*byte),
         b"\\t" | b"tab" => Some(b'\t'),
         b"^A" => Some(1),
-        _ => code("\\x", 16).or(code("0x", 16)).or(code("\\u", 16)).or(code("\\", 8)),
+        _ => code("\\x", 16)
+            .or(code("0x", 16))
+            .or(code("\\u", 16))
+            .or(code("\\", 8)),
     };
     byte.filter(|byte| byte.is_ascii() && !b"\r\n\"".contains(byte))
-        .ok_or_else(|| refusal!("it must be one ASCII character, or an escape such as \\t or \\001"))
+        .ok_or_else(|| {
+            refusal!("it must be one ASCII character, or an escape such as \\t or \\001")
+        })
 }
 
 impl ReadFlags {
@@ -266,5 +293,7 @@ pub(super) fn key(table: &Table, values: &[String]) -> Result<RecordBatch> {
         );
     }
     let column = |value: &String| Arc::new(StringArray::from(vec![value.as_str()])) as ArrayRef;
-    Ok(RecordBatch::try_from_iter(table.key().iter().zip(values.iter().map(column)))?)
+    Ok(RecordBatch::try_from_iter(
+        table.key().iter().zip(values.iter().map(column)),
+    )?)
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use clap::Args;
 
+use super::console::Console;
 use super::flags::{ReadFlags, RowFlags, TableFlags, Target};
-use super::output::Console;
 use crate::error::listed;
 use crate::model::ledger::Kind;
 use crate::{Input, LoadOptions, LoadReport, MaxDeletes, Result, Table, Time};
@@ -75,11 +75,25 @@ impl Load {
             .with_resources(console.resources.clone());
         let input = Input::files(&self.inputs, self.read.options());
         let loads = if self.dated {
-            input.by_date().await?.into_iter().map(|(date, input)| (Some(date), input)).collect()
+            input
+                .by_date()
+                .await?
+                .into_iter()
+                .map(|(date, input)| (Some(date), input))
+                .collect()
         } else {
             vec![(self.at, input)]
         };
-        let Self { max_deletes, allow_future, replace, yes: replace_several, evolve, dry_run, retain, .. } = self;
+        let Self {
+            max_deletes,
+            allow_future,
+            replace,
+            yes: replace_several,
+            evolve,
+            dry_run,
+            retain,
+            ..
+        } = self;
         let mut options = LoadOptions {
             max_deletes,
             allow_future,
@@ -119,7 +133,11 @@ impl Load {
         if reports.is_empty() {
             return outcome;
         }
-        let each = if is_series { "; each date is measured against the table as it is now" } else { "" };
+        let each = if is_series {
+            "; each date is measured against the table as it is now"
+        } else {
+            ""
+        };
         console.notes(dry_run.then(|| format!("dry run: nothing was changed{each}")));
         // The dates before a refused one have landed, and are reported.
         let printed = console.batch(&rows(&reports)?);
@@ -129,16 +147,29 @@ impl Load {
 }
 
 fn notes(report: &LoadReport, is_dry_run: bool) -> impl Iterator<Item = String> {
-    let skipped =
-        report.skipped.then(|| format!("skipped: this repeats load {}, which is already in the table", report.load));
-    let verb = if is_dry_run { "would replace" } else { "replaced" };
-    let replaced = (!report.replaced.is_empty()).then(|| format!("{verb} load {}", listed(&report.replaced)));
-    skipped.into_iter().chain(replaced).chain(report.notes.clone())
+    let skipped = report.skipped.then(|| {
+        format!(
+            "skipped: this repeats load {}, which is already in the table",
+            report.load
+        )
+    });
+    let verb = if is_dry_run {
+        "would replace"
+    } else {
+        "replaced"
+    };
+    let replaced =
+        (!report.replaced.is_empty()).then(|| format!("{verb} load {}", listed(&report.replaced)));
+    skipped
+        .into_iter()
+        .chain(replaced)
+        .chain(report.notes.clone())
 }
 
 fn rows(reports: &[LoadReport]) -> Result<RecordBatch> {
-    let column =
-        |pick: fn(&LoadReport) -> u64| Arc::new(UInt64Array::from_iter_values(reports.iter().map(pick))) as ArrayRef;
+    let column = |pick: fn(&LoadReport) -> u64| {
+        Arc::new(UInt64Array::from_iter_values(reports.iter().map(pick))) as ArrayRef
+    };
     Ok(RecordBatch::try_from_iter([
         ("load", column(|report| report.load)),
         ("inserted", column(|report| report.inserted)),

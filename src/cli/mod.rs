@@ -2,6 +2,7 @@
 
 mod changes;
 mod cluster;
+mod console;
 mod export;
 mod flags;
 mod grid;
@@ -10,7 +11,6 @@ mod history;
 mod huge_pages;
 mod load;
 mod manual;
-mod output;
 mod revise;
 mod show;
 mod sql;
@@ -22,7 +22,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use self::output::Console;
+use self::console::Console;
 use crate::model::ledger::Kind;
 use crate::{Error, ErrorKind, Result};
 
@@ -48,13 +48,19 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Load a full copy of the source
-    #[command(after_help = "Example:\n  zipper snapshot members members.csv --key id --at 2024-04-07")]
+    #[command(
+        after_help = "Example:\n  zipper snapshot members members.csv --key id --at 2024-04-07"
+    )]
     Snapshot(load::Load),
     /// Load new, changed and deleted rows
-    #[command(after_help = "Example:\n  zipper apply members changes.csv --key id --time update_time")]
+    #[command(
+        after_help = "Example:\n  zipper apply members changes.csv --key id --time update_time"
+    )]
     Apply(load::Load),
     /// Create an empty table (optional: a first load that has --key does the same)
-    #[command(after_help = "Example:\n  zipper init members --key id --columns 'id bigint, name string'")]
+    #[command(
+        after_help = "Example:\n  zipper init members --key id --columns 'id bigint, name string'"
+    )]
     Init(load::Init),
     /// Create a table from a history kept elsewhere
     #[command(
@@ -62,7 +68,9 @@ enum Command {
     )]
     Import(load::Import),
     /// Print the rows valid at a time
-    #[command(after_help = "Example:\n  zipper show members --at 2024-04-07 --where \"city = '北京'\"")]
+    #[command(
+        after_help = "Example:\n  zipper show members --at 2024-04-07 --where \"city = '北京'\""
+    )]
     Show(show::Show),
     /// Print versions with their start and end, of one key or of all
     #[command(after_help = "Example:\n  zipper history members 42 --from 2024-01-01")]
@@ -79,10 +87,14 @@ enum Command {
     )]
     Sql(sql::Sql),
     /// Write the history, or one day of it, as a folder of plain files
-    #[command(after_help = "Example:\n  zipper export members out --format hive --span-format %Y%m%d")]
+    #[command(
+        after_help = "Example:\n  zipper export members out --format hive --span-format %Y%m%d"
+    )]
     Export(export::Export),
     /// Print a table's settings, size and the space that it saves
-    #[command(after_help = "Example:\n  zipper status members\n  zipper status members --ddl spark")]
+    #[command(
+        after_help = "Example:\n  zipper status members\n  zipper status members --ddl spark"
+    )]
     Status(status::Status),
     /// Print the loads and what each did
     #[command(after_help = "Example:\n  zipper log members")]
@@ -99,7 +111,9 @@ enum Command {
     #[command(after_help = "Example:\n  zipper rollback members --to 2024-04-04")]
     Rollback(revise::Rollback),
     /// Remove a key for good; later loads skip it
-    #[command(after_help = "Example:\n  zipper erase members 42\n  zipper erase members --keys forget.csv --yes")]
+    #[command(
+        after_help = "Example:\n  zipper erase members 42\n  zipper erase members --keys forget.csv --yes"
+    )]
     Erase(revise::Erase),
     /// Drop the versions that ended by a time; earlier times are refused from then on
     #[command(after_help = "Example:\n  zipper expire members --before 2020-01-01")]
@@ -114,7 +128,9 @@ enum Command {
     )]
     Cluster(cluster::Process),
     /// Print a shell's completion script
-    #[command(after_help = "Example:\n  zipper completions bash > ~/.local/share/bash-completion/completions/zipper")]
+    #[command(
+        after_help = "Example:\n  zipper completions bash > ~/.local/share/bash-completion/completions/zipper"
+    )]
     Completions(manual::Completions),
     /// Print the manual, as a man page or as Markdown
     #[command(after_help = "Example:\n  zipper man | man -l -")]
@@ -153,7 +169,10 @@ impl Command {
 pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
     let huge_pages = huge_pages::postpone();
-    let Arguments { command, everywhere } = Arguments::parse();
+    let Arguments {
+        command,
+        everywhere,
+    } = Arguments::parse();
     // A query holds its files open, so that a load cannot delete them from under it.
     let _ = rlimit::increase_nofile_limit(1 << 16);
     let is_export = matches!(command, Command::Export(_));
@@ -162,21 +181,33 @@ pub fn main() -> ExitCode {
         if let Some(threads) = console.resources.threads {
             builder.worker_threads(threads);
         }
-        let runtime = builder.enable_all().build().map_err(|error| Error::failed("cannot start", error))?;
+        let runtime = builder
+            .enable_all()
+            .build()
+            .map_err(|error| Error::failed("cannot start", error))?;
         #[cfg(target_os = "linux")]
         runtime.spawn(huge_pages);
         let outcome = runtime.block_on(command.run(&mut console));
         runtime.shutdown_background();
         console.close(outcome)
     });
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
-    let cause = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    let Err(error) = outcome else {
+        return ExitCode::SUCCESS;
+    };
+    let cause = error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<std::io::Error>());
     if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe)
-        && error.to_string().starts_with(crate::query::writer::CANNOT_WRITE)
+        && error
+            .to_string()
+            .starts_with(crate::output::writer::CANNOT_WRITE)
     {
         return ExitCode::SUCCESS;
     }
-    output::tell(console::style("error:").for_stderr().red().bold(), &error.to_string());
+    console::tell(
+        ::console::style("error:").for_stderr().red().bold(),
+        &error.to_string(),
+    );
     ExitCode::from(match error.kind() {
         ErrorKind::Refused => 2,
         ErrorKind::Conflict => 3,

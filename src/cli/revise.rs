@@ -7,10 +7,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use clap::Args;
 
+use super::console::{Console, tell};
 use super::flags::{self, ReadFlags, Target};
-use super::output::{Console, tell};
-use crate::error::listed;
-use crate::error::{counted, refuse};
+use crate::error::{counted, listed, refuse};
 use crate::{Error, Input, Mode, Result, Revision, Time};
 
 #[derive(Args)]
@@ -32,7 +31,8 @@ struct Retain {
 
 impl Retain {
     fn mode(&self) -> Mode {
-        self.retain.map_or(Mode::Write, |time| Mode::WriteRetaining(time.into()))
+        self.retain
+            .map_or(Mode::Write, |time| Mode::WriteRetaining(time.into()))
     }
 }
 
@@ -45,8 +45,18 @@ impl Consent {
         mut work: impl AsyncFnMut(Mode) -> Result<Revision>,
     ) -> Result<()> {
         if !self.yes && !self.dry_run {
-            let Revision { loads, added, removed, changed, .. } = work(Mode::DryRun).await?;
-            let loads = if loads.is_empty() { String::new() } else { format!("touch load {}, ", listed(&loads)) };
+            let Revision {
+                loads,
+                added,
+                removed,
+                changed,
+                ..
+            } = work(Mode::DryRun).await?;
+            let loads = if loads.is_empty() {
+                String::new()
+            } else {
+                format!("touch load {}, ", listed(&loads))
+            };
             let plan = format!(
                 "{command} would {loads}remove {}, add {added} and move the end of {changed}",
                 counted(removed, "version")
@@ -57,18 +67,25 @@ impl Consent {
             console.clear_progress();
             tell(plan + ".", "Go on? [y/N]");
             let mut answer = String::new();
-            std::io::stdin().read_line(&mut answer).map_err(|error| Error::failed("cannot read the answer", error))?;
+            std::io::stdin()
+                .read_line(&mut answer)
+                .map_err(|error| Error::failed("cannot read the answer", error))?;
             if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
                 refuse!("nothing was changed");
             }
         }
         let revision = work(if self.dry_run { Mode::DryRun } else { mode }).await?;
         console.notes(
-            revision.notes.iter().map(String::as_str).chain(self.dry_run.then_some("dry run: nothing was changed")),
+            revision
+                .notes
+                .iter()
+                .map(String::as_str)
+                .chain(self.dry_run.then_some("dry run: nothing was changed")),
         );
         let count = |count| Arc::new(UInt64Array::from(vec![count])) as ArrayRef;
-        let loads = Arc::new(StringArray::from(vec![(!revision.loads.is_empty()).then(|| listed(&revision.loads))]))
-            as ArrayRef;
+        let loads = Arc::new(StringArray::from(vec![
+            (!revision.loads.is_empty()).then(|| listed(&revision.loads)),
+        ])) as ArrayRef;
         console.batch(&RecordBatch::try_from_iter([
             ("loads", loads),
             ("versions_removed", count(revision.removed)),
@@ -93,7 +110,11 @@ pub(super) struct Undo {
 impl Undo {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
-        self.consent.run("undo", self.retain.mode(), console, async |mode| table.undo(self.load, mode).await).await
+        self.consent
+            .run("undo", self.retain.mode(), console, async |mode| {
+                table.undo(self.load, mode).await
+            })
+            .await
     }
 }
 
@@ -114,7 +135,9 @@ impl Rollback {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
         self.consent
-            .run("rollback", self.retain.mode(), console, async |mode| table.rollback(self.to, mode).await)
+            .run("rollback", self.retain.mode(), console, async |mode| {
+                table.rollback(self.to, mode).await
+            })
             .await
     }
 }
@@ -124,7 +147,11 @@ pub(super) struct Erase {
     #[command(flatten)]
     target: Target,
     /// The key, a value for each of its columns; for several keys, one after the other
-    #[arg(value_name = "KEY_VALUE", allow_negative_numbers = true, required_unless_present = "keys")]
+    #[arg(
+        value_name = "KEY_VALUE",
+        allow_negative_numbers = true,
+        required_unless_present = "keys"
+    )]
     key: Vec<String>,
     /// A file that has the key columns
     #[arg(long, value_name = "INPUT", conflicts_with = "key")]
@@ -147,7 +174,11 @@ impl Erase {
                 .collect::<Result<Vec<_>>>()?
                 .into(),
         };
-        self.consent.run("erase", Mode::Write, console, async |mode| table.erase(keys.clone(), mode).await).await
+        self.consent
+            .run("erase", Mode::Write, console, async |mode| {
+                table.erase(keys.clone(), mode).await
+            })
+            .await
     }
 }
 
@@ -165,7 +196,11 @@ pub(super) struct Expire {
 impl Expire {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
-        self.consent.run("expire", Mode::Write, console, async |mode| table.expire(self.before, mode).await).await
+        self.consent
+            .run("expire", Mode::Write, console, async |mode| {
+                table.expire(self.before, mode).await
+            })
+            .await
     }
 }
 
@@ -179,7 +214,12 @@ pub(super) struct Compact {
 
 impl Compact {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
-        let revision = self.target.open(console).await?.compact(self.retain.mode()).await?;
+        let revision = self
+            .target
+            .open(console)
+            .await?
+            .compact(self.retain.mode())
+            .await?;
         console.notes(revision.notes);
         Ok(())
     }

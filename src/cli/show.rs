@@ -3,8 +3,8 @@
 use clap::Args;
 use datafusion::logical_expr::ident;
 
+use super::console::Console;
 use super::flags::Target;
-use super::output::Console;
 use crate::model::expression::Expression;
 use crate::{Result, Time};
 
@@ -29,12 +29,27 @@ impl Show {
         let at = Some(self.at.unwrap_or_else(|| chrono::Utc::now().into()));
         let mut frame = table.versions(at, at).await?;
         if let Some(filter) = &self.filter {
-            let condition = Expression::new("--where", filter)?.plan(&frame.clone().into_parts().0, frame.schema())?;
+            let condition = Expression::new("--where", filter)?
+                .plan(&frame.clone().into_parts().0, frame.schema())?;
             frame = frame.filter(condition)?;
         }
-        let columns: Vec<_> = frame.schema().fields().iter().map(|field| ident(field.name())).collect();
+        let columns: Vec<_> = frame
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| ident(field.name()))
+            .collect();
         // A table that has no columns yet still has its start and end to show.
-        let shown = if self.versions || columns.len() == 2 { columns.len() } else { columns.len() - 2 };
-        console.frame(super::history::by_key_and_time(&table, frame.select(columns[..shown].to_vec())?)?).await
+        let shown = if self.versions || columns.len() == 2 {
+            columns.len()
+        } else {
+            columns.len() - 2
+        };
+        console
+            .frame(super::history::by_key_and_time(
+                &table,
+                frame.select(columns[..shown].to_vec())?,
+            )?)
+            .await
     }
 }

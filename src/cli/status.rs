@@ -7,9 +7,9 @@ use bytesize::ByteSize;
 use chrono::NaiveDate;
 use clap::Args;
 
+use super::console::Console;
 use super::flags::Target;
 use super::grid::printable;
-use super::output::Console;
 use crate::{Engine, Result};
 
 const CHART_DAYS: usize = 60;
@@ -31,7 +31,11 @@ impl Status {
             return console.text(&(table.ddl(engine)? + "\n"));
         }
         let status = table.status().await?;
-        if console.is_table() { console.text(&page(&status)) } else { console.batch(&row(&status)?) }
+        if console.is_table() {
+            console.text(&page(&status))
+        } else {
+            console.batch(&row(&status)?)
+        }
     }
 }
 
@@ -49,21 +53,48 @@ fn page(status: &crate::Status) -> String {
         .collect();
     let ratio = status.daily_copies_bytes as f64 / status.bytes.max(1) as f64;
     let facts = [
-        ("period", status.period.map(|(first, last)| format!("{first} to {last}"))),
+        (
+            "period",
+            status
+                .period
+                .map(|(first, last)| format!("{first} to {last}")),
+        ),
         ("loads", Some(status.loads.to_string())),
-        ("keys", Some(format!("{}, of which {} are open", status.keys, status.open_keys))),
+        (
+            "keys",
+            Some(format!(
+                "{}, of which {} are open",
+                status.keys, status.open_keys
+            )),
+        ),
         ("versions", Some(status.versions.to_string())),
         ("changes a day", chart(status)),
         ("files", Some(status.files.to_string())),
-        ("size", Some(format!("{}, journal and log included", size(status.bytes)))),
-        ("latest copy only", Some(format!("{} (estimate)", size(status.latest_copy_bytes)))),
+        (
+            "size",
+            Some(format!("{}, journal and log included", size(status.bytes))),
+        ),
+        (
+            "latest copy only",
+            Some(format!("{} (estimate)", size(status.latest_copy_bytes))),
+        ),
         (
             "a copy every day",
-            Some(format!("{} (estimate), {ratio:.1} times the size", size(status.daily_copies_bytes))),
+            Some(format!(
+                "{} (estimate), {ratio:.1} times the size",
+                size(status.daily_copies_bytes)
+            )),
         ),
     ];
-    lines.extend(facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
-    lines.iter().map(|(name, value)| format!("{name:<17} {value}\n")).collect()
+    lines.extend(
+        facts
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?))),
+    );
+    lines
+        .iter()
+        .map(|(name, value)| format!("{name:<17} {value}\n"))
+        .collect()
 }
 
 /// The last days of the period, without its first: a first load would dwarf the rest.
@@ -74,22 +105,34 @@ fn chart(status: &crate::Status) -> Option<String> {
         .take(CHART_DAYS)
         .collect();
     days.reverse();
-    let counts: Vec<_> = days.iter().map(|day| status.changes_per_day.get(day).copied().unwrap_or(0)).collect();
+    let counts: Vec<_> = days
+        .iter()
+        .map(|day| status.changes_per_day.get(day).copied().unwrap_or(0))
+        .collect();
     let most = *counts.iter().max()?;
     let bars: String = counts
         .iter()
-        .map(|count| if *count == 0 { '·' } else { LEVELS[((count * 8).div_ceil(most) - 1) as usize] })
+        .map(|count| {
+            if *count == 0 {
+                '·'
+            } else {
+                LEVELS[((count * 8).div_ceil(most) - 1) as usize]
+            }
+        })
         .collect();
     Some(format!("{bars}  from {}, at most {most}", days[0]))
 }
 
 fn row(status: &crate::Status) -> Result<RecordBatch> {
-    let settings = status
-        .settings
-        .iter()
-        .map(|(name, value)| (*name, Arc::new(StringArray::from(vec![value.clone()])) as ArrayRef));
-    let day =
-        |day: Option<NaiveDate>| Arc::new(Date32Array::from(vec![day.map(|day| day.to_epoch_days())])) as ArrayRef;
+    let settings = status.settings.iter().map(|(name, value)| {
+        (
+            *name,
+            Arc::new(StringArray::from(vec![value.clone()])) as ArrayRef,
+        )
+    });
+    let day = |day: Option<NaiveDate>| {
+        Arc::new(Date32Array::from(vec![day.map(|day| day.to_epoch_days())])) as ArrayRef
+    };
     let period = [
         ("first_day", day(status.period.map(|period| period.0))),
         ("last_day", day(status.period.map(|period| period.1))),
@@ -104,9 +147,7 @@ fn row(status: &crate::Status) -> Result<RecordBatch> {
         ("latest_copy_bytes_estimate", status.latest_copy_bytes),
         ("daily_copies_bytes_estimate", status.daily_copies_bytes),
     ];
-    Ok(RecordBatch::try_from_iter(
-        settings
-            .chain(period)
-            .chain(counts.map(|(name, count)| (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef))),
-    )?)
+    Ok(RecordBatch::try_from_iter(settings.chain(period).chain(
+        counts.map(|(name, count)| (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef)),
+    ))?)
 }

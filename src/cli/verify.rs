@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use clap::Args;
 
+use super::console::Console;
 use super::flags::{ReadFlags, RowFlags, Target};
 use super::grid::printable;
-use super::output::Console;
 use crate::{Error, ErrorKind, Input, LoadOptions, Result, Time};
 
 #[derive(Args)]
@@ -36,15 +36,22 @@ impl Verify {
             table
                 .verify_against(
                     Input::files(&self.against, self.read.options()),
-                    &LoadOptions { at: self.at, ..self.rows.options() },
+                    &LoadOptions {
+                        at: self.at,
+                        ..self.rows.options()
+                    },
                 )
                 .await?
         };
         let printed = match (console.is_table(), found.faults.is_empty()) {
             (true, true) => console.text("ok\n"),
-            (true, false) => {
-                console.text(&found.faults.iter().map(|fault| printable(fault) + "\n").collect::<String>())
-            }
+            (true, false) => console.text(
+                &found
+                    .faults
+                    .iter()
+                    .map(|fault| printable(fault) + "\n")
+                    .collect::<String>(),
+            ),
             (false, _) => console.batch(&RecordBatch::try_from_iter([(
                 "fault",
                 Arc::new(StringArray::from(found.faults.clone())) as ArrayRef,
@@ -56,7 +63,10 @@ impl Verify {
         match found.faults.first() {
             Some(first) => Err(Error::new(
                 ErrorKind::Damaged,
-                format!("{} failed verification; the first fault: {first}", self.target.table.display()),
+                format!(
+                    "{} failed verification; the first fault: {first}",
+                    self.target.table.display()
+                ),
             )),
             None => printed,
         }

@@ -15,10 +15,11 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::statistics::{ChildStats, StatisticsArgs};
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 
-use crate::query::provider::History;
+use crate::sql::provider::History;
 
 fn parquet_scan(plan: &dyn ExecutionPlan) -> Option<(&FileScanConfig, &ParquetSource)> {
-    plan.downcast_ref::<DataSourceExec>()?.downcast_to_file_source()
+    plan.downcast_ref::<DataSourceExec>()?
+        .downcast_to_file_source()
 }
 
 /// Puts a [`CheckedExec`] on each scan of a table. It is the last rule, so as to hinder no other.
@@ -26,13 +27,23 @@ fn parquet_scan(plan: &dyn ExecutionPlan) -> Option<(&FileScanConfig, &ParquetSo
 pub(super) struct CheckScans;
 
 impl PhysicalOptimizerRule for CheckScans {
-    fn optimize(&self, plan: Arc<dyn ExecutionPlan>, _: &ConfigOptions) -> PlanResult<Arc<dyn ExecutionPlan>> {
+    fn optimize(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        _: &ConfigOptions,
+    ) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let table_of = |plan: &dyn ExecutionPlan| {
-            let mut files = parquet_scan(plan)?.0.file_groups.iter().flat_map(|group| group.iter());
+            let mut files = parquet_scan(plan)?
+                .0
+                .file_groups
+                .iter()
+                .flat_map(|group| group.iter());
             files.next()?.extension::<Arc<History>>().cloned()
         };
         plan.transform_up(|input| match table_of(input.as_ref()) {
-            Some(history) => Ok(Transformed::yes(Arc::new(CheckedExec { history, input }) as _)),
+            Some(history) => Ok(Transformed::yes(
+                Arc::new(CheckedExec { history, input }) as _
+            )),
             None => Ok(Transformed::no(input)),
         })
         .data()
@@ -56,11 +67,23 @@ pub(super) struct CheckedExec {
 impl CheckedExec {
     /// The operator over a scan that has travelled.
     pub(super) fn restore(history: Arc<History>, scan: &Arc<dyn ExecutionPlan>) -> Self {
-        let with_reader = |(config, source): (&FileScanConfig, &ParquetSource)| -> Arc<dyn ExecutionPlan> {
-            let source = Arc::new(source.clone().with_parquet_file_reader_factory(history.clone()));
-            DataSourceExec::from_data_source(FileScanConfigBuilder::from(config.clone()).with_source(source).build())
-        };
-        Self { input: parquet_scan(scan.as_ref()).map_or_else(|| scan.clone(), with_reader), history }
+        let with_reader =
+            |(config, source): (&FileScanConfig, &ParquetSource)| -> Arc<dyn ExecutionPlan> {
+                let source = Arc::new(
+                    source
+                        .clone()
+                        .with_parquet_file_reader_factory(history.clone()),
+                );
+                DataSourceExec::from_data_source(
+                    FileScanConfigBuilder::from(config.clone())
+                        .with_source(source)
+                        .build(),
+                )
+            };
+        Self {
+            input: parquet_scan(scan.as_ref()).map_or_else(|| scan.clone(), with_reader),
+            history,
+        }
     }
 }
 
@@ -95,7 +118,11 @@ impl ExecutionPlan for CheckedExec {
         vec![ChildStats::At(partition)]
     }
 
-    fn statistics_from_inputs(&self, inputs: &[Arc<Statistics>], _: &StatisticsArgs) -> PlanResult<Arc<Statistics>> {
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> PlanResult<Arc<Statistics>> {
         Ok(inputs[0].clone())
     }
 
@@ -110,10 +137,17 @@ impl ExecutionPlan for CheckedExec {
         self: Arc<Self>,
         mut children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { history: self.history.clone(), input: children.swap_remove(0) }))
+        Ok(Arc::new(Self {
+            history: self.history.clone(),
+            input: children.swap_remove(0),
+        }))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> PlanResult<SendableRecordBatchStream> {
         self.input.execute(partition, context)
     }
 }

@@ -21,10 +21,10 @@ use super::tasks::TasksExec;
 use crate::error::{Error, Result};
 use crate::model::clock::Tick;
 use crate::model::layout::Layout;
-use crate::query::provider::History;
-use crate::store::site::Order;
-use crate::store::state::FileEntry;
-use crate::store::storage::Storage;
+use crate::sql::provider::History;
+use crate::storage::Storage;
+use crate::store::file::entry::FileEntry;
+use crate::store::workspace::Order;
 
 /// No protobuf message starts with a zero byte.
 const OURS: &[u8] = b"\0zipper";
@@ -51,14 +51,36 @@ enum SentOperator {
 
 impl SentTable {
     fn of(history: &History) -> Result<Self> {
-        let History { storage, layout, files, earliest, .. } = history;
-        Ok(Self { address: storage.absolute("")?, layout: layout.clone(), files: files.to_vec(), earliest: *earliest })
+        let History {
+            storage,
+            layout,
+            files,
+            earliest,
+            ..
+        } = history;
+        Ok(Self {
+            address: storage.absolute("")?,
+            layout: layout.clone(),
+            files: files.to_vec(),
+            earliest: *earliest,
+        })
     }
 
     fn open(self) -> Result<Arc<History>> {
-        let Self { address, layout, files, earliest } = self;
+        let Self {
+            address,
+            layout,
+            files,
+            earliest,
+        } = self;
         let storage = Storage::new(&address.into(), Handle::current())?.into();
-        Ok(Arc::new(History { storage, layout, files: files.into(), earliest, pinned: Arc::default() }))
+        Ok(Arc::new(History {
+            storage,
+            layout,
+            files: files.into(),
+            earliest,
+            pinned: Arc::default(),
+        }))
     }
 }
 
@@ -79,7 +101,10 @@ impl PhysicalExtensionCodec for Codec {
             return self.physical.try_decode(bytes, inputs, context, converter);
         };
         Ok(match serde_json::from_slice(json).map_err(Error::from)? {
-            SentOperator::Tasks(order) => Arc::new(TasksExec { order: order.into(), input: input.clone() }),
+            SentOperator::Tasks(order) => Arc::new(TasksExec {
+                order: order.into(),
+                input: input.clone(),
+            }),
             SentOperator::Checked(table) => Arc::new(CheckedExec::restore(table.open()?, input)),
         })
     }
@@ -93,7 +118,10 @@ impl PhysicalExtensionCodec for Codec {
         if let Some(tasks) = node.downcast_ref::<TasksExec>() {
             encode(&SentOperator::Tasks(Order::clone(&tasks.order)), buffer)
         } else if let Some(checked) = node.downcast_ref::<CheckedExec>() {
-            encode(&SentOperator::Checked(SentTable::of(&checked.history)?.into()), buffer)
+            encode(
+                &SentOperator::Checked(SentTable::of(&checked.history)?.into()),
+                buffer,
+            )
         } else {
             self.physical.try_encode(node, buffer, converter)
         }
@@ -109,9 +137,13 @@ impl LogicalExtensionCodec for Codec {
         context: &TaskContext,
     ) -> PlanResult<Arc<dyn TableProvider>> {
         let Some(json) = bytes.strip_prefix(OURS) else {
-            return self.logical.try_decode_table_provider(bytes, name, schema, context);
+            return self
+                .logical
+                .try_decode_table_provider(bytes, name, schema, context);
         };
-        Ok(serde_json::from_slice::<SentTable>(json).map_err(Error::from)?.open()?)
+        Ok(serde_json::from_slice::<SentTable>(json)
+            .map_err(Error::from)?
+            .open()?)
     }
 
     fn try_encode_table_provider(
@@ -126,7 +158,12 @@ impl LogicalExtensionCodec for Codec {
         }
     }
 
-    fn try_decode(&self, bytes: &[u8], inputs: &[LogicalPlan], context: &TaskContext) -> PlanResult<Extension> {
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[LogicalPlan],
+        context: &TaskContext,
+    ) -> PlanResult<Extension> {
         self.logical.try_decode(bytes, inputs, context)
     }
 
@@ -134,11 +171,19 @@ impl LogicalExtensionCodec for Codec {
         self.logical.try_encode(node, buffer)
     }
 
-    fn try_decode_file_format(&self, bytes: &[u8], context: &TaskContext) -> PlanResult<Arc<dyn FileFormatFactory>> {
+    fn try_decode_file_format(
+        &self,
+        bytes: &[u8],
+        context: &TaskContext,
+    ) -> PlanResult<Arc<dyn FileFormatFactory>> {
         self.logical.try_decode_file_format(bytes, context)
     }
 
-    fn try_encode_file_format(&self, buffer: &mut Vec<u8>, format: Arc<dyn FileFormatFactory>) -> PlanResult<()> {
+    fn try_encode_file_format(
+        &self,
+        buffer: &mut Vec<u8>,
+        format: Arc<dyn FileFormatFactory>,
+    ) -> PlanResult<()> {
         self.logical.try_encode_file_format(buffer, format)
     }
 }

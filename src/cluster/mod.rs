@@ -1,6 +1,6 @@
 //! Runs a load's tasks and a query's plan on Apache DataFusion Ballista.
 //!
-//! Ballista schedules, retries and transports. A load's steps are the same [`Job`](crate::store::site::Job)s
+//! Ballista schedules, retries and transports. A load's steps are the same [`Job`](crate::store::workspace::Job)s
 //! that run on one machine, carried by one operator; a query is sent as its logical plan.
 
 mod checks;
@@ -32,9 +32,9 @@ use futures::TryStreamExt;
 use self::codec::Codec;
 use self::tasks::TasksExec;
 use crate::error::{Error, ErrorKind, Result, refusal};
-use crate::query::provider::History;
-use crate::store::resources::Resources;
-use crate::store::site::{Order, Remote};
+use crate::exec::resources::Resources;
+use crate::sql::provider::History;
+use crate::store::workspace::{Order, Remote};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 /// A step of a large load names tens of thousands of chunks.
@@ -57,7 +57,12 @@ impl Resources {
     /// inputs by the same paths. `memory` and `threads` then describe one executor.
     #[must_use]
     pub fn on_cluster(self, scheduler: &str) -> Self {
-        Self { remote: Some(Arc::new(Cluster { scheduler: scheduler.into() })), ..self }
+        Self {
+            remote: Some(Arc::new(Cluster {
+                scheduler: scheduler.into(),
+            })),
+            ..self
+        }
     }
 }
 
@@ -77,19 +82,27 @@ fn session_id() -> String {
 }
 
 async fn check_reachable(scheduler: &str) -> Result<()> {
-    let connected = tokio::time::timeout(CONNECT_WITHIN, tokio::net::TcpStream::connect(scheduler)).await;
-    let advice = format!("cannot reach the scheduler at {scheduler} (start one with `zipper cluster scheduler`)");
-    connected.map_err(std::io::Error::from).flatten().map(drop).map_err(|error| Error::failed(advice, error))
+    let connected =
+        tokio::time::timeout(CONNECT_WITHIN, tokio::net::TcpStream::connect(scheduler)).await;
+    let advice = format!(
+        "cannot reach the scheduler at {scheduler} (start one with `zipper cluster scheduler`)"
+    );
+    connected
+        .map_err(std::io::Error::from)
+        .flatten()
+        .map(drop)
+        .map_err(|error| Error::failed(advice, error))
 }
 
 /// Tables that live in this process's memory, such as `range(10)`, cannot travel.
 fn check_sendable(plan: &LogicalPlan) -> Result<()> {
     plan.apply_with_subqueries(|node| {
         if let LogicalPlan::TableScan(scan) = node
-            && !source_as_provider(&scan.source).is_ok_and(|table| table.is::<History>() || table.is::<ListingTable>())
+            && !source_as_provider(&scan.source)
+                .is_ok_and(|table| table.is::<History>() || table.is::<ListingTable>())
         {
             Err(refusal!(
-                "a cluster reads only zipper tables and files, not {}; leave out --cluster",
+                "a cluster reads only zipper tables and files, not {}; leave out [`cluster`]",
                 scan.table_name
             ))?;
         }
@@ -100,7 +113,9 @@ fn check_sendable(plan: &LogicalPlan) -> Result<()> {
 
 impl Cluster {
     async fn url(&self) -> Result<String> {
-        check_reachable(&self.scheduler).await.map(|()| format!("http://{}", self.scheduler))
+        check_reachable(&self.scheduler)
+            .await
+            .map(|()| format!("http://{}", self.scheduler))
     }
 
     async fn run_once(&self, plan: Arc<dyn ExecutionPlan>) -> Result<Vec<RecordBatch>> {
@@ -118,7 +133,9 @@ impl Cluster {
             .try_collect()
             .await
         };
-        results.await.map_err(|error| Error::failed(format!("the cluster at {} failed", self.scheduler), error))
+        results.await.map_err(|error| {
+            Error::failed(format!("the cluster at {} failed", self.scheduler), error)
+        })
     }
 }
 
@@ -129,7 +146,9 @@ impl Remote for Cluster {
         let mut batches = self.run_once(plan.clone()).await;
         for _ in 1..ATTEMPTS {
             // A job that is sent to a cluster without executors waits for one.
-            let may_pass = batches.as_ref().is_err_and(|error| !error.to_string().contains("all executors were lost"));
+            let may_pass = batches
+                .as_ref()
+                .is_err_and(|error| !error.to_string().contains("all executors were lost"));
             if may_pass && self.url().await.is_ok() {
                 batches = self.run_once(plan.clone()).await;
             }
@@ -137,8 +156,12 @@ impl Remote for Cluster {
         // A task that ran twice is counted once; the other run's files are never committed.
         let mut results = vec![None; tasks.len()];
         for batch in batches? {
-            for (task, result) in
-                batch.column(0).as_primitive::<UInt64Type>().values().iter().zip(batch.column(1).as_string::<i32>())
+            for (task, result) in batch
+                .column(0)
+                .as_primitive::<UInt64Type>()
+                .values()
+                .iter()
+                .zip(batch.column(1).as_string::<i32>())
             {
                 results[*task as usize] = result.map(str::to_owned);
             }
@@ -153,7 +176,8 @@ impl Remote for Cluster {
         let (state, plan) = frame.into_parts();
         check_sendable(&plan)?;
         let mut config = config();
-        config.options_mut().execution.time_zone = state.config_options().execution.time_zone.clone();
+        config.options_mut().execution.time_zone =
+            state.config_options().execution.time_zone.clone();
         let codec = Arc::new(Codec::default());
         let query = DistributedQueryExec::<LogicalPlanNode>::with_extension(
             self.url().await?,
@@ -162,15 +186,24 @@ impl Remote for Cluster {
             codec,
             session_id(),
         );
-        let rows = query.execute(0, Arc::new(TaskContext::default().with_session_config(config)))?;
+        let rows = query.execute(
+            0,
+            Arc::new(TaskContext::default().with_session_config(config)),
+        )?;
         let scheduler = self.scheduler.clone();
         let explain = move |error: DataFusionError| {
-            if BAD_QUERY.iter().any(|sign| error.to_string().contains(sign)) {
+            if BAD_QUERY
+                .iter()
+                .any(|sign| error.to_string().contains(sign))
+            {
                 Error::caused(ErrorKind::Refused, "the query failed", error).into()
             } else {
                 Error::failed(format!("the cluster at {scheduler} failed"), error).into()
             }
         };
-        Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.map_err(explain))))
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            rows.schema(),
+            rows.map_err(explain),
+        )))
     }
 }

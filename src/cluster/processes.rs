@@ -24,10 +24,10 @@ use super::checks::CheckScans;
 use super::codec::Codec;
 use super::{MESSAGE_BYTES, check_reachable, config};
 use crate::error::{Error, Result, refusal};
+use crate::exec::resources::Resources;
 use crate::model::sql_times::SqlTimes;
-use crate::query::functions;
-use crate::store::location::{Location, Root};
-use crate::store::resources::Resources;
+use crate::sql::functions;
+use crate::storage::location::{Location, Root};
 
 const HEARTBEAT_SECONDS: u64 = 2;
 /// Ballista's default of three minutes is how long a load would wait for a dead executor.
@@ -51,13 +51,29 @@ pub(crate) async fn scheduler(bind: SocketAddr) -> Result<()> {
         override_physical_codec: Some(codec),
         ..SchedulerConfig::default()
     };
-    let serve = async { start_server(BallistaCluster::new_from_config(&settings).await?, bind, settings.into()).await };
-    serve.await.map_err(|error| Error::failed(format!("the scheduler on {bind} stopped"), error))
+    let serve = async {
+        start_server(
+            BallistaCluster::new_from_config(&settings).await?,
+            bind,
+            settings.into(),
+        )
+        .await
+    };
+    serve
+        .await
+        .map_err(|error| Error::failed(format!("the scheduler on {bind} stopped"), error))
 }
 
-pub(crate) async fn executor(scheduler: &str, bind: SocketAddr, resources: &Resources) -> Result<()> {
-    let parts = scheduler.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
-    let (host, port) = parts.ok_or_else(|| refusal!("--scheduler is HOST:PORT, not '{scheduler}'"))?;
+pub(crate) async fn executor(
+    scheduler: &str,
+    bind: SocketAddr,
+    resources: &Resources,
+) -> Result<()> {
+    let parts = scheduler
+        .rsplit_once(':')
+        .and_then(|(host, port)| Some((host, port.parse().ok()?)));
+    let (host, port) =
+        parts.ok_or_else(|| refusal!("[`scheduler`] is HOST:PORT, not '{scheduler}'"))?;
     // It may be started at the same moment as its scheduler.
     for _ in 0..50 {
         if check_reachable(scheduler).await.is_ok() {
@@ -82,7 +98,9 @@ pub(crate) async fn executor(scheduler: &str, bind: SocketAddr, resources: &Reso
         grpc_max_decoding_message_size: MESSAGE_BYTES as u32,
         grpc_max_encoding_message_size: MESSAGE_BYTES as u32,
         executor_heartbeat_interval_seconds: HEARTBEAT_SECONDS,
-        override_function_registry: Some(BallistaFunctionRegistry::from(&session(config())?).into()),
+        override_function_registry: Some(
+            BallistaFunctionRegistry::from(&session(config())?).into(),
+        ),
         override_runtime_producer: Some(Arc::new(|_: &SessionConfig| runtime())),
         override_config_producer: Some(Arc::new(config)),
         override_logical_codec: Some(codec.clone()),
@@ -92,21 +110,40 @@ pub(crate) async fn executor(scheduler: &str, bind: SocketAddr, resources: &Reso
     let stopped = format!("the executor on {bind} stopped");
     // Ballista returns the same whether it was told to stop or gave up on its scheduler.
     let mut signals = [SignalKind::interrupt(), SignalKind::terminate()].map(signal);
-    start_executor_process(settings.into()).await.map_err(|error| Error::failed(&stopped, error))?;
-    let was_told = signals.iter_mut().flatten().any(|signal| unconstrained(signal.recv()).now_or_never().is_some());
-    if was_told { Ok(()) } else { Err(Error::failed(stopped, format!("it lost the scheduler at {scheduler}"))) }
+    start_executor_process(settings.into())
+        .await
+        .map_err(|error| Error::failed(&stopped, error))?;
+    let was_told = signals
+        .iter_mut()
+        .flatten()
+        .any(|signal| unconstrained(signal.recv()).now_or_never().is_some());
+    if was_told {
+        Ok(())
+    } else {
+        Err(Error::failed(
+            stopped,
+            format!("it lost the scheduler at {scheduler}"),
+        ))
+    }
 }
 
 fn session(config: SessionConfig) -> PlanResult<SessionState> {
-    let state = SessionStateBuilder::new_from_existing(default_session_builder(config)?).with_runtime_env(runtime()?);
-    let mut state = state.with_physical_optimizer_rule(Arc::new(CheckScans)).build();
-    functions::all().into_iter().try_for_each(|function| state.register_udf(function.into()).map(drop))?;
+    let state = SessionStateBuilder::new_from_existing(default_session_builder(config)?)
+        .with_runtime_env(runtime()?);
+    let mut state = state
+        .with_physical_optimizer_rule(Arc::new(CheckScans))
+        .build();
+    functions::all()
+        .into_iter()
+        .try_for_each(|function| state.register_udf(function.into()).map(drop))?;
     state.register_function_rewrite(Arc::new(SqlTimes))?;
     Ok(state)
 }
 
 fn runtime() -> PlanResult<Arc<RuntimeEnv>> {
-    RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(Buckets::default())).build_arc()
+    RuntimeEnvBuilder::new()
+        .with_object_store_registry(Arc::new(Buckets::default()))
+        .build_arc()
 }
 
 /// Opens a bucket when a plan first names it, with this process's own credentials.
@@ -114,7 +151,11 @@ fn runtime() -> PlanResult<Arc<RuntimeEnv>> {
 struct Buckets(DefaultObjectStoreRegistry);
 
 impl ObjectStoreRegistry for Buckets {
-    fn register_store(&self, url: &Url, store: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
+    fn register_store(
+        &self,
+        url: &Url,
+        store: Arc<dyn ObjectStore>,
+    ) -> Option<Arc<dyn ObjectStore>> {
         self.0.register_store(url, store)
     }
 

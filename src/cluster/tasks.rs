@@ -17,11 +17,11 @@ use crate::error::{Error, Result};
 use crate::load::Evolve;
 use crate::load::import::Import;
 use crate::load::merge::Merge;
-use crate::load::stage::Stage;
-use crate::maintain::compact::Compact;
-use crate::store::rewrite::Rewrite;
-use crate::store::site::{Job, Order, Site};
-use crate::store::storage::Storage;
+use crate::load::splice::Rewrite;
+use crate::load::stage::convert::Stage;
+use crate::revise::compact::Compact;
+use crate::storage::Storage;
+use crate::store::workspace::{Job, Order, Workspace};
 
 /// Its input and its output both have a task's number and some JSON. Ballista knows how to deal out
 /// the partitions of a scan, but not those of a leaf that is new to it.
@@ -40,7 +40,10 @@ impl TasksExec {
             ];
             RecordBatch::try_from_iter(columns).map(|batch| vec![batch])
         };
-        let partitions = (0..).zip(tasks).map(partition).collect::<Result<Vec<_>, _>>()?;
+        let partitions = (0..)
+            .zip(tasks)
+            .map(partition)
+            .collect::<Result<Vec<_>, _>>()?;
         Ok(Self {
             order: order.into(),
             input: MemorySourceConfig::try_new_exec(&partitions, partitions[0][0].schema(), None)?,
@@ -50,9 +53,11 @@ impl TasksExec {
 
 /// A task's own failure is a result, so that a refusal reaches the client as one and is not retried.
 fn perform(order: &Order, task: &str, runtime: Handle) -> Result<String> {
-    fn run<J: Job>(site: &Site, job: &str, task: &str) -> Result<String> {
-        let output = serde_json::from_str::<J>(job)?.run(site, serde_json::from_str(task)?);
-        Ok(serde_json::to_string(&output.and_then(|output| site.storage.flush().map(|()| output)))?)
+    fn run<J: Job>(workspace: &Workspace, job: &str, task: &str) -> Result<String> {
+        let output = serde_json::from_str::<J>(job)?.run(workspace, serde_json::from_str(task)?);
+        Ok(serde_json::to_string(&output.and_then(|output| {
+            workspace.storage.flush().map(|()| output)
+        }))?)
     }
     let run = match order.name.as_str() {
         Stage::NAME => run::<Stage>,
@@ -61,9 +66,17 @@ fn perform(order: &Order, task: &str, runtime: Handle) -> Result<String> {
         Evolve::NAME => run::<Evolve>,
         Rewrite::NAME => run::<Rewrite>,
         Compact::NAME => run::<Compact>,
-        _ => return Err(Error::bug("an executor does not know a step; is it another version?")),
+        _ => {
+            return Err(Error::bug(
+                "an executor does not know a step; is it another version?",
+            ));
+        }
     };
-    run(&Site::on_executor(Storage::new(&order.table.as_str().into(), runtime)?, order), &order.job, task)
+    run(
+        &Workspace::on_executor(Storage::new(&order.table.as_str().into(), runtime)?, order),
+        &order.job,
+        task,
+    )
 }
 
 impl DisplayAs for TasksExec {
@@ -100,25 +113,45 @@ impl ExecutionPlan for TasksExec {
         self: Arc<Self>,
         mut children: Vec<Arc<dyn ExecutionPlan>>,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { order: self.order.clone(), input: children.swap_remove(0) }))
+        Ok(Arc::new(Self {
+            order: self.order.clone(),
+            input: children.swap_remove(0),
+        }))
     }
 
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> PlanResult<SendableRecordBatchStream> {
+    fn execute(
+        &self,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> PlanResult<SendableRecordBatchStream> {
         let order = self.order.clone();
-        let results = self.input.execute(partition, context)?.and_then(move |tasks| {
-            let (order, runtime) = (order.clone(), Handle::current());
-            let work = move || {
-                let results = tasks
-                    .column(1)
-                    .as_string::<i32>()
-                    .iter()
-                    .flatten()
-                    .map(|task| perform(&order, task, runtime.clone()));
-                let results = StringArray::from(results.collect::<Result<Vec<_>>>()?);
-                Ok(RecordBatch::try_new(tasks.schema(), vec![tasks.column(0).clone(), Arc::new(results)])?)
-            };
-            async { tokio::task::spawn_blocking(work).await.map_err(|error| Error::failed("a task died", error))? }
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), results)))
+        let results = self
+            .input
+            .execute(partition, context)?
+            .and_then(move |tasks| {
+                let (order, runtime) = (order.clone(), Handle::current());
+                let work = move || {
+                    let results = tasks
+                        .column(1)
+                        .as_string::<i32>()
+                        .iter()
+                        .flatten()
+                        .map(|task| perform(&order, task, runtime.clone()));
+                    let results = StringArray::from(results.collect::<Result<Vec<_>>>()?);
+                    Ok(RecordBatch::try_new(
+                        tasks.schema(),
+                        vec![tasks.column(0).clone(), Arc::new(results)],
+                    )?)
+                };
+                async {
+                    tokio::task::spawn_blocking(work)
+                        .await
+                        .map_err(|error| Error::failed("a task died", error))?
+                }
+            });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            results,
+        )))
     }
 }

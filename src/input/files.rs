@@ -13,9 +13,9 @@ use tokio::runtime::Handle;
 
 use crate::error::{Error, ErrorKind, Result, refusal, refuse};
 use crate::model::time::Time;
-use crate::store::location::{Location, Root};
+use crate::storage::location::{Location, Root};
+use crate::storage::{Source, Storage};
 use crate::store::names::LOG_FOLDER;
-use crate::store::storage::{Source, Storage};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct InputFile {
@@ -35,18 +35,31 @@ impl InputFile {
             return Ok(source.clone());
         }
         match Location::from(self.address.as_ref().unwrap_or(&self.name)).resolve()? {
-            Root::Local(path) => Ok(Source::Local(File::open(path).map_err(|error| self.unreadable(error))?.into())),
+            Root::Local(path) => Ok(Source::Local(
+                File::open(path)
+                    .map_err(|error| self.unreadable(error))?
+                    .into(),
+            )),
             Root::Remote { store, prefix, .. } => Ok(Source::Remote(store, prefix)),
         }
     }
 
     /// Bytes that make no sense are the user's to fix; a failing disk or network is not.
     pub(crate) fn unreadable(&self, error: io::Error) -> Error {
-        let is_from_store = error.get_ref().is_some_and(|cause| cause.is::<object_store::Error>());
-        let is_denied = matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied);
+        let is_from_store = error
+            .get_ref()
+            .is_some_and(|cause| cause.is::<object_store::Error>());
+        let is_denied = matches!(
+            error.kind(),
+            io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
+        );
         let is_refused = is_denied || (error.raw_os_error().is_none() && !is_from_store);
         Error::caused(
-            if is_refused { ErrorKind::Refused } else { ErrorKind::Failed },
+            if is_refused {
+                ErrorKind::Refused
+            } else {
+                ErrorKind::Failed
+            },
             format!("cannot read {}", self.name),
             error,
         )
@@ -60,7 +73,11 @@ pub(crate) fn find(paths: &[Location], runtime: &Handle) -> Result<Vec<InputFile
     }
     // A file that two paths name is read once.
     let mut seen = HashSet::new();
-    files.retain(|file| file.address.as_ref().is_none_or(|address| seen.insert(address.clone())));
+    files.retain(|file| {
+        file.address
+            .as_ref()
+            .is_none_or(|address| seen.insert(address.clone()))
+    });
     if files.is_empty() {
         refuse!("there is no input");
     }
@@ -77,15 +94,26 @@ fn find_one(path: &Location, runtime: &Handle) -> Result<Vec<InputFile>> {
         return Ok(vec![describe(&storage, "", bytes)?]);
     }
     if matches!(&storage.root, Root::Local(path) if path.exists() && !path.is_dir()) {
-        return Ok(vec![spool(&text, File::open(&text).map_err(|error| refusal!("cannot read {text}: {error}"))?)?]);
+        return Ok(vec![spool(
+            &text,
+            File::open(&text).map_err(|error| refusal!("cannot read {text}: {error}"))?,
+        )?]);
     }
-    match text.find(['*', '?', '[']).filter(|_| !Path::new(&text).exists()) {
+    match text
+        .find(['*', '?', '['])
+        .filter(|_| !Path::new(&text).exists())
+    {
         None => below(&storage, None, &text),
         Some(wildcard) => {
-            let (folder, pattern) = text.split_at(text[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
-            let pattern = Pattern::new(pattern.trim_end_matches('/')).map_err(|error| refusal!("{text}: {error}"))?;
+            let (folder, pattern) =
+                text.split_at(text[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
+            let pattern = Pattern::new(pattern.trim_end_matches('/'))
+                .map_err(|error| refusal!("{text}: {error}"))?;
             below(
-                &Storage::new(&path.with_text(if folder.is_empty() { "." } else { folder }), runtime.clone())?,
+                &Storage::new(
+                    &path.with_text(if folder.is_empty() { "." } else { folder }),
+                    runtime.clone(),
+                )?,
                 Some(&pattern),
                 &text,
             )
@@ -95,13 +123,27 @@ fn find_one(path: &Location, runtime: &Handle) -> Result<Vec<InputFile>> {
 
 /// The files below a folder; with a pattern, those that match it or lie in a folder that does.
 fn below(storage: &Storage, pattern: Option<&Pattern>, typed: &str) -> Result<Vec<InputFile>> {
-    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-    let matches = |name: &str| {
-        pattern.is_none_or(|pattern| Path::new(name).ancestors().any(|path| pattern.matches_path_with(path, options)))
+    let options = MatchOptions {
+        require_literal_separator: true,
+        ..MatchOptions::new()
     };
-    let is_hidden = |name: &str| name.split('/').any(|part| part.starts_with(['.', '_']) || part.starts_with("~$"));
+    let matches = |name: &str| {
+        pattern.is_none_or(|pattern| {
+            Path::new(name)
+                .ancestors()
+                .any(|path| pattern.matches_path_with(path, options))
+        })
+    };
+    let is_hidden = |name: &str| {
+        name.split('/')
+            .any(|part| part.starts_with(['.', '_']) || part.starts_with("~$"))
+    };
     let mut listed = storage.list("")?;
-    if pattern.is_none() && listed.iter().any(|file| file.name.starts_with(&format!("{LOG_FOLDER}/"))) {
+    if pattern.is_none()
+        && listed
+            .iter()
+            .any(|file| file.name.starts_with(&format!("{LOG_FOLDER}/")))
+    {
         refuse!(
             "{typed} is a Delta or zipper table, whose folder may hold replaced files too; export it first, or name its files with a glob"
         );
@@ -109,28 +151,60 @@ fn below(storage: &Storage, pattern: Option<&Pattern>, typed: &str) -> Result<Ve
     listed.retain(|file| file.bytes > 0 && !is_hidden(&file.name) && matches(&file.name));
     if listed.is_empty() {
         let is_there = pattern.is_none() && Path::new(typed).is_dir();
-        refuse!("{typed} {}", if is_there { "holds no file to read" } else { "does not exist, or matches no file" });
+        refuse!(
+            "{typed} {}",
+            if is_there {
+                "holds no file to read"
+            } else {
+                "does not exist, or matches no file"
+            }
+        );
     }
     // Input order breaks ties, so `part-9` must come before `part-10`.
     listed.sort_by_cached_key(|file| {
-        let runs = file.name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
-        runs.map(|run| if run[0].is_ascii_digit() { (b'0', run.len(), run.to_vec()) } else { (run[0], 0, vec![]) })
-            .collect::<Vec<_>>()
+        let runs = file
+            .name
+            .as_bytes()
+            .chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
+        runs.map(|run| {
+            if run[0].is_ascii_digit() {
+                (b'0', run.len(), run.to_vec())
+            } else {
+                (run[0], 0, vec![])
+            }
+        })
+        .collect::<Vec<_>>()
     });
-    listed.iter().map(|file| describe(storage, &file.name, file.bytes)).collect()
+    listed
+        .iter()
+        .map(|file| describe(storage, &file.name, file.bytes))
+        .collect()
 }
 
 fn describe(storage: &Storage, name: &str, bytes: u64) -> Result<InputFile> {
-    let source = matches!(storage.root, Root::Remote { .. }).then(|| storage.open(name).ok()).flatten();
-    Ok(InputFile { name: storage.show(name), bytes, address: Some(storage.absolute(name)?), source })
+    let source = matches!(storage.root, Root::Remote { .. })
+        .then(|| storage.open(name).ok())
+        .flatten();
+    Ok(InputFile {
+        name: storage.show(name),
+        bytes,
+        address: Some(storage.absolute(name)?),
+        source,
+    })
 }
 
 /// A pipe can be read only once, and a load may need to read twice.
 fn spool(name: &str, mut pipe: impl Read) -> Result<InputFile> {
-    let copied = tempfile::tempfile().and_then(|mut file| Ok((io::copy(&mut pipe, &mut file)?, file)));
-    let (bytes, file) =
-        copied.map_err(|error| Error::failed(format!("cannot copy {name} to a temporary file"), error))?;
-    Ok(InputFile { name: name.into(), bytes, address: None, source: Some(Source::Local(Arc::new(file))) })
+    let copied =
+        tempfile::tempfile().and_then(|mut file| Ok((io::copy(&mut pipe, &mut file)?, file)));
+    let (bytes, file) = copied
+        .map_err(|error| Error::failed(format!("cannot copy {name} to a temporary file"), error))?;
+    Ok(InputFile {
+        name: name.into(),
+        bytes,
+        address: None,
+        source: Some(Source::Local(Arc::new(file))),
+    })
 }
 
 pub(crate) fn by_date(files: Vec<InputFile>) -> Result<Vec<(Time, Vec<InputFile>)>> {
@@ -138,13 +212,16 @@ pub(crate) fn by_date(files: Vec<InputFile>) -> Result<Vec<(Time, Vec<InputFile>
     for file in files {
         let Some(date) = date_in(&file.name) else {
             refuse!(
-                "--dated finds no date in the path {}; it reads dates such as 2024-04-07.csv and dt=20240407/",
+                "[`dated`] finds no date in the path {}; it reads dates such as 2024-04-07.csv and dt=20240407/",
                 file.name
             );
         };
         dated.entry(date).or_default().push(file);
     }
-    Ok(dated.into_iter().map(|(date, files)| (date.into(), files)).collect())
+    Ok(dated
+        .into_iter()
+        .map(|(date, files)| (date.into(), files))
+        .collect())
 }
 
 /// The date of a partition folder if there is one, since the files in it may be named after the day
@@ -162,18 +239,31 @@ fn date_in(path: &str) -> Option<NaiveDate> {
 fn first_date(text: &str) -> Option<NaiveDate> {
     // Digits amid the letters of a UUID are no date.
     let is_random = |word: &&str| {
-        word.len() >= 8 && word.bytes().all(|b| b.is_ascii_hexdigit()) && word.bytes().any(|b| b.is_ascii_alphabetic())
+        word.len() >= 8
+            && word.bytes().all(|b| b.is_ascii_hexdigit())
+            && word.bytes().any(|b| b.is_ascii_alphabetic())
     };
-    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !is_random(word));
-    let numbers: Vec<_> =
-        words.flat_map(|word| word.split(|c: char| !c.is_ascii_digit())).filter(|run| !run.is_empty()).collect();
+    let words = text
+        .split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !is_random(word));
+    let numbers: Vec<_> = words
+        .flat_map(|word| word.split(|c: char| !c.is_ascii_digit()))
+        .filter(|run| !run.is_empty())
+        .collect();
     let date = |year: &str, month: &str, day: &str| {
-        let year = year.parse().ok().filter(|year| (1900..2200).contains(year))?;
+        let year = year
+            .parse()
+            .ok()
+            .filter(|year| (1900..2200).contains(year))?;
         NaiveDate::from_ymd_opt(year, month.parse().ok()?, day.parse().ok()?)
     };
     (0..numbers.len()).find_map(|index| match numbers[index..] {
-        [run, ..] if [8, 10, 12, 14].contains(&run.len()) => date(&run[..4], &run[4..6], &run[6..8]),
-        [year, month, day, ..] if year.len() == 4 && month.len() <= 2 && day.len() <= 2 => date(year, month, day),
+        [run, ..] if [8, 10, 12, 14].contains(&run.len()) => {
+            date(&run[..4], &run[4..6], &run[6..8])
+        }
+        [year, month, day, ..] if year.len() == 4 && month.len() <= 2 && day.len() <= 2 => {
+            date(year, month, day)
+        }
         _ => None,
     })
 }
@@ -190,7 +280,11 @@ mod tests {
             "year=2024/month=04/day=07/000000_0",
             "会员2024年4月7日.csv",
         ] {
-            assert_eq!(super::date_in(path).unwrap().to_string(), "2024-04-07", "{path}");
+            assert_eq!(
+                super::date_in(path).unwrap().to_string(),
+                "2024-04-07",
+                "{path}"
+            );
         }
         assert_eq!(super::date_in("part-00000001.csv"), None);
     }

@@ -43,12 +43,19 @@ pub(crate) struct Guess {
 
 impl Guess {
     pub(crate) fn typed(kind: Type) -> Self {
-        Self { typed: Some(kind), ..Self::default() }
+        Self {
+            typed: Some(kind),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn observe_type(&mut self, kind: &Type) {
         if self.typed.as_ref() != Some(kind) {
-            self.typed = Some(self.typed.take().map_or_else(|| kind.clone(), |known| either(known, kind)));
+            self.typed = Some(
+                self.typed
+                    .take()
+                    .map_or_else(|| kind.clone(), |known| either(known, kind)),
+            );
         }
     }
 
@@ -57,7 +64,8 @@ impl Guess {
         if self.shapes & TEXT == 0
             && let Some(digits) = short_integers(texts)
         {
-            (self.shapes, self.whole_digits) = (self.shapes | INTEGER, self.whole_digits.max(digits));
+            (self.shapes, self.whole_digits) =
+                (self.shapes | INTEGER, self.whole_digits.max(digits));
             return;
         }
         for text in texts.iter().flatten() {
@@ -65,13 +73,19 @@ impl Guess {
                 return;
             }
             if is_of_times && let Some(time) = Time::usual(text.as_bytes()) {
-                self.shapes |= if time.form == Form::Date { DATE } else { WALL_CLOCK };
+                self.shapes |= if time.form == Form::Date {
+                    DATE
+                } else {
+                    WALL_CLOCK
+                };
                 continue;
             }
             let number = Number::read(&plain_number(text, options)).filter(|number| number.plain);
             self.shapes |= match number {
                 Some(number) => self.number(number),
-                None if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => BOOLEAN,
+                None if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => {
+                    BOOLEAN
+                }
                 None => self.time(text, options),
             };
         }
@@ -79,8 +93,11 @@ impl Guess {
 
     fn number(&mut self, number: Number) -> u8 {
         let size = number.unscaled.unsigned_abs();
-        let digits = u64::try_from(size).map_or_else(|_| size.ilog10(), |short| short.max(1).ilog10()) + 1;
-        self.whole_digits = self.whole_digits.max(digits.saturating_sub(number.scale) as u8);
+        let digits =
+            u64::try_from(size).map_or_else(|_| size.ilog10(), |short| short.max(1).ilog10()) + 1;
+        self.whole_digits = self
+            .whole_digits
+            .max(digits.saturating_sub(number.scale) as u8);
         self.scale = self.scale.max(number.scale.min(100) as u8);
         match number.scale {
             0 if i64::try_from(number.unscaled).is_ok() => INTEGER,
@@ -90,19 +107,28 @@ impl Guess {
     }
 
     fn time(&mut self, text: &str, options: &ReadOptions) -> u8 {
-        match Time::recognize(text, options.date_format.as_deref()).filter(|time| !time.cut).map(|time| time.form) {
+        match Time::recognize(text, options.date_format.as_deref())
+            .filter(|time| !time.cut)
+            .map(|time| time.form)
+        {
             Some(Form::Date) => DATE,
             Some(Form::WallClock) => WALL_CLOCK,
             Some(Form::Instant) => INSTANT,
             None => {
-                self.ambiguous =
-                    (number::has_separators(text) || time::is_day_or_month_first(text)).then(|| text.to_owned());
+                self.ambiguous = (number::has_separators(text)
+                    || time::is_day_or_month_first(text))
+                .then(|| text.to_owned());
                 TEXT
             }
         }
     }
 
-    pub(super) fn observe_json(&mut self, value: &RawValue, options: &ReadOptions, depth: usize) -> Result<()> {
+    pub(super) fn observe_json(
+        &mut self,
+        value: &RawValue,
+        options: &ReadOptions,
+        depth: usize,
+    ) -> Result<()> {
         let text = value.get();
         match text.as_bytes().first() {
             Some(b'[' | b'{') if depth >= MAX_NESTING => {
@@ -118,7 +144,9 @@ impl Guess {
                 let members = self.members.get_or_insert_default();
                 for (name, value) in json::parse::<Object<'_>>(text)?.0 {
                     if members.len() > MAX_COLUMNS {
-                        refuse!("its objects have more than {MAX_COLUMNS} different members, which is the limit");
+                        refuse!(
+                            "its objects have more than {MAX_COLUMNS} different members, which is the limit"
+                        );
                     }
                     member(members, &name).observe_json(value, options, depth + 1)?;
                 }
@@ -126,7 +154,9 @@ impl Guess {
             Some(b'n') | None => {}
             _ if self.shapes & TEXT != 0 => {}
             Some(b't' | b'f') => self.shapes |= BOOLEAN,
-            Some(b'"') => self.shapes |= self.time(&json::text(value)?.unwrap_or_default(), options),
+            Some(b'"') => {
+                self.shapes |= self.time(&json::text(value)?.unwrap_or_default(), options)
+            }
             Some(_) if text.contains(['e', 'E']) => self.shapes |= FLOAT,
             Some(_) => self.shapes |= Number::read(text).map_or(TEXT, |number| self.number(number)),
         }
@@ -136,12 +166,20 @@ impl Guess {
     pub(crate) fn merge(&mut self, other: &Self) {
         other.typed.iter().for_each(|kind| self.observe_type(kind));
         self.shapes |= other.shapes;
-        (self.whole_digits, self.scale) = (self.whole_digits.max(other.whole_digits), self.scale.max(other.scale));
+        (self.whole_digits, self.scale) = (
+            self.whole_digits.max(other.whole_digits),
+            self.scale.max(other.scale),
+        );
         self.ambiguous = self.ambiguous.take().or_else(|| other.ambiguous.clone());
-        other.items.iter().for_each(|items| self.items.get_or_insert_default().merge(items));
+        other
+            .items
+            .iter()
+            .for_each(|items| self.items.get_or_insert_default().merge(items));
         if let Some(theirs) = &other.members {
             let members = self.members.get_or_insert_default();
-            theirs.iter().for_each(|(name, guess)| member(members, name).merge(guess));
+            theirs
+                .iter()
+                .for_each(|(name, guess)| member(members, name).merge(guess));
         }
     }
 
@@ -157,21 +195,42 @@ impl Guess {
         let spelled = match (&self.items, &self.members) {
             (None, None) if self.shapes == 0 => None,
             (Some(items), None) if self.shapes == 0 => {
-                let known = if let Some(Type::List(item)) = known { Some(item.as_ref()) } else { None };
+                let known = if let Some(Type::List(item)) = known {
+                    Some(item.as_ref())
+                } else {
+                    None
+                };
                 Some(Type::List(items.kind_given(known).into()))
             }
             (None, Some(members)) if self.shapes == 0 && !members.is_empty() => {
-                let fields = if let Some(Type::Struct(fields)) = known { &fields[..] } else { &[] };
-                let known = |name: &str| fields.iter().find(|(other, _)| same_name(other, name)).map(|(_, kind)| kind);
+                let fields = if let Some(Type::Struct(fields)) = known {
+                    &fields[..]
+                } else {
+                    &[]
+                };
+                let known = |name: &str| {
+                    fields
+                        .iter()
+                        .find(|(other, _)| same_name(other, name))
+                        .map(|(_, kind)| kind)
+                };
                 Some(Type::Struct(
-                    members.iter().map(|(name, guess)| (name.clone(), guess.kind_given(known(name)))).collect(),
+                    members
+                        .iter()
+                        .map(|(name, guess)| (name.clone(), guess.kind_given(known(name))))
+                        .collect(),
                 ))
             }
             (Some(_), _) | (_, Some(_)) => Some(Type::String),
             _ if only(INTEGER) => Some(Type::BigInt),
-            _ if only(INTEGER | DECIMAL) && digits <= MAX_PRECISION => {
-                Some(Type::Decimal(if digits <= SHORT_PRECISION { SHORT_PRECISION } else { MAX_PRECISION }, self.scale))
-            }
+            _ if only(INTEGER | DECIMAL) && digits <= MAX_PRECISION => Some(Type::Decimal(
+                if digits <= SHORT_PRECISION {
+                    SHORT_PRECISION
+                } else {
+                    MAX_PRECISION
+                },
+                self.scale,
+            )),
             _ if only(INTEGER | DECIMAL | FLOAT) && self.shapes & FLOAT != 0 => Some(Type::Double),
             _ if only(BOOLEAN) => Some(Type::Boolean),
             _ if only(DATE) => Some(Type::Date),
@@ -190,17 +249,24 @@ impl Guess {
 fn short_integers(texts: &StringArray) -> Option<u8> {
     let mut most = None;
     for text in texts.iter().flatten() {
-        let is_short =
-            matches!(text.as_bytes(), [b'0'] | [b'1'..=b'9', ..]) && text.len() <= usize::from(SHORT_PRECISION);
+        let is_short = matches!(text.as_bytes(), [b'0'] | [b'1'..=b'9', ..])
+            && text.len() <= usize::from(SHORT_PRECISION);
         most = most.max(Some(is_short.then_some(text.len() as u8)?));
     }
     let offsets = texts.value_offsets();
     let bytes = &texts.value_data()[offsets[0] as usize..offsets[offsets.len() - 1] as usize];
-    most.filter(|_| bytes.iter().fold(true, |all, byte| all & byte.is_ascii_digit()))
+    most.filter(|_| {
+        bytes
+            .iter()
+            .fold(true, |all, byte| all & byte.is_ascii_digit())
+    })
 }
 
 fn member<'a>(members: &'a mut Vec<(String, Guess)>, name: &str) -> &'a mut Guess {
-    let place = members.iter().position(|(known, _)| same_name(known, name)).unwrap_or(members.len());
+    let place = members
+        .iter()
+        .position(|(known, _)| same_name(known, name))
+        .unwrap_or(members.len());
     if place == members.len() {
         members.push((name.into(), Guess::default()));
     }
@@ -209,8 +275,9 @@ fn member<'a>(members: &'a mut Vec<(String, Guess)>, name: &str) -> &'a mut Gues
 
 /// A type for the values of two. Converting them will name any value that it does not hold.
 fn either(first: Type, second: &Type) -> Type {
-    let by_preference =
-        [Type::String, Type::Double, Type::TimestampTz].into_iter().find(|kind| [&first, second].contains(&kind));
+    let by_preference = [Type::String, Type::Double, Type::TimestampTz]
+        .into_iter()
+        .find(|kind| [&first, second].contains(&kind));
     first.widen(second).or(by_preference).unwrap_or(first)
 }
 

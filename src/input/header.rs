@@ -1,7 +1,7 @@
 //! Finds the header of delimited text, and with it the delimiter.
 
 use super::delimited::Dialect;
-use super::reader::Wants;
+use super::reader::ExpectedColumns;
 use super::records::{Escaping, Records};
 use super::{InputFormat, ReadOptions};
 use crate::error::{Result, refuse};
@@ -17,11 +17,16 @@ pub(super) fn read(
     head: &[u8],
     format: Option<InputFormat>,
     options: &ReadOptions,
-    wants: &Wants,
+    expected: &ExpectedColumns,
 ) -> Result<(Dialect, Vec<String>)> {
     let first_line = head.split(|byte| *byte == b'\n').next().unwrap_or_default();
-    let looks_like_hive = format.is_none() && options.delimiter.is_none() && first_line.contains(&HIVE_DELIMITER);
-    let format = if looks_like_hive { Some(InputFormat::Hive) } else { format };
+    let looks_like_hive =
+        format.is_none() && options.delimiter.is_none() && first_line.contains(&HIVE_DELIMITER);
+    let format = if looks_like_hive {
+        Some(InputFormat::Hive)
+    } else {
+        format
+    };
     let (delimiter, escaping, null) = match format {
         Some(InputFormat::Hive) => (Some(HIVE_DELIMITER), Escaping::None, Some("\\N")),
         Some(InputFormat::Mysql) => (Some(b'\t'), Escaping::Backslashes, None),
@@ -29,7 +34,11 @@ pub(super) fn read(
         _ => (None, Escaping::Quotes, Some("")),
     };
     let delimiter = options.delimiter.or(delimiter);
-    let by_name = if name.to_lowercase().contains(".tsv") { b'\t' } else { b',' };
+    let by_name = if name.to_lowercase().contains(".tsv") {
+        b'\t'
+    } else {
+        b','
+    };
     let null = options.null.clone().or(null.map(str::to_owned));
     let mut dialect = Dialect {
         delimiter: delimiter.unwrap_or(by_name),
@@ -40,39 +49,54 @@ pub(super) fn read(
         unnamed: vec![],
     };
     if options.no_header || escaping != Escaping::Quotes {
-        let names = positional_names(name, head, &dialect, wants)?;
+        let names = positional_names(name, head, &dialect, expected)?;
         return Ok((dialect, names));
     }
     if head.trim_ascii().is_empty() {
         refuse!("{name} is empty: it does not even have a header");
     }
 
-    let line_starts = std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', head).map(|end| end + 1));
-    for start in line_starts.filter(|start| !matches!(head.get(*start), Some(b'\n' | b'\r'))).take(MOST_TITLE_LINES) {
+    let line_starts =
+        std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', head).map(|end| end + 1));
+    for start in line_starts
+        .filter(|start| !matches!(head.get(*start), Some(b'\n' | b'\r')))
+        .take(MOST_TITLE_LINES)
+    {
         let line = 1 + memchr::memchr_iter(b'\n', &head[..start]).count() as u64;
         let with_key = |delimiter: &u8| {
             let mut records = Records::new(&head[start..], *delimiter, escaping, line);
-            let holds = |records: &Records<_>, key: &String| is_among(key, records.iter().map(clean));
-            (records.advance().ok()? && wants.key.iter().all(|key| holds(&records, key)))
+            let holds =
+                |records: &Records<_>, key: &String| is_among(key, records.iter().map(clean));
+            (records.advance().ok()? && expected.key.iter().all(|key| holds(&records, key)))
                 .then_some((*delimiter, records))
         };
-        let delimiters = if delimiter.is_some() { delimiter.as_slice() } else { DELIMITERS };
+        let delimiters = if delimiter.is_some() {
+            delimiter.as_slice()
+        } else {
+            DELIMITERS
+        };
         // Of equals `max_by_key` takes the last, and the comma should win.
-        let Some((delimiter, records)) =
-            delimiters.iter().rev().filter_map(with_key).max_by_key(|(_, records)| records.fields)
+        let Some((delimiter, records)) = delimiters
+            .iter()
+            .rev()
+            .filter_map(with_key)
+            .max_by_key(|(_, records)| records.fields)
         else {
             continue;
         };
         if records.iter().any(|field| str::from_utf8(field).is_err()) {
             break;
         }
-        (dialect.delimiter, dialect.body_starts) = (delimiter, (start as u64 + records.passed, records.next_line()));
+        (dialect.delimiter, dialect.body_starts) = (
+            delimiter,
+            (start as u64 + records.passed, records.next_line()),
+        );
         dialect.header = records.iter().map(<[u8]>::to_vec).collect();
         let mut names = Vec::new();
         for (index, name) in records.iter().map(clean).enumerate() {
             match Some(name)
                 .filter(|name| !name.is_empty())
-                .or(Some(unnamed(index)).filter(|name| is_among(name, &wants.excluded)))
+                .or(Some(unnamed(index)).filter(|name| is_among(name, &expected.excluded)))
             {
                 Some(name) => names.push(name),
                 None => dialect.unnamed.push(index),
@@ -81,20 +105,31 @@ pub(super) fn read(
         return Ok((dialect, names));
     }
 
-    let invalid =
-        str::from_utf8(head).err().filter(|error| error.error_len().is_some()).map(|error| error.valid_up_to());
+    let invalid = str::from_utf8(head)
+        .err()
+        .filter(|error| error.error_len().is_some())
+        .map(|error| error.valid_up_to());
     if let Some(at) = invalid.or(memchr::memchr(0, first_line)) {
         let line = 1 + memchr::memchr_iter(b'\n', &head[..at]).count();
-        refuse!("{name} line {line} is not UTF-8 text; name its encoding, as in --encoding gbk");
+        refuse!("{name} line {line} is not UTF-8 text; name its encoding, as in [`encoding`] gbk");
     }
-    if memchr::memchr_iter(dialect.delimiter, first_line).count() >= crate::model::settings::MAX_COLUMNS {
-        refuse!("{name} line 1 has more fields than the limit of {} columns", crate::model::settings::MAX_COLUMNS);
+    if memchr::memchr_iter(dialect.delimiter, first_line).count()
+        >= crate::model::settings::MAX_COLUMNS
+    {
+        refuse!(
+            "{name} line 1 has more fields than the limit of {} columns",
+            crate::model::settings::MAX_COLUMNS
+        );
     }
-    let shown: String = String::from_utf8_lossy(first_line).trim().chars().take(120).collect();
+    let shown: String = String::from_utf8_lossy(first_line)
+        .trim()
+        .chars()
+        .take(120)
+        .collect();
     refuse!(
-        "{name} has no header line with the key column{} {}; it starts with '{shown}'. Check --key and --delimiter, or pass --no-header",
-        if wants.key.len() == 1 { "" } else { "s" },
-        wants.key.join(", ")
+        "{name} has no header line with the key column{} {}; it starts with '{shown}'. Check [`key`] and [`delimiter`], or pass [`no_header`]",
+        if expected.key.len() == 1 { "" } else { "s" },
+        expected.key.join(", ")
     )
 }
 
@@ -105,20 +140,44 @@ pub(super) fn unnamed(index: usize) -> String {
 
 fn clean(field: &[u8]) -> String {
     let name = String::from_utf8_lossy(field);
-    let name = name.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}'));
+    let name =
+        name.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}'));
     // A quote after a space did not open the field.
-    name.strip_prefix('"').and_then(|name| name.strip_suffix('"')).unwrap_or(name).to_owned()
+    name.strip_prefix('"')
+        .and_then(|name| name.strip_suffix('"'))
+        .unwrap_or(name)
+        .to_owned()
 }
 
-fn positional_names(name: &str, head: &[u8], dialect: &Dialect, wants: &Wants) -> Result<Vec<String>> {
-    if wants.fields.is_empty() {
-        refuse!("{name} has no header, so a new table needs --columns, as in --columns 'id bigint, name string'");
+fn positional_names(
+    name: &str,
+    head: &[u8],
+    dialect: &Dialect,
+    expected: &ExpectedColumns,
+) -> Result<Vec<String>> {
+    if expected.fields.is_empty() {
+        refuse!(
+            "{name} has no header, so a new table needs [`columns`], as in [`columns`] 'id bigint, name string'"
+        );
     }
     let mut records = Records::new(head, dialect.delimiter, dialect.escaping, 1);
-    let count = if records.advance().unwrap_or(false) { records.fields } else { 0 };
-    let spare =
-        Some(count.saturating_sub(wants.fields.len())).filter(|spare| *spare <= wants.spare_fields.len()).unwrap_or(0);
+    let count = if records.advance().unwrap_or(false) {
+        records.fields
+    } else {
+        0
+    };
+    let spare = Some(count.saturating_sub(expected.fields.len()))
+        .filter(|spare| *spare <= expected.spare_fields.len())
+        .unwrap_or(0);
     // A line from before `--evolve` added columns is shorter.
-    let known = if (wants.least_fields..wants.fields.len()).contains(&count) { count } else { wants.fields.len() };
-    Ok(wants.fields[..known].iter().chain(&wants.spare_fields[..spare]).cloned().collect())
+    let known = if (expected.least_fields..expected.fields.len()).contains(&count) {
+        count
+    } else {
+        expected.fields.len()
+    };
+    Ok(expected.fields[..known]
+        .iter()
+        .chain(&expected.spare_fields[..spare])
+        .cloned()
+        .collect())
 }

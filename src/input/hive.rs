@@ -19,7 +19,9 @@ fn value(text: &str, kind: &Type, separator: u8) -> Option<Value> {
     Some(match kind {
         _ if text == "\\N" => Value::Null,
         _ if kind.is_nested() && separator > LAST_SEPARATOR => return None,
-        Type::List(item) => items.map(|text| value(text, item, separator + 1)).collect::<Option<_>>()?,
+        Type::List(item) => items
+            .map(|text| value(text, item, separator + 1))
+            .collect::<Option<_>>()?,
         Type::Map(_, item) => {
             let entry = |text: &str| {
                 let (key, rest) = text.split_once(char::from(separator + 1))?;
@@ -28,9 +30,15 @@ fn value(text: &str, kind: &Type, separator: u8) -> Option<Value> {
             items.map(entry).collect::<Option<Map<_, _>>>()?.into()
         }
         Type::Struct(fields) if parts.clone().count() <= fields.len() => {
-            let field =
-                |((name, kind), text): (&(String, Type), &str)| Some((name.clone(), value(text, kind, separator + 1)?));
-            fields.iter().zip(parts).map(field).collect::<Option<Map<_, _>>>()?.into()
+            let field = |((name, kind), text): (&(String, Type), &str)| {
+                Some((name.clone(), value(text, kind, separator + 1)?))
+            };
+            fields
+                .iter()
+                .zip(parts)
+                .map(field)
+                .collect::<Option<Map<_, _>>>()?
+                .into()
         }
         // Hive has bytes in Base64 here, which would be read as hexadecimal.
         Type::Struct(_) | Type::Binary => return None,

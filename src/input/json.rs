@@ -14,14 +14,14 @@ use serde_json::value::RawValue;
 use super::change_log::{self, Event};
 use super::delimited::BATCH_BYTES;
 use super::guess::Guess;
-use super::reader::{Body, Emit, Events, Piece, Places, Raw, RawColumn, Reader, Wants};
+use super::reader::{Body, Emit, Events, ExpectedColumns, Piece, Places, Raw, RawColumn, Reader};
 use super::text::Text;
 use super::{InputFormat, MAX_ROW_BYTES, ReadOptions};
 use crate::error::{Result, refusal, refuse};
+use crate::exec::context::Context;
+use crate::exec::rows::BLOCK_ROWS;
 use crate::model::settings::{MAX_COLUMNS, check_distinct};
 use crate::model::types::Type;
-use crate::store::rows::BLOCK_ROWS;
-use crate::store::site::Site;
 
 /// An object's members in order, with their values unparsed.
 #[derive(Clone, Debug, Default)]
@@ -30,7 +30,10 @@ pub(super) struct Object<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
 impl<'a> Object<'a> {
     /// A member that is there and not null.
     pub(super) fn get(&self, name: &str) -> Option<&'a RawValue> {
-        self.0.iter().find(|(key, value)| key == name && value.get() != "null").map(|(_, value)| *value)
+        self.0
+            .iter()
+            .find(|(key, value)| key == name && value.get() != "null")
+            .map(|(_, value)| *value)
     }
 
     pub(super) fn text(&self, name: &str) -> Option<Cow<'a, str>> {
@@ -75,11 +78,16 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
 /// A string's content, any other value's JSON, and `None` for null.
 pub(super) fn text(value: &RawValue) -> Result<Option<Cow<'_, str>>> {
     let json = value.get();
-    Ok(match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(content) if !content.contains('\\') => Some(content.into()),
-        Some(_) => Some(parse::<String>(json)?.into()),
-        None => (json != "null").then_some(json.into()),
-    })
+    Ok(
+        match json
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'))
+        {
+            Some(content) if !content.contains('\\') => Some(content.into()),
+            Some(_) => Some(parse::<String>(json)?.into()),
+            None => (json != "null").then_some(json.into()),
+        },
+    )
 }
 
 #[derive(Clone, Debug)]
@@ -101,15 +109,19 @@ impl Cell<'_> {
 pub(super) type Cells<'a> = Vec<(Cow<'a, str>, Cell<'a>)>;
 
 pub(super) fn cells(object: Object<'_>) -> Cells<'_> {
-    object.0.into_iter().map(|(name, value)| (name, Cell::Json(value))).collect()
+    object
+        .0
+        .into_iter()
+        .map(|(name, value)| (name, Cell::Json(value)))
+        .collect()
 }
 
 pub(super) struct Lines<'a> {
-    pub site: &'a Site,
+    pub context: &'a Context,
     pub text: &'a Text,
     pub format: InputFormat,
     pub options: &'a ReadOptions,
-    pub wants: &'a Wants,
+    pub expected: &'a ExpectedColumns,
 }
 
 /// Finds a column by name; at once if it is where it was in the row before.
@@ -124,7 +136,10 @@ impl Names {
         if self.names.get(expected).is_some_and(|known| known == name) {
             return Ok(expected);
         }
-        let place = *self.by_lowercase.entry(name.trim().to_lowercase()).or_insert(self.names.len());
+        let place = *self
+            .by_lowercase
+            .entry(name.trim().to_lowercase())
+            .or_insert(self.names.len());
         if place == self.names.len() {
             self.names.push(name.trim().into());
         }
@@ -137,40 +152,67 @@ impl Names {
 
 /// JSON has no header, so its columns and their types come from a first pass over all of it.
 pub(super) fn open(
-    site: &Site,
+    context: &Context,
     text: Text,
     format: InputFormat,
     options: &ReadOptions,
-    wants: &Wants,
+    expected: &ExpectedColumns,
 ) -> Result<Reader> {
-    let (mut names, mut guesses, mut last_rows, mut row) = (Names::default(), Vec::<Guess>::new(), Vec::new(), 0_u64);
-    let lines = Lines { site, text: &text, format, options, wants };
-    let table = lines.each_row(&Piece { span: 0..u64::MAX, first: 1 }, |line, cells, _| {
-        row += 1;
-        let mut observe = |(expected, (name, cell)): (usize, &(Cow<'_, str>, Cell<'_>))| -> Result<()> {
-            let column = names.place(name, expected)?;
-            guesses.resize_with(names.names.len(), Guess::default);
-            last_rows.resize(names.names.len(), 0);
-            if std::mem::replace(&mut last_rows[column], row) == row {
-                check_distinct(cells.iter().map(|(name, _)| name.trim()))?;
-            }
-            match cell {
-                Cell::Json(value) => guesses[column]
-                    .observe_json(value, options, 0)
-                    .map_err(|error| error.within(format!("column '{name}'")))?,
-                Cell::Typed(_, kind) => guesses[column].observe_type(kind),
-            }
-            Ok(())
-        };
-        cells.iter().enumerate().try_for_each(&mut observe).map_err(|error| error.within(lines.place(line)))?;
-        Ok(ControlFlow::Continue(()))
-    })?;
-    let columns = names.names.into_iter().zip(guesses).map(|(name, guess)| RawColumn {
-        name,
-        guess: Some(guess),
-        is_spelled: true,
-    });
-    Ok(Reader { name: text.file.name.clone(), columns: columns.collect(), body: Body::Json(text, format), table })
+    let (mut names, mut guesses, mut last_rows, mut row) =
+        (Names::default(), Vec::<Guess>::new(), Vec::new(), 0_u64);
+    let lines = Lines {
+        context,
+        text: &text,
+        format,
+        options,
+        expected,
+    };
+    let table = lines.each_row(
+        &Piece {
+            span: 0..u64::MAX,
+            first: 1,
+        },
+        |line, cells, _| {
+            row += 1;
+            let mut observe =
+                |(expected, (name, cell)): (usize, &(Cow<'_, str>, Cell<'_>))| -> Result<()> {
+                    let column = names.place(name, expected)?;
+                    guesses.resize_with(names.names.len(), Guess::default);
+                    last_rows.resize(names.names.len(), 0);
+                    if std::mem::replace(&mut last_rows[column], row) == row {
+                        check_distinct(cells.iter().map(|(name, _)| name.trim()))?;
+                    }
+                    match cell {
+                        Cell::Json(value) => guesses[column]
+                            .observe_json(value, options, 0)
+                            .map_err(|error| error.within(format!("column '{name}'")))?,
+                        Cell::Typed(_, kind) => guesses[column].observe_type(kind),
+                    }
+                    Ok(())
+                };
+            cells
+                .iter()
+                .enumerate()
+                .try_for_each(&mut observe)
+                .map_err(|error| error.within(lines.place(line)))?;
+            Ok(ControlFlow::Continue(()))
+        },
+    )?;
+    let columns = names
+        .names
+        .into_iter()
+        .zip(guesses)
+        .map(|(name, guess)| RawColumn {
+            name,
+            guess: Some(guess),
+            is_spelled: true,
+        });
+    Ok(Reader {
+        name: text.file.name.clone(),
+        columns: columns.collect(),
+        body: Body::Json(text, format),
+        table,
+    })
 }
 
 impl Lines<'_> {
@@ -184,8 +226,8 @@ impl Lines<'_> {
         piece: &Piece,
         mut visit: impl FnMut(u64, &Cells<'_>, Option<&Event>) -> Result<ControlFlow<()>>,
     ) -> Result<Option<Vec<String>>> {
-        let (mut text, mut bytes) = (self.text.open(self.site, &piece.span)?, Vec::new());
-        let mut log = change_log::Decoder::new(self.format, self.options, self.wants)?;
+        let (mut text, mut bytes) = (self.text.open(self.context, &piece.span)?, Vec::new());
+        let mut log = change_log::Decoder::new(self.format, self.options, self.expected)?;
         for line in piece.first.. {
             bytes.clear();
             match text
@@ -196,12 +238,20 @@ impl Lines<'_> {
             {
                 0 => break,
                 length if length > MAX_ROW_BYTES => {
-                    refuse!("{} is longer than the limit of {} MiB", self.place(line), MAX_ROW_BYTES >> 20)
+                    refuse!(
+                        "{} is longer than the limit of {} MiB",
+                        self.place(line),
+                        MAX_ROW_BYTES >> 20
+                    )
                 }
                 _ => {}
             }
-            let json = str::from_utf8(&bytes)
-                .map_err(|_| refusal!("{} is not UTF-8 text; name its encoding with --encoding", self.place(line)))?;
+            let json = str::from_utf8(&bytes).map_err(|_| {
+                refusal!(
+                    "{} is not UTF-8 text; name its encoding with [`encoding`]",
+                    self.place(line)
+                )
+            })?;
             let rows = match json.trim() {
                 "" => continue,
                 json if self.format.is_change_log() => log.rows(json),
@@ -218,14 +268,18 @@ impl Lines<'_> {
 
     pub(super) fn read(&self, columns: &[RawColumn], piece: &Piece, emit: Emit<'_>) -> Result<()> {
         let mut names = Names::default();
-        columns.iter().try_for_each(|column| names.place(&column.name, usize::MAX).map(drop))?;
+        columns
+            .iter()
+            .try_for_each(|column| names.place(&column.name, usize::MAX).map(drop))?;
         let mut batch = Batch::new(columns.len());
         self.each_row(piece, |line, cells, event| {
             for (expected, (name, cell)) in cells.iter().enumerate() {
                 let Some(column) = batch.columns.get_mut(names.place(name, expected)?) else {
                     refuse!("{} changed while it was being read", self.text.file.name);
                 };
-                let text = cell.text().map_err(|error| error.within(self.place(line)))?;
+                let text = cell
+                    .text()
+                    .map_err(|error| error.within(self.place(line)))?;
                 batch.bytes += text.as_deref().map_or(0, str::len);
                 column.append_option(text);
             }
@@ -235,7 +289,11 @@ impl Lines<'_> {
             }
             emit(std::mem::replace(&mut batch, Batch::new(columns.len())).finish())
         })?;
-        if batch.lines.is_empty() { Ok(()) } else { emit(batch.finish()).map(drop) }
+        if batch.lines.is_empty() {
+            Ok(())
+        } else {
+            emit(batch.finish()).map(drop)
+        }
     }
 }
 
@@ -251,13 +309,21 @@ struct Batch {
 
 impl Batch {
     fn new(width: usize) -> Self {
-        Self { columns: (0..width).map(|_| StringBuilder::with_capacity(0, 0)).collect(), ..Self::default() }
+        Self {
+            columns: (0..width)
+                .map(|_| StringBuilder::with_capacity(0, 0))
+                .collect(),
+            ..Self::default()
+        }
     }
 
     fn end_row(&mut self, line: u64, event: Option<&Event>) {
         self.lines.push(line);
         self.bytes += 4 * self.columns.len();
-        self.columns.iter_mut().filter(|column| column.len() < self.lines.len()).for_each(StringBuilder::append_null);
+        self.columns
+            .iter_mut()
+            .filter(|column| column.len() < self.lines.len())
+            .for_each(StringBuilder::append_null);
         if let Some(event) = event {
             self.instants.push(event.instant);
             self.deleted.append_value(event.is_delete);
@@ -266,10 +332,17 @@ impl Batch {
     }
 
     fn finish(mut self) -> Raw {
-        let events =
-            Events { deleted: self.deleted.finish(), positions: self.positions.finish(), instants: self.instants };
+        let events = Events {
+            deleted: self.deleted.finish(),
+            positions: self.positions.finish(),
+            instants: self.instants,
+        };
         Raw {
-            columns: self.columns.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef).collect(),
+            columns: self
+                .columns
+                .iter_mut()
+                .map(|column| Arc::new(column.finish()) as ArrayRef)
+                .collect(),
             places: Places::Lines(self.lines),
             events: Some(events).filter(|events| !events.instants.is_empty()),
         }

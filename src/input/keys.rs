@@ -7,29 +7,49 @@ use arrow::compute::concat_batches;
 
 use super::Input;
 use super::convert::Converter;
-use super::reader::{Reader, Wants};
+use super::reader::{ExpectedColumns, Reader};
 use crate::error::{Result, refusal, refuse};
+use crate::exec::context::Context;
 use crate::model::layout::Layout;
 use crate::model::same_name;
-use crate::store::site::Site;
 
 /// The key columns of an input, in the table's types. Its other columns do not matter.
-pub(crate) fn read_keys(site: &Site, layout: &Layout, input: &Input) -> Result<Vec<ArrayRef>> {
+pub(crate) fn read_keys(
+    context: &Context,
+    layout: &Layout,
+    input: &Input,
+) -> Result<Vec<ArrayRef>> {
     if layout.width() == 0 {
         refuse!("the table has no columns yet, and so no keys");
     }
     let (key, options) = (layout.settings.key.clone(), input.options());
-    let wants = Wants { fields: key.clone(), least_fields: key.len(), key, ..Wants::default() };
-    let (schema, mut batches) = (std::sync::Arc::new(layout.source.project(&layout.key_columns)?), Vec::new());
-    for reader in Reader::open_all(site, input, &wants)? {
-        for piece in reader.pieces(site)? {
-            reader.read(site, &piece, options, &wants, &mut |raw| {
+    let expected = ExpectedColumns {
+        fields: key.clone(),
+        least_fields: key.len(),
+        key,
+        ..ExpectedColumns::default()
+    };
+    let (schema, mut batches) = (
+        std::sync::Arc::new(layout.source.project(&layout.key_columns)?),
+        Vec::new(),
+    );
+    for reader in Reader::open_all(context, input, &expected)? {
+        for piece in reader.pieces(context)? {
+            reader.read(context, &piece, options, &expected, &mut |raw| {
                 let convert = |&key: &usize| {
                     let column = &layout.settings.columns[key];
-                    let place = reader.columns.iter().position(|raw| same_name(&raw.name, &column.name));
-                    let place =
-                        place.ok_or_else(|| refusal!("{} lacks the key column '{}'", reader.name, column.name))?;
-                    let converter = Converter { zone: &layout.clock().zone, options, declared: true };
+                    let place = reader
+                        .columns
+                        .iter()
+                        .position(|raw| same_name(&raw.name, &column.name));
+                    let place = place.ok_or_else(|| {
+                        refusal!("{} lacks the key column '{}'", reader.name, column.name)
+                    })?;
+                    let converter = Converter {
+                        zone: &layout.clock().zone,
+                        options,
+                        declared: true,
+                    };
                     let values = converter.convert(&raw.columns[place], &column.kind);
                     match values.map_err(|misfit| {
                         refusal!(
@@ -47,7 +67,11 @@ pub(crate) fn read_keys(site: &Site, layout: &Layout, input: &Input) -> Result<V
                 };
                 batches.push(RecordBatch::try_new(
                     schema.clone(),
-                    layout.key_columns.iter().map(convert).collect::<Result<_>>()?,
+                    layout
+                        .key_columns
+                        .iter()
+                        .map(convert)
+                        .collect::<Result<_>>()?,
                 )?);
                 Ok(ControlFlow::Continue(()))
             })?;

@@ -28,7 +28,7 @@ use tokio::runtime::Handle;
 use self::files::InputFile;
 use crate::error::{Error, Result, refusal, refuse};
 use crate::model::time::Time;
-use crate::store::location::Location;
+use crate::storage::location::Location;
 
 /// The longest line or row of a text input.
 const MAX_ROW_BYTES: usize = 64 << 20;
@@ -117,19 +117,38 @@ enum Origin {
 
 impl Input {
     /// Files, folders, globs, `s3://` URLs, or `-` for standard input.
-    pub fn files(paths: impl IntoIterator<Item = impl Into<Location>>, options: ReadOptions) -> Self {
-        Self { origin: Origin::Paths(paths.into_iter().map(Into::into).collect()), options }
+    pub fn files(
+        paths: impl IntoIterator<Item = impl Into<Location>>,
+        options: ReadOptions,
+    ) -> Self {
+        Self {
+            origin: Origin::Paths(paths.into_iter().map(Into::into).collect()),
+            options,
+        }
     }
 
     /// Splits files by the date in their paths, such as `2024-04-07.csv` or `dt=20240407/`, oldest first.
     pub async fn by_date(self) -> Result<Vec<(Time, Self)>> {
-        let Origin::Paths(paths) = self.origin else { refuse!("only files have dates in their paths") };
+        let Origin::Paths(paths) = self.origin else {
+            refuse!("only files have dates in their paths")
+        };
         let runtime = Handle::current();
-        let found = tokio::task::spawn_blocking(move || files::by_date(files::find(&paths, &runtime)?));
-        let dated = found.await.map_err(|error| Error::failed("cannot list the inputs", error))??;
+        let found =
+            tokio::task::spawn_blocking(move || files::by_date(files::find(&paths, &runtime)?));
+        let dated = found
+            .await
+            .map_err(|error| Error::failed("cannot list the inputs", error))??;
         Ok(dated
             .into_iter()
-            .map(|(date, files)| (date, Self { origin: Origin::Files(files), options: self.options.clone() }))
+            .map(|(date, files)| {
+                (
+                    date,
+                    Self {
+                        origin: Origin::Files(files),
+                        options: self.options.clone(),
+                    },
+                )
+            })
             .collect())
     }
 
@@ -141,13 +160,19 @@ impl Input {
 /// The frame may be run more than once, for instance to settle column types.
 impl From<DataFrame> for Input {
     fn from(frame: DataFrame) -> Self {
-        Self { origin: Origin::Frame(frame.into()), options: ReadOptions::default() }
+        Self {
+            origin: Origin::Frame(frame.into()),
+            options: ReadOptions::default(),
+        }
     }
 }
 
 impl From<Vec<RecordBatch>> for Input {
     fn from(batches: Vec<RecordBatch>) -> Self {
-        Self { origin: Origin::Batches(batches), options: ReadOptions::default() }
+        Self {
+            origin: Origin::Batches(batches),
+            options: ReadOptions::default(),
+        }
     }
 }
 

@@ -15,15 +15,15 @@ use super::guess::Guess;
 use super::text::Text;
 use super::{Input, InputFormat, Origin, ReadOptions, change_log, columnar, header, json};
 use crate::error::{Result, refusal, refuse};
+use crate::exec::context::Context;
+use crate::exec::rows::BLOCK_ROWS;
 use crate::model::is_among;
 use crate::model::settings::check_distinct;
 use crate::model::types::Type;
-use crate::store::rows::BLOCK_ROWS;
-use crate::store::site::Site;
 
 /// What a reader must know of the table and the load.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Wants {
+pub(crate) struct ExpectedColumns {
     /// The input's columns that make the key.
     pub key: Vec<String>,
     /// The fields of a line without a header.
@@ -102,7 +102,11 @@ pub(crate) type Emit<'a> = &'a mut dyn FnMut(Raw) -> Result<ControlFlow<()>>;
 impl Raw {
     pub(super) fn typed(batch: RecordBatch, next_row: &mut u64) -> Self {
         let first = std::mem::replace(next_row, *next_row + batch.num_rows() as u64);
-        Self { places: Places::Rows((first..*next_row).collect()), columns: batch.into_parts().1, events: None }
+        Self {
+            places: Places::Rows((first..*next_row).collect()),
+            columns: batch.into_parts().1,
+            events: None,
+        }
     }
 
     pub(crate) fn rows(&self) -> usize {
@@ -118,6 +122,21 @@ impl Raw {
         }
     }
 
+    /// A refusal of one row's value.
+    pub(crate) fn blame(
+        &self,
+        reader: &Reader,
+        row: usize,
+        column: &str,
+        what: impl std::fmt::Display,
+    ) -> crate::Error {
+        let (Places::Lines(numbers) | Places::Rows(numbers)) = &self.places;
+        refusal!("{}, column '{column}': {what}", self.place(reader, row))
+            .in_file(&reader.name)
+            .at_line(numbers[row])
+            .in_column(column)
+    }
+
     pub(crate) fn retain(&mut self, mask: &BooleanArray) -> Result<()> {
         fn retain<T>(items: &mut Vec<T>, mask: &BooleanArray) {
             let mut stays = mask.values().iter();
@@ -127,7 +146,11 @@ impl Raw {
         if mask.true_count() == mask.len() {
             return Ok(());
         }
-        self.columns = self.columns.iter().map(|column| filter(column, mask)).collect::<Result<_, _>>()?;
+        self.columns = self
+            .columns
+            .iter()
+            .map(|column| filter(column, mask))
+            .collect::<Result<_, _>>()?;
         let (Places::Lines(numbers) | Places::Rows(numbers)) = &mut self.places;
         retain(numbers, mask);
         if let Some(events) = &mut self.events {
@@ -141,12 +164,20 @@ impl Raw {
 
 /// NULL becomes false.
 pub(crate) fn definite(mask: &BooleanArray) -> BooleanArray {
-    if arrow::array::Array::nulls(mask).is_some() { prep_null_mask_filter(mask) } else { mask.clone() }
+    if arrow::array::Array::nulls(mask).is_some() {
+        prep_null_mask_filter(mask)
+    } else {
+        mask.clone()
+    }
 }
 
 impl Reader {
     /// Opens every part of an input, in order.
-    pub(crate) fn open_all(site: &Site, input: &Input, wants: &Wants) -> Result<Vec<Self>> {
+    pub(crate) fn open_all(
+        context: &Context,
+        input: &Input,
+        expected: &ExpectedColumns,
+    ) -> Result<Vec<Self>> {
         let options = &input.options;
         let files = match &input.origin {
             Origin::Frame(frame) => {
@@ -154,21 +185,35 @@ impl Reader {
                     "the data frame",
                     frame.schema().as_arrow(),
                     Body::Frame(frame.clone()),
-                    wants,
+                    expected,
                 )?]);
             }
             Origin::Batches(batches) => {
-                let schema = batches.first().map_or_else(|| Schema::empty().into(), RecordBatch::schema);
-                if batches.iter().any(|batch| batch.schema().fields() != schema.fields()) {
+                let schema = batches
+                    .first()
+                    .map_or_else(|| Schema::empty().into(), RecordBatch::schema);
+                if batches
+                    .iter()
+                    .any(|batch| batch.schema().fields() != schema.fields())
+                {
                     refuse!("the record batches differ in their schemas");
                 }
-                return Ok(vec![Self::typed("the record batches", &schema, Body::Batches(batches.clone()), wants)?]);
+                return Ok(vec![Self::typed(
+                    "the record batches",
+                    &schema,
+                    Body::Batches(batches.clone()),
+                    expected,
+                )?]);
             }
-            Origin::Paths(paths) => files::find(paths, site.storage.runtime())?,
+            Origin::Paths(paths) => files::find(paths, context.runtime())?,
             Origin::Files(files) => files.clone(),
         };
-        let readers = site.each("opening", files, |file| Self::open(site, file, options, wants))?;
-        let mut tables = readers.iter().filter_map(|reader| Some((reader.table.as_ref()?, &reader.name)));
+        let readers = context.each("opening", files, |file| {
+            Self::open(context, file, options, expected)
+        })?;
+        let mut tables = readers
+            .iter()
+            .filter_map(|reader| Some((reader.table.as_ref()?, &reader.name)));
         if let Some((first, _)) = tables.next() {
             tables.try_for_each(|(other, name)| {
                 change_log::check_one_table(first, other).map_err(|error| error.within(name))
@@ -177,39 +222,76 @@ impl Reader {
         Ok(readers)
     }
 
-    fn open(site: &Site, file: InputFile, options: &ReadOptions, wants: &Wants) -> Result<Self> {
-        let magic =
-            site.storage.wait(file.open()?.read_one(0..file.bytes.min(4))).map_err(|error| file.unreadable(error))?;
+    fn open(
+        context: &Context,
+        file: InputFile,
+        options: &ReadOptions,
+        expected: &ExpectedColumns,
+    ) -> Result<Self> {
+        let magic = context
+            .wait(file.open()?.read_one(0..file.bytes.min(4)))
+            .map_err(|error| file.unreadable(error))?;
         let lower = file.name.to_lowercase();
-        let bare =
-            [".gz", ".gzip", ".zst", ".zstd"].iter().find_map(|suffix| lower.strip_suffix(suffix)).unwrap_or(&lower);
-        let format = options.format.or(match (&magic[..], bare.rsplit('.').next()) {
-            (b"PAR1", _) | (_, Some("parquet")) => Some(InputFormat::Parquet),
-            ([b'O', b'R', b'C', ..=0x1F], _) | (_, Some("orc")) => Some(InputFormat::Orc),
-            (b"PK\x03\x04" | b"\xD0\xCF\x11\xE0", _) => {
-                refuse!("{} is a workbook or an archive; save it as CSV, or unpack it", file.name)
-            }
-            (_, Some("json" | "jsonl" | "ndjson")) => Some(InputFormat::Jsonl),
-            _ => None,
-        });
+        let bare = [".gz", ".gzip", ".zst", ".zstd"]
+            .iter()
+            .find_map(|suffix| lower.strip_suffix(suffix))
+            .unwrap_or(&lower);
+        let format = options
+            .format
+            .or(match (&magic[..], bare.rsplit('.').next()) {
+                (b"PAR1", _) | (_, Some("parquet")) => Some(InputFormat::Parquet),
+                ([b'O', b'R', b'C', ..=0x1F], _) | (_, Some("orc")) => Some(InputFormat::Orc),
+                (b"PK\x03\x04" | b"\xD0\xCF\x11\xE0", _) => {
+                    refuse!(
+                        "{} is a workbook or an archive; save it as CSV, or unpack it",
+                        file.name
+                    )
+                }
+                (_, Some("json" | "jsonl" | "ndjson")) => Some(InputFormat::Jsonl),
+                _ => None,
+            });
         let name = file.name.clone();
         let reader = match format {
-            Some(InputFormat::Parquet) => {
-                Self::typed(&name, &*columnar::parquet_schema(site, &file)?, Body::Parquet(file), wants)?
-            }
-            Some(InputFormat::Orc) => Self::typed(&name, &*columnar::orc_schema(site, &file)?, Body::Orc(file), wants)?,
+            Some(InputFormat::Parquet) => Self::typed(
+                &name,
+                &*columnar::parquet_schema(context, &file)?,
+                Body::Parquet(file),
+                expected,
+            )?,
+            Some(InputFormat::Orc) => Self::typed(
+                &name,
+                &*columnar::orc_schema(context, &file)?,
+                Body::Orc(file),
+                expected,
+            )?,
             _ => {
-                let text = Text::new(site, file, options)?;
-                let head = text.head(site)?;
-                match format.or_else(|| head.trim_ascii_start().starts_with(b"{\"").then_some(InputFormat::Jsonl)) {
+                let text = Text::new(context, file, options)?;
+                let head = text.head(context)?;
+                match format.or_else(|| {
+                    head.trim_ascii_start()
+                        .starts_with(b"{\"")
+                        .then_some(InputFormat::Jsonl)
+                }) {
                     Some(format) if format == InputFormat::Jsonl || format.is_change_log() => {
-                        json::open(site, text, format, options, wants)?
+                        json::open(context, text, format, options, expected)?
                     }
                     _ => {
-                        let (dialect, names) = header::read(&name, &head, format, options, wants)?;
-                        let columns =
-                            names.into_iter().map(|name| RawColumn { name, guess: None, is_spelled: true }).collect();
-                        Self { name, columns, body: Body::Delimited(text, dialect), table: None }
+                        let (dialect, names) =
+                            header::read(&name, &head, format, options, expected)?;
+                        let columns = names
+                            .into_iter()
+                            .map(|name| RawColumn {
+                                name,
+                                guess: None,
+                                is_spelled: true,
+                            })
+                            .collect();
+                        Self {
+                            name,
+                            columns,
+                            body: Body::Delimited(text, dialect),
+                            table: None,
+                        }
                     }
                 }
             }
@@ -219,24 +301,34 @@ impl Reader {
         Ok(reader)
     }
 
-    fn typed(name: &str, schema: &Schema, body: Body, wants: &Wants) -> Result<Self> {
+    fn typed(name: &str, schema: &Schema, body: Body, expected: &ExpectedColumns) -> Result<Self> {
         let column = |field: &arrow::datatypes::FieldRef| {
             let guess = match Type::from_arrow(field.data_type()) {
                 Some(kind) if *field.data_type() != DataType::Null => Guess::typed(kind),
-                None if !is_among(field.name(), &wants.excluded) => {
+                None if !is_among(field.name(), &expected.excluded) => {
                     return Err(refusal!(
-                        "{name}: the column '{}' is a {}, which cannot be stored; pass --exclude",
+                        "{name}: the column '{}' is a {}, which cannot be stored; pass [`exclude`]",
                         field.name(),
                         field.data_type()
                     ));
                 }
                 _ => Guess::default(),
             };
-            Ok(RawColumn { name: field.name().trim().into(), guess: Some(guess), is_spelled: false })
+            Ok(RawColumn {
+                name: field.name().trim().into(),
+                guess: Some(guess),
+                is_spelled: false,
+            })
         };
         let columns: Vec<_> = schema.fields().iter().map(column).collect::<Result<_>>()?;
-        check_distinct(columns.iter().map(|column| column.name.as_str())).map_err(|error| error.within(name))?;
-        Ok(Self { name: name.into(), columns, body, table: None })
+        check_distinct(columns.iter().map(|column| column.name.as_str()))
+            .map_err(|error| error.within(name))?;
+        Ok(Self {
+            name: name.into(),
+            columns,
+            body,
+            table: None,
+        })
     }
 
     /// Whether another process could read it.
@@ -251,37 +343,56 @@ impl Reader {
     }
 
     /// Cuts the input into pieces, in order; there is always one.
-    pub(crate) fn pieces(&self, site: &Site) -> Result<Vec<Piece>> {
+    pub(crate) fn pieces(&self, context: &Context) -> Result<Vec<Piece>> {
         match &self.body {
-            Body::Parquet(file) => columnar::parquet_pieces(site, file),
-            Body::Orc(file) => columnar::orc_pieces(site, file),
-            Body::Delimited(text, dialect) => text.pieces(site, dialect.body_starts, dialect.line_ends()),
-            Body::Json(text, _) => text.pieces(site, (0, 1), super::text::LineEnds::Always),
-            Body::Frame(_) | Body::Batches(_) => Ok(vec![Piece { span: 0..0, first: 1 }]),
+            Body::Parquet(file) => columnar::parquet_pieces(context, file),
+            Body::Orc(file) => columnar::orc_pieces(context, file),
+            Body::Delimited(text, dialect) => {
+                text.pieces(context, dialect.body_starts, dialect.line_ends())
+            }
+            Body::Json(text, _) => text.pieces(context, (0, 1), super::text::LineEnds::Always),
+            Body::Frame(_) | Body::Batches(_) => Ok(vec![Piece {
+                span: 0..0,
+                first: 1,
+            }]),
         }
     }
 
     pub(crate) fn read(
         &self,
-        site: &Site,
+        context: &Context,
         piece: &Piece,
         options: &ReadOptions,
-        wants: &Wants,
+        expected: &ExpectedColumns,
         emit: Emit<'_>,
     ) -> Result<()> {
         match &self.body {
-            Body::Parquet(file) => columnar::read_parquet(site, file, piece, emit),
-            Body::Orc(file) => columnar::read_orc(site, file, piece, emit),
-            Body::Delimited(text, dialect) => {
-                delimited::read(self, text.open(site, &piece.span)?, &text.file, dialect, piece.first, emit)
+            Body::Parquet(file) => columnar::read_parquet(context, file, piece, emit),
+            Body::Orc(file) => columnar::read_orc(context, file, piece, emit),
+            Body::Delimited(text, dialect) => delimited::read(
+                self,
+                text.open(context, &piece.span)?,
+                &text.file,
+                dialect,
+                piece.first,
+                emit,
+            ),
+            Body::Json(text, format) => json::Lines {
+                context,
+                text,
+                format: *format,
+                options,
+                expected,
             }
-            Body::Json(text, format) => {
-                json::Lines { site, text, format: *format, options, wants }.read(&self.columns, piece, emit)
-            }
+            .read(&self.columns, piece, emit),
             Body::Batches(batches) => emit_typed(batches.iter().cloned().map(Ok), 1, emit),
             Body::Frame(frame) => {
-                let mut stream = site.storage.wait(frame.clone().execute_stream())?;
-                emit_typed(std::iter::from_fn(|| site.storage.wait(stream.next())).map(|batch| Ok(batch?)), 1, emit)
+                let mut stream = context.wait(frame.clone().execute_stream())?;
+                emit_typed(
+                    std::iter::from_fn(|| context.wait(stream.next())).map(|batch| Ok(batch?)),
+                    1,
+                    emit,
+                )
             }
         }
     }
@@ -295,7 +406,11 @@ pub(super) fn emit_typed(
     for batch in batches {
         let batch = batch?;
         for start in (0..batch.num_rows()).step_by(BLOCK_ROWS) {
-            if emit(Raw::typed(batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start)), &mut next_row))?.is_break()
+            if emit(Raw::typed(
+                batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start)),
+                &mut next_row,
+            ))?
+            .is_break()
             {
                 return Ok(());
             }

@@ -36,7 +36,7 @@ pub(crate) struct Recipe {
 
 /// What a pass over the input saw of one column.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Seen {
+pub(crate) struct ColumnProfile {
     pub guess: Guess,
     /// The types that some value did not fit.
     pub misfits: Vec<Type>,
@@ -44,14 +44,17 @@ pub(crate) struct Seen {
 
 /// Columns by name, in the order in which they were first seen.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Sightings(pub Vec<(String, Seen)>);
+pub(crate) struct ColumnProfiles(pub Vec<(String, ColumnProfile)>);
 
-impl Sightings {
-    pub(crate) fn get(&self, name: &str) -> Option<&Seen> {
-        self.0.iter().find(|(known, _)| same_name(known, name)).map(|(_, seen)| seen)
+impl ColumnProfiles {
+    pub(crate) fn get(&self, name: &str) -> Option<&ColumnProfile> {
+        self.0
+            .iter()
+            .find(|(known, _)| same_name(known, name))
+            .map(|(_, seen)| seen)
     }
 
-    pub(crate) fn of(&mut self, name: &str) -> &mut Seen {
+    pub(crate) fn of(&mut self, name: &str) -> &mut ColumnProfile {
         let place = self
             .0
             .iter()
@@ -59,7 +62,7 @@ impl Sightings {
             .or_else(|| self.0.iter().position(|(known, _)| same_name(known, name)));
         let place = place.unwrap_or(self.0.len());
         if place == self.0.len() {
-            self.0.push((name.into(), Seen::default()));
+            self.0.push((name.into(), ColumnProfile::default()));
         }
         &mut self.0[place].1
     }
@@ -68,7 +71,10 @@ impl Sightings {
         for (name, theirs) in &other.0 {
             let seen = self.of(name);
             seen.guess.merge(&theirs.guess);
-            theirs.misfits.iter().for_each(|kind| seen.note_misfit(kind));
+            theirs
+                .misfits
+                .iter()
+                .for_each(|kind| seen.note_misfit(kind));
         }
     }
 
@@ -78,11 +84,15 @@ impl Sightings {
         let seen = self.get(name);
         let fits = |kind: &Type| seen.is_none_or(|seen| !seen.misfits.contains(kind));
         let stored = settings.column(name).map(|column| column.kind.clone());
-        stored.into_iter().chain(seen.map(|seen| seen.guess.kind())).find(fits).unwrap_or(Type::String)
+        stored
+            .into_iter()
+            .chain(seen.map(|seen| seen.guess.kind()))
+            .find(fits)
+            .unwrap_or(Type::String)
     }
 }
 
-impl Seen {
+impl ColumnProfile {
     pub(crate) fn note_misfit(&mut self, kind: &Type) {
         if !self.misfits.contains(kind) {
             self.misfits.push(kind.clone());
@@ -93,7 +103,11 @@ impl Seen {
 impl Recipe {
     /// The columns of a reader's rows after `--set`: its own, then those that are added.
     pub(crate) fn names(&self, reader: &Reader) -> Vec<String> {
-        let mut names: Vec<_> = reader.columns.iter().map(|column| column.name.clone()).collect();
+        let mut names: Vec<_> = reader
+            .columns
+            .iter()
+            .map(|column| column.name.clone())
+            .collect();
         for (name, _) in &self.sets {
             if !is_among(name, &names) {
                 names.push(name.clone());
@@ -133,20 +147,20 @@ impl Recipe {
 }
 
 /// Applies a recipe to the batches of one reader.
-pub(crate) struct Cook<'a> {
+pub(crate) struct Evaluator<'a> {
     pub recipe: &'a Recipe,
     pub reader: &'a Reader,
     pub options: &'a ReadOptions,
     pub settings: &'a Settings,
     /// What earlier passes saw of the columns that expressions read.
-    pub known: &'a Sightings,
+    pub known: &'a ColumnProfiles,
     /// What this pass sees of them.
-    pub seen: Sightings,
+    pub seen: ColumnProfiles,
     pub names: Vec<String>,
     pub plans: HashMap<(usize, Vec<DataType>), Arc<dyn PhysicalExpr>>,
 }
 
-impl Cook<'_> {
+impl Evaluator<'_> {
     /// Sets columns and drops rows. Returns which of the rows that stay are deletes.
     pub(crate) fn apply(&mut self, raw: &mut Raw) -> Result<BooleanArray> {
         let recipe = self.recipe;
@@ -155,7 +169,10 @@ impl Cook<'_> {
             // `nullif(born, '0000-00-00')` makes sense only of the text, even when every value is a date.
             let values = self
                 .evaluate(step, expression, raw, &is_set)
-                .or_else(|error| self.evaluate(step, expression, raw, &vec![true; is_set.len()]).map_err(|_| error))?;
+                .or_else(|error| {
+                    self.evaluate(step, expression, raw, &vec![true; is_set.len()])
+                        .map_err(|_| error)
+                })?;
             let values = if matches!(values.data_type(), DataType::Utf8View | DataType::LargeUtf8) {
                 cast(&values, &DataType::Utf8)?
             } else {
@@ -176,46 +193,87 @@ impl Cook<'_> {
         if let Some(filter) = &recipe.filter {
             let kept = self.test(recipe.sets.len(), filter, raw, &is_set)?;
             // A log's delete may hold only the key, and must not be lost for its NULLs.
-            let undecided = raw.events.as_ref().map(|events| and(&events.deleted, &is_null(&kept)?)).transpose()?;
-            raw.retain(&undecided.map_or(Ok(kept.clone()), |undecided| or(&definite(&kept), &undecided))?)?;
+            let undecided = raw
+                .events
+                .as_ref()
+                .map(|events| and(&events.deleted, &is_null(&kept)?))
+                .transpose()?;
+            raw.retain(&undecided.map_or(Ok(kept.clone()), |undecided| {
+                or(&definite(&kept), &undecided)
+            })?)?;
         }
-        let logged =
-            raw.events.as_ref().map_or_else(|| vec![false; raw.rows()].into(), |events| events.deleted.clone());
+        let logged = raw.events.as_ref().map_or_else(
+            || vec![false; raw.rows()].into(),
+            |events| events.deleted.clone(),
+        );
         match &recipe.deleted_when {
-            Some(deleted) => Ok(or(&logged, &definite(&self.test(recipe.sets.len() + 1, deleted, raw, &is_set)?))?),
+            Some(deleted) => Ok(or(
+                &logged,
+                &definite(&self.test(recipe.sets.len() + 1, deleted, raw, &is_set)?),
+            )?),
             None => Ok(logged),
         }
     }
 
-    fn test(&mut self, step: usize, expression: &Expression, raw: &Raw, as_is: &[bool]) -> Result<BooleanArray> {
+    fn test(
+        &mut self,
+        step: usize,
+        expression: &Expression,
+        raw: &Raw,
+        as_is: &[bool],
+    ) -> Result<BooleanArray> {
         let values = self.evaluate(step, expression, raw, as_is)?;
         if values.logical_null_count() == values.len() {
             return Ok(BooleanArray::new_null(values.len()));
         }
-        values
-            .as_boolean_opt()
-            .cloned()
-            .ok_or_else(|| expression.blame("it is not a condition; compare the column with a value"))
+        values.as_boolean_opt().cloned().ok_or_else(|| {
+            expression.blame("it is not a condition; compare the column with a value")
+        })
     }
 
-    fn evaluate(&mut self, step: usize, expression: &Expression, raw: &Raw, as_is: &[bool]) -> Result<ArrayRef> {
+    fn evaluate(
+        &mut self,
+        step: usize,
+        expression: &Expression,
+        raw: &Raw,
+        as_is: &[bool],
+    ) -> Result<ArrayRef> {
         let read = expression.columns()?;
         let (mut fields, mut columns, mut misfit) = (Vec::new(), Vec::new(), None);
-        for (place, values) in raw.columns.iter().enumerate().filter(|(place, _)| is_among(&self.names[*place], &read))
+        for (place, values) in raw
+            .columns
+            .iter()
+            .enumerate()
+            .filter(|(place, _)| is_among(&self.names[*place], &read))
         {
             let name = &self.names[place];
-            let values = match self.reader.columns.get(place).filter(|column| column.is_spelled && !as_is[place]) {
+            let values = match self
+                .reader
+                .columns
+                .get(place)
+                .filter(|column| column.is_spelled && !as_is[place])
+            {
                 None => values.clone(),
                 Some(column) => {
-                    let (kind, seen) = (self.known.read_type(name, self.settings), self.seen.of(name));
+                    let (kind, seen) = (
+                        self.known.read_type(name, self.settings),
+                        self.seen.of(name),
+                    );
                     match &column.guess {
                         Some(guess) => seen.guess.merge(guess),
                         None => seen.guess.observe_texts(values.as_string(), self.options),
                     }
-                    let declared =
-                        kind == Type::String || self.settings.column(name).is_some_and(|column| column.declared);
-                    let converted = Converter { zone: &self.settings.clock.zone, options: self.options, declared }
-                        .convert(values, &kind);
+                    let declared = kind == Type::String
+                        || self
+                            .settings
+                            .column(name)
+                            .is_some_and(|column| column.declared);
+                    let converted = Converter {
+                        zone: &self.settings.clock.zone,
+                        options: self.options,
+                        declared,
+                    }
+                    .convert(values, &kind);
                     converted.unwrap_or_else(|_| {
                         seen.note_misfit(&kind);
                         misfit = Some(name.clone());
@@ -228,24 +286,45 @@ impl Cook<'_> {
         }
         if let Some(name) = misfit {
             // The next pass reads the column in a type that holds it, and this error goes with this pass.
-            return Err(expression.blame(format!("the column '{name}' has values of several types")));
+            return Err(
+                expression.blame(format!("the column '{name}' has values of several types"))
+            );
         }
         let batch = RecordBatch::try_new_with_options(
             Schema::new(fields).into(),
             columns,
             &RecordBatchOptions::new().with_row_count(Some(raw.rows())),
         )?;
-        let key = (step, batch.columns().iter().map(|column| column.data_type().clone()).collect());
+        let key = (
+            step,
+            batch
+                .columns()
+                .iter()
+                .map(|column| column.data_type().clone())
+                .collect(),
+        );
         if !self.plans.contains_key(&key) {
-            self.plans
-                .insert(key.clone(), self.plan(expression, &batch).map_err(|error| error.within(&self.reader.name))?);
+            self.plans.insert(
+                key.clone(),
+                self.plan(expression, &batch)
+                    .map_err(|error| error.within(&self.reader.name))?,
+            );
         }
-        let values = self.plans[&key].evaluate(&batch).and_then(|values| values.into_array(batch.num_rows()));
-        values.map_err(|error| expression.blame(Error::from(error)).within(&self.reader.name))
+        let values = self.plans[&key]
+            .evaluate(&batch)
+            .and_then(|values| values.into_array(batch.num_rows()));
+        values.map_err(|error| {
+            expression
+                .blame(Error::from(error))
+                .within(&self.reader.name)
+        })
     }
 
     fn plan(&self, expression: &Expression, batch: &RecordBatch) -> Result<Arc<dyn PhysicalExpr>> {
-        let (session, schema) = (self.recipe.session(self.settings), Arc::new(DFSchema::try_from(batch.schema())?));
+        let (session, schema) = (
+            self.recipe.session(self.settings),
+            Arc::new(DFSchema::try_from(batch.schema())?),
+        );
         let logical = expression.plan(session, &schema)?;
         let context = SimplifyContext::builder()
             .with_schema(schema.clone())
@@ -253,7 +332,9 @@ impl Cook<'_> {
             .with_current_time();
         // Some functions, `coalesce` and `now` among them, exist only to be simplified away.
         let simplifier = ExprSimplifier::new(context.build());
-        let simple = simplifier.coerce(logical, &schema).and_then(|coerced| simplifier.simplify(coerced));
+        let simple = simplifier
+            .coerce(logical, &schema)
+            .and_then(|coerced| simplifier.simplify(coerced));
         simple
             .and_then(|simple| session.create_physical_expr(simple, &schema))
             .map_err(|error| expression.blame(Error::from(error)))

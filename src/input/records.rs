@@ -50,7 +50,9 @@ fn places_of(wanted: u8, bytes: &[u8]) -> u64 {
     const LOW_BITS: u64 = u64::from_le_bytes([0x7F; 8]);
     const GATHER: u64 = 0x0102_0408_1020_4080;
     let (words, rest) = bytes.as_chunks::<8>();
-    let of_rest = rest.iter().rfold(0, |found, byte| (found << 1) | u64::from(*byte == wanted));
+    let of_rest = rest
+        .iter()
+        .rfold(0, |found, byte| (found << 1) | u64::from(*byte == wanted));
     words.iter().rfold(of_rest, |found, word| {
         let differences = u64::from_le_bytes(*word) ^ u64::from_le_bytes([wanted; 8]);
         let zeros = !(((differences & LOW_BITS) + LOW_BITS) | differences | LOW_BITS);
@@ -80,7 +82,10 @@ pub(super) struct Records<R> {
 
 impl<R: BufRead> Records<R> {
     pub(super) fn new(text: R, delimiter: u8, escaping: Escaping, first_line: u64) -> Self {
-        let mut csv = ReaderBuilder::new().delimiter(delimiter).quoting(escaping == Escaping::Quotes).build();
+        let mut csv = ReaderBuilder::new()
+            .delimiter(delimiter)
+            .quoting(escaping == Escaping::Quotes)
+            .build();
         csv.set_line(first_line);
         Self {
             text,
@@ -100,7 +105,9 @@ impl<R: BufRead> Records<R> {
 
     #[inline]
     pub(super) fn field(&self, index: usize) -> &[u8] {
-        &self.bytes[index.checked_sub(1).map_or(0, |before| self.ends[before] + self.gap)..self.ends[index]]
+        &self.bytes[index
+            .checked_sub(1)
+            .map_or(0, |before| self.ends[before] + self.gap)..self.ends[index]]
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &[u8]> {
@@ -142,7 +149,9 @@ impl<R: BufRead> Records<R> {
     fn read_bare(&mut self) -> io::Result<bool> {
         let buffered = self.text.fill_buf()?;
         let is_bare = |end: &usize| buffered[*end] != b'"' && *end <= self.bytes.len();
-        let Some(length) = memchr::memchr3(b'\n', b'\r', b'"', buffered).filter(is_bare) else { return Ok(false) };
+        let Some(length) = memchr::memchr3(b'\n', b'\r', b'"', buffered).filter(is_bare) else {
+            return Ok(false);
+        };
         let mut fields = 0;
         for (block, bytes) in buffered[..length].chunks(64).enumerate() {
             let mut found = places_of(self.delimiter, bytes);
@@ -168,12 +177,20 @@ impl<R: BufRead> Records<R> {
             // At the end of its input the parser would accept an open quote; a line feed finds it out.
             let is_end = buffered.is_empty();
             let input = if is_end { b"\n" } else { buffered };
-            let (result, read, written, ended) =
-                self.csv.read_record(input, &mut self.bytes[length..], &mut self.ends[self.fields..]);
-            let is_whole_and_bare =
-                length + self.fields == 0 && result == ReadRecordResult::Record && read == written + ended;
-            if self.escaping == Escaping::Quotes && !(is_whole_and_bare && quoting == Quoting::FieldStart) {
-                quoting = input[..read].iter().fold(quoting, |quoting, byte| quoting.after(*byte, self.delimiter));
+            let (result, read, written, ended) = self.csv.read_record(
+                input,
+                &mut self.bytes[length..],
+                &mut self.ends[self.fields..],
+            );
+            let is_whole_and_bare = length + self.fields == 0
+                && result == ReadRecordResult::Record
+                && read == written + ended;
+            if self.escaping == Escaping::Quotes
+                && !(is_whole_and_bare && quoting == Quoting::FieldStart)
+            {
+                quoting = input[..read].iter().fold(quoting, |quoting, byte| {
+                    quoting.after(*byte, self.delimiter)
+                });
             }
             self.has_stray_quote = quoting == Quoting::Stray;
             if !is_end {
@@ -183,7 +200,9 @@ impl<R: BufRead> Records<R> {
             (length, self.fields) = (length + written, self.fields + ended);
             match result {
                 ReadRecordResult::Record | ReadRecordResult::End => return Ok(()),
-                ReadRecordResult::InputEmpty if is_end => return Err(self.fault("opens a quote that is never closed")),
+                ReadRecordResult::InputEmpty if is_end => {
+                    return Err(self.fault("opens a quote that is never closed"));
+                }
                 ReadRecordResult::InputEmpty => {}
                 ReadRecordResult::OutputFull => self.grow_bytes()?,
                 ReadRecordResult::OutputEndsFull => self.grow_ends()?,
@@ -209,14 +228,19 @@ impl<R: BufRead> Records<R> {
                     continue;
                 }
                 (Some(byte), true) => {
-                    self.nulls.extend((byte == b'N' && length == start).then_some(self.fields));
-                    b"0bnrtZ".iter().position(|name| *name == byte).map_or(byte, |index| b"\0\x08\n\r\t\x1A"[index])
+                    self.nulls
+                        .extend((byte == b'N' && length == start).then_some(self.fields));
+                    b"0bnrtZ"
+                        .iter()
+                        .position(|name| *name == byte)
+                        .map_or(byte, |index| b"\0\x08\n\r\t\x1A"[index])
                 }
                 (Some(byte), false) if byte != self.delimiter && byte != b'\n' => byte,
                 _ => {
                     let is_last = next != Some(self.delimiter);
                     length -= usize::from(is_last && bare_return);
-                    self.nulls.pop_if(|field| *field == self.fields && length != start + 1);
+                    self.nulls
+                        .pop_if(|field| *field == self.fields && length != start + 1);
                     if self.fields == self.ends.len() {
                         self.grow_ends()?;
                     }
@@ -235,9 +259,10 @@ impl<R: BufRead> Records<R> {
 
     fn grow_bytes(&mut self) -> io::Result<()> {
         if self.bytes.len() >= MAX_ROW_BYTES {
-            return Err(
-                self.fault(&format!("is longer than the limit of {} MiB; is a quote left open?", MAX_ROW_BYTES >> 20))
-            );
+            return Err(self.fault(&format!(
+                "is longer than the limit of {} MiB; is a quote left open?",
+                MAX_ROW_BYTES >> 20
+            )));
         }
         self.bytes.resize(self.bytes.len() * 2, 0);
         Ok(())
@@ -245,14 +270,19 @@ impl<R: BufRead> Records<R> {
 
     fn grow_ends(&mut self) -> io::Result<()> {
         if self.ends.len() > MAX_COLUMNS {
-            return Err(self.fault(&format!("has more fields than the limit of {MAX_COLUMNS} columns")));
+            return Err(self.fault(&format!(
+                "has more fields than the limit of {MAX_COLUMNS} columns"
+            )));
         }
         self.ends.resize(self.ends.len() * 2, 0);
         Ok(())
     }
 
     fn fault(&self, what: &str) -> io::Error {
-        io::Error::new(io::ErrorKind::InvalidData, format!("line {} {what}", self.line))
+        io::Error::new(
+            io::ErrorKind::InvalidData,
+            format!("line {} {what}", self.line),
+        )
     }
 }
 
@@ -261,12 +291,28 @@ mod tests {
     use super::*;
 
     fn read(text: &str, delimiter: u8, escaping: Escaping) -> io::Result<Vec<String>> {
-        let (mut records, mut all) =
-            (Records::new(io::BufReader::with_capacity(3, text.as_bytes()), delimiter, escaping, 1), vec![]);
+        let (mut records, mut all) = (
+            Records::new(
+                io::BufReader::with_capacity(3, text.as_bytes()),
+                delimiter,
+                escaping,
+                1,
+            ),
+            vec![],
+        );
         while records.advance()? {
-            let show =
-                |i| if records.is_escaped_null(i) { "∅".into() } else { String::from_utf8_lossy(records.field(i)) };
-            all.push(format!("{}:{}", records.line, (0..records.fields).map(show).collect::<Vec<_>>().join("|")));
+            let show = |i| {
+                if records.is_escaped_null(i) {
+                    "∅".into()
+                } else {
+                    String::from_utf8_lossy(records.field(i))
+                }
+            };
+            all.push(format!(
+                "{}:{}",
+                records.line,
+                (0..records.fields).map(show).collect::<Vec<_>>().join("|")
+            ));
         }
         Ok(all)
     }
@@ -281,9 +327,17 @@ mod tests {
 
     #[test]
     fn the_shortcut_splits_as_the_parser_does() {
-        let long: String = (0..20).map(|length| format!("{}北¬,", "-".repeat(length))).collect();
-        let text = format!("a,,b\r\n,\n\"q,\",x\r\nc\rd,e\n{long}\n{}\nlast,", ",".repeat(100));
-        let (mut records, mut all) = (Records::new(text.as_bytes(), b',', Escaping::Quotes, 1), vec![]);
+        let long: String = (0..20)
+            .map(|length| format!("{}北¬,", "-".repeat(length)))
+            .collect();
+        let text = format!(
+            "a,,b\r\n,\n\"q,\",x\r\nc\rd,e\n{long}\n{}\nlast,",
+            ",".repeat(100)
+        );
+        let (mut records, mut all) = (
+            Records::new(text.as_bytes(), b',', Escaping::Quotes, 1),
+            vec![],
+        );
         while records.advance().unwrap() {
             let fields: Vec<_> = records.iter().map(String::from_utf8_lossy).collect();
             all.push(format!("{}:{}", records.line, fields.join("|")));
@@ -305,15 +359,28 @@ mod tests {
     #[test]
     fn text_after_a_closing_quote_is_noticed() {
         let text = "\"a\"\"b\",\"\"\r\n5\" disk,\"x\" \n\"Big\" Joe,1\n1,\"open\n2,\"x\nplain,1\n";
-        let mut records = Records::new(io::BufReader::with_capacity(3, text.as_bytes()), b',', Escaping::Quotes, 1);
-        let strays: Vec<_> =
-            std::iter::from_fn(|| records.advance().unwrap().then_some(records.has_stray_quote)).collect();
+        let mut records = Records::new(
+            io::BufReader::with_capacity(3, text.as_bytes()),
+            b',',
+            Escaping::Quotes,
+            1,
+        );
+        let strays: Vec<_> = std::iter::from_fn(|| {
+            records
+                .advance()
+                .unwrap()
+                .then_some(records.has_stray_quote)
+        })
+        .collect();
         assert_eq!(strays, [false, false, true, true, false]);
     }
 
     #[test]
     fn mysql_escapes_are_undone() {
         let text = "1\ta\\\nb\\\tc\\\\\t\\N\r\n2\t\\\\N\t\\No\\0\n";
-        assert_eq!(read(text, b'\t', Escaping::Backslashes).unwrap(), ["1:1|a\nb\tc\\|∅", "3:2|\\N|No\0"]);
+        assert_eq!(
+            read(text, b'\t', Escaping::Backslashes).unwrap(),
+            ["1:1|a\nb\tc\\|∅", "3:2|\\N|No\0"]
+        );
     }
 }

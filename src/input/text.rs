@@ -11,8 +11,8 @@ use super::files::InputFile;
 use super::reader::Piece;
 use super::{MAX_ROW_BYTES, ReadOptions};
 use crate::error::{Result, refusal};
-use crate::store::site::Site;
-use crate::store::storage::{Source, Storage};
+use crate::exec::context::Context;
+use crate::storage::Source;
 
 /// A header must start within this many bytes.
 pub(super) const HEAD_BYTES: usize = 1 << 20;
@@ -21,18 +21,22 @@ const MOST_PIECE_BYTES: u64 = 128 << 20;
 
 #[derive(Clone)]
 pub(super) struct Stretch<'a> {
-    pub storage: &'a Storage,
+    pub context: &'a Context,
     pub source: Source,
     pub range: Range<u64>,
 }
 
 impl Read for Stretch<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = buffer.len().min((self.range.end - self.range.start) as usize);
+        let length = buffer
+            .len()
+            .min((self.range.end - self.range.start) as usize);
         match &self.source {
             _ if length == 0 => {}
             Source::Local(file) => file.read_exact_at(&mut buffer[..length], self.range.start)?,
-            remote => (&self.storage.wait(remote.read_one(self.range.start..self.range.start + length as u64))?[..])
+            remote => (&self
+                .context
+                .wait(remote.read_one(self.range.start..self.range.start + length as u64))?[..])
                 .read_exact(&mut buffer[..length])?,
         }
         self.range.start += length as u64;
@@ -65,37 +69,46 @@ pub(super) struct Text {
 }
 
 impl Text {
-    pub(super) fn new(site: &Site, file: InputFile, options: &ReadOptions) -> Result<Self> {
+    pub(super) fn new(context: &Context, file: InputFile, options: &ReadOptions) -> Result<Self> {
         let label = options.encoding.as_deref().unwrap_or("utf-8");
         let named = Encoding::for_label_no_replacement(label.as_bytes());
         let named = named.ok_or_else(|| {
-            refusal!("--encoding {label} is unknown; try gbk, big5, shift_jis, euc-kr, windows-1252 or utf-16le")
+            refusal!("[`encoding`] {label} is unknown; try gbk, big5, shift_jis, euc-kr, windows-1252 or utf-16le")
         })?;
-        let mut text = Self { file, packing: Packing::Plain, encoding: UTF_8.name().into(), mark: 0 };
-        let mut first = text.first_bytes(site, 4)?;
+        let mut text = Self {
+            file,
+            packing: Packing::Plain,
+            encoding: UTF_8.name().into(),
+            mark: 0,
+        };
+        let mut first = text.first_bytes(context, 4)?;
         text.packing = match first[..] {
             [0x1F, 0x8B, ..] => Packing::Gzip,
             [0x28, 0xB5, 0x2F, 0xFD] => Packing::Zstd,
             _ => Packing::Plain,
         };
         if text.packing != Packing::Plain {
-            first = text.first_bytes(site, 4)?;
+            first = text.first_bytes(context, 4)?;
         }
         let (encoding, mark) = Encoding::for_bom(&first).unwrap_or((named, 0));
-        Ok(Self { encoding: encoding.name().into(), mark: mark as u64, ..text })
+        Ok(Self {
+            encoding: encoding.name().into(),
+            mark: mark as u64,
+            ..text
+        })
     }
 
-    fn first_bytes(&self, site: &Site, count: usize) -> Result<Vec<u8>> {
+    fn first_bytes(&self, context: &Context, count: usize) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.open(site, &(0..count as u64))?
+        self.open(context, &(0..count as u64))?
             .take(count as u64)
             .read_to_end(&mut bytes)
             .map_err(|error| self.file.unreadable(error))?;
         Ok(bytes)
     }
 
-    pub(super) fn head(&self, site: &Site) -> Result<Vec<u8>> {
-        self.first_bytes(site, HEAD_BYTES)
+    pub(super) fn head(&self, context: &Context) -> Result<Vec<u8>> {
+        self.first_bytes(context, HEAD_BYTES)
     }
 
     /// Whether a place in the text is a place in the file.
@@ -104,11 +117,26 @@ impl Text {
     }
 
     /// The text from the start of `span` on; to its end, if the file can be cut.
-    pub(super) fn open<'a>(&self, site: &'a Site, span: &Range<u64>) -> Result<Box<dyn BufRead + 'a>> {
+    pub(super) fn open<'a>(
+        &self,
+        context: &'a Context,
+        span: &Range<u64>,
+    ) -> Result<Box<dyn BufRead + 'a>> {
         let (source, size) = (self.file.open()?, self.file.bytes);
-        let capacity = if matches!(source, Source::Local(_)) { 256 << 10 } else { 8 << 20 };
+        let capacity = if matches!(source, Source::Local(_)) {
+            256 << 10
+        } else {
+            8 << 20
+        };
         let stretch = |range: Range<u64>| {
-            BufReader::with_capacity(capacity.min(size as usize + 1), Stretch { storage: &site.storage, source, range })
+            BufReader::with_capacity(
+                capacity.min(size as usize + 1),
+                Stretch {
+                    context,
+                    source,
+                    range,
+                },
+            )
         };
         if self.is_seekable() {
             return Ok(Box::new(stretch(
@@ -122,12 +150,14 @@ impl Text {
                     256 << 10,
                     flate2::bufread::MultiGzDecoder::new(stretch(0..size)),
                 )),
-                Packing::Zstd => {
-                    Box::new(BufReader::with_capacity(256 << 10, zstd::Decoder::with_buffer(stretch(0..size))?))
-                }
+                Packing::Zstd => Box::new(BufReader::with_capacity(
+                    256 << 10,
+                    zstd::Decoder::with_buffer(stretch(0..size))?,
+                )),
             };
             io::copy(&mut bytes.by_ref().take(self.mark), &mut io::sink())?;
-            if let Some(encoding) = Encoding::for_label(self.encoding.as_bytes()).filter(|encoding| *encoding != UTF_8)
+            if let Some(encoding) =
+                Encoding::for_label(self.encoding.as_bytes()).filter(|encoding| *encoding != UTF_8)
             {
                 bytes = Box::new(BufReader::new(Decoded {
                     bytes,
@@ -143,31 +173,61 @@ impl Text {
 
     /// Cuts the text from a place and its line on. One quick pass finds line ends and counts lines,
     /// so that every piece starts at a row and can name its lines.
-    pub(super) fn pieces(&self, site: &Site, (start, first): (u64, u64), ends: LineEnds) -> Result<Vec<Piece>> {
-        let size = (self.file.bytes / (site.tuning.threads as u64 * 4)).clamp(LEAST_PIECE_BYTES, MOST_PIECE_BYTES);
-        let size = site.tuning.even_share(self.file.bytes, size);
-        let mut pieces = vec![Piece { span: start..u64::MAX, first }];
+    pub(super) fn pieces(
+        &self,
+        context: &Context,
+        (start, first): (u64, u64),
+        ends: LineEnds,
+    ) -> Result<Vec<Piece>> {
+        let size = (self.file.bytes / (context.tuning.threads as u64 * 4))
+            .clamp(LEAST_PIECE_BYTES, MOST_PIECE_BYTES);
+        let size = context.tuning.even_share(self.file.bytes, size);
+        let mut pieces = vec![Piece {
+            span: start..u64::MAX,
+            first,
+        }];
         if !self.is_seekable() || self.file.bytes < 2 * size {
             return Ok(pieces);
         }
-        let (mut text, mut scan) =
-            (self.open(site, &(start..u64::MAX))?, Scan { ends, previous: b'\n', quoted: false, just_closed: false });
+        let (mut text, mut scan) = (
+            self.open(context, &(start..u64::MAX))?,
+            Scan {
+                ends,
+                previous: b'\n',
+                quoted: false,
+                just_closed: false,
+            },
+        );
         let (mut place, mut line, mut due) = (start, first, start + size);
         // Past the longest row without a line end, the reader of the last piece will say what is wrong.
         while due + size / 2 < self.file.bytes && place < due + MAX_ROW_BYTES as u64 {
-            let bytes = text.fill_buf().map_err(|error| self.file.unreadable(error))?;
+            let bytes = text
+                .fill_buf()
+                .map_err(|error| self.file.unreadable(error))?;
             let line_end = memchr::memchr(b'\n', bytes).filter(|_| place >= due);
             let bytes = &bytes[..line_end.map_or(bytes.len(), |at| at + 1)];
-            let Some((last, rest)) = bytes.split_last() else { break };
+            let Some((last, rest)) = bytes.split_last() else {
+                break;
+            };
             scan.pass(rest);
             let is_cut = line_end.is_some() && scan.would_end_row();
             scan.pass(&[*last]);
             let length = bytes.len();
-            (place, line) = (place + length as u64, line + memchr::memchr_iter(b'\n', bytes).count() as u64);
+            (place, line) = (
+                place + length as u64,
+                line + memchr::memchr_iter(b'\n', bytes).count() as u64,
+            );
             text.consume(length);
             if is_cut {
-                pieces.iter_mut().next_back().into_iter().for_each(|piece| piece.span.end = place);
-                pieces.push(Piece { span: place..u64::MAX, first: line });
+                pieces
+                    .iter_mut()
+                    .next_back()
+                    .into_iter()
+                    .for_each(|piece| piece.span.end = place);
+                pieces.push(Piece {
+                    span: place..u64::MAX,
+                    first: line,
+                });
                 due = place + size;
             }
         }
@@ -190,7 +250,8 @@ impl Scan {
             for at in memchr::memchr_iter(b'"', bytes) {
                 let before = at.checked_sub(1).map_or(self.previous, |at| bytes[at]);
                 let opens = !self.quoted
-                    && ([delimiter, b'\n', b'\r'].contains(&before) || (before == b'"' && self.just_closed));
+                    && ([delimiter, b'\n', b'\r'].contains(&before)
+                        || (before == b'"' && self.just_closed));
                 (self.just_closed, self.quoted) = (self.quoted, opens);
             }
         }
@@ -215,13 +276,17 @@ impl Read for Decoded<'_> {
         while let Some(decoder) = &mut self.decoder {
             let bytes = self.bytes.fill_buf()?;
             let is_last = bytes.is_empty();
-            let (result, read, written) = decoder.decode_to_utf8_without_replacement(bytes, buffer, is_last);
+            let (result, read, written) =
+                decoder.decode_to_utf8_without_replacement(bytes, buffer, is_last);
             self.bytes.consume(read);
             self.line += memchr::memchr_iter(b'\n', &buffer[..written]).count();
             match result {
                 DecoderResult::Malformed(..) => {
-                    let message =
-                        format!("line {} is not valid {}; check --encoding", self.line, decoder.encoding().name());
+                    let message = format!(
+                        "line {} is not valid {}; check [`encoding`]",
+                        self.line,
+                        decoder.encoding().name()
+                    );
                     return Err(io::Error::new(io::ErrorKind::InvalidData, message));
                 }
                 DecoderResult::InputEmpty if is_last => self.decoder = None,

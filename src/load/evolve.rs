@@ -5,8 +5,9 @@
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use serde::{Deserialize, Serialize};
 
-use super::staging::Staging;
+use super::stage::Staging;
 use crate::error::{Result, refusal};
+use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::input::ReadOptions;
 use crate::input::convert::Converter;
 use crate::model::clock::Tick;
@@ -14,16 +15,15 @@ use crate::model::is_among;
 use crate::model::keys::sorted_places;
 use crate::model::layout::Layout;
 use crate::model::settings::Settings;
-use crate::store::data_file::DataFile;
-use crate::store::draft::Draft;
-use crate::store::encode;
-use crate::store::rows::{self, BLOCK_ROWS};
+use crate::store::commit::draft::Draft;
+use crate::store::file::data_file::DataFile;
+use crate::store::file::encode;
+use crate::store::file::entry::FileEntry;
 use crate::store::sink::{self, Sink};
-use crate::store::site::{Job, Site};
-use crate::store::state::FileEntry;
+use crate::store::workspace::{Job, Workspace};
 
 /// Makes the staged columns the table's. Those that are new came at `since`.
-pub(super) fn adopt(draft: &mut Draft, staging: &mut Staging, since: Tick) -> Result<()> {
+pub(crate) fn adopt(draft: &mut Draft, staging: &mut Staging, since: Tick) -> Result<()> {
     staging.settings.check()?;
     if let width @ 1.. = draft.state.settings.columns.len() {
         for column in &mut staging.settings.columns[width..] {
@@ -34,11 +34,16 @@ pub(super) fn adopt(draft: &mut Draft, staging: &mut Staging, since: Tick) -> Re
 }
 
 /// Drops the added columns that no load in force can have filled, and names them.
-pub(super) fn drop_orphans(draft: &mut Draft) -> Result<Vec<String>> {
-    let (mut settings, latest) =
-        (draft.state.settings.clone(), draft.state.ledger.in_force().last().map(|load| load.number));
-    let orphans: Vec<_> =
-        settings.columns.extract_if(.., |column| column.added_by > latest).map(|column| column.name).collect();
+pub(crate) fn drop_orphans(draft: &mut Draft) -> Result<Vec<String>> {
+    let (mut settings, latest) = (
+        draft.state.settings.clone(),
+        draft.state.ledger.in_force().last().map(|load| load.number),
+    );
+    let orphans: Vec<_> = settings
+        .columns
+        .extract_if(.., |column| column.added_by > latest)
+        .map(|column| column.name)
+        .collect();
     settings.ignore.retain(|name| !is_among(name, &orphans));
     if !draft.is_dry_run {
         reshape(draft, settings)?;
@@ -52,7 +57,12 @@ fn reshape(draft: &mut Draft, settings: Settings) -> Result<()> {
     let new = draft.layout()?;
     if new.source != old.source {
         let files = std::mem::take(&mut draft.state.files);
-        draft.state.files = draft.site.run(&Evolve { old, new }, files)?.into_iter().flatten().collect();
+        draft.state.files = draft
+            .workspace
+            .run(&Evolve { old, new }, files)?
+            .into_iter()
+            .flatten()
+            .collect();
     }
     Ok(())
 }
@@ -68,34 +78,60 @@ impl Job for Evolve {
     type Task = FileEntry;
     type Output = Vec<FileEntry>;
 
-    fn run(&self, site: &Site, entry: FileEntry) -> Result<Vec<FileEntry>> {
-        let (file, area) = (site.open(&entry)?, entry.area);
+    fn run(&self, workspace: &Workspace, entry: FileEntry) -> Result<Vec<FileEntry>> {
+        let (file, area) = (workspace.open(&entry)?, entry.area);
         let schema = sink::schema(&self.new, area);
         let unchanged = |column: usize| {
-            self.old_place(column).filter(|old| sink::schema(&self.old, area).field(*old) == schema.field(column))
+            self.old_place(column)
+                .filter(|old| sink::schema(&self.old, area).field(*old) == schema.field(column))
         };
-        if self.new.key_columns.iter().all(|key| unchanged(*key).is_some()) {
+        if self
+            .new
+            .key_columns
+            .iter()
+            .all(|key| unchanged(*key).is_some())
+        {
             let mut chunks = Vec::new();
             for (column, field) in schema.fields().iter().enumerate() {
                 chunks.extend(match unchanged(column) {
                     Some(old) => file.chunks(old)?,
-                    None => {
-                        encode::column(field, sink::role(&self.new, area, column), &self.column(site, &file, column)?)?
-                    }
+                    None => encode::column(
+                        field,
+                        sink::role(&self.new, area, column),
+                        &self.column(workspace, &file, column)?,
+                    )?,
                 });
             }
-            return Ok(vec![sink::put(site, &self.new, entry, chunks, &file.fences)?]);
+            return Ok(vec![sink::put(
+                workspace,
+                &self.new,
+                entry,
+                chunks,
+                &file.fences,
+            )?]);
         }
         // A key of another type may sort another way.
-        let columns =
-            (0..schema.fields().len()).map(|column| self.column(site, &file, column)).collect::<Result<Vec<_>>>()?;
+        let columns = (0..schema.fields().len())
+            .map(|column| self.column(workspace, &file, column))
+            .collect::<Result<Vec<_>>>()?;
         let batch = |block: usize| {
-            RecordBatch::try_new(schema.clone(), columns.iter().map(|blocks| blocks[block].clone()).collect())
+            RecordBatch::try_new(
+                schema.clone(),
+                columns.iter().map(|blocks| blocks[block].clone()).collect(),
+            )
         };
-        let batches = (0..columns[0].len()).map(batch).collect::<Result<Vec<_>, _>>()?;
-        let places = sorted_places(&batches.iter().map(|batch| self.new.keys(batch)).collect::<Result<Vec<_>>>()?);
-        let mut sink = Sink::new(site, &self.new);
-        rows::blocks(&places).try_for_each(|block| sink.push((area, 0), rows::gather_rows(&batches, block)?))?;
+        let batches = (0..columns[0].len())
+            .map(batch)
+            .collect::<Result<Vec<_>, _>>()?;
+        let places = sorted_places(
+            &batches
+                .iter()
+                .map(|batch| self.new.keys(batch))
+                .collect::<Result<Vec<_>>>()?,
+        );
+        let mut sink = Sink::new(workspace, &self.new);
+        rows::blocks(&places)
+            .try_for_each(|block| sink.push((area, 0), rows::gather_rows(&batches, block)?))?;
         sink.finish()
     }
 }
@@ -111,7 +147,12 @@ impl Evolve {
     }
 
     /// A column of the new schema, in blocks.
-    fn column(&self, site: &Site, file: &DataFile, column: usize) -> Result<Vec<ArrayRef>> {
+    fn column(
+        &self,
+        workspace: &Workspace,
+        file: &DataFile,
+        column: usize,
+    ) -> Result<Vec<ArrayRef>> {
         let Some(old) = self.old_place(column) else {
             let nulls = new_null_array(self.new.source.field(column).data_type(), BLOCK_ROWS);
             return Ok((0..file.rows())
@@ -119,10 +160,16 @@ impl Evolve {
                 .map(|start| nulls.slice(0, BLOCK_ROWS.min(file.rows() - start)))
                 .collect());
         };
-        let converter = Converter { zone: &self.new.clock().zone, options: &ReadOptions::default(), declared: true };
+        let converter = Converter {
+            zone: &self.new.clock().zone,
+            options: &ReadOptions::default(),
+            declared: true,
+        };
         let convert = |batch: Result<RecordBatch>| {
             let values = batch?.column(0).clone();
-            let Some(wider) = self.new.settings.columns.get(column) else { return Ok(values) };
+            let Some(wider) = self.new.settings.columns.get(column) else {
+                return Ok(values);
+            };
             let converted = converter.convert(&values, &wider.kind);
             converted.map_err(|misfit| {
                 refusal!(
@@ -133,6 +180,8 @@ impl Evolve {
                 )
             })
         };
-        file.scan(&site.storage, &[old], Some(0..file.rows()))?.map(convert).collect()
+        file.scan(&workspace.storage, &[old], Some(0..file.rows()))?
+            .map(convert)
+            .collect()
     }
 }

@@ -5,12 +5,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::chunks::StagedRange;
+use super::merge::output::Output;
 use super::merge::{self, Goal, MOST_EXAMPLES, Merged, NewLoad, Task};
 use super::options::{LoadOptions, LoadReport};
-use super::output::Output;
-use super::staging::{self, Request};
-use super::timing::Timing;
+use super::stage::chunks::StagedRange;
+use super::stage::timing::Timing;
+use super::stage::{self, Request};
 use super::{entry, evolve, land};
 use crate::error::{Result, counted, refuse};
 use crate::input::Input;
@@ -24,21 +24,37 @@ use crate::model::is_among;
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Standing};
 use crate::model::settings::{Settings, TableOptions};
-use crate::store::draft::{Draft, Verdict};
-use crate::store::site::{Job, Site};
+use crate::store::commit::draft::{Decision, Draft};
+use crate::store::workspace::{Job, Workspace};
 
-const SPAN_COLUMNS: [[&str; 2]; 2] = [["dbt_valid_from", "dbt_valid_to"], ["_dlt_valid_from", "_dlt_valid_to"]];
+const SPAN_COLUMNS: [[&str; 2]; 2] = [
+    ["dbt_valid_from", "dbt_valid_to"],
+    ["_dlt_valid_from", "_dlt_valid_to"],
+];
 /// What dbt and dlt add for their own use. Later loads from the source will not have it.
-const BOOKKEEPING: [&str; 5] = ["dbt_scd_id", "dbt_updated_at", "dbt_is_deleted", "_dlt_id", "_dlt_load_id"];
+const BOOKKEEPING: [&str; 5] = [
+    "dbt_scd_id",
+    "dbt_updated_at",
+    "dbt_is_deleted",
+    "_dlt_id",
+    "_dlt_load_id",
+];
 
 /// Finds the input's start and end columns, and leaves out its keeper's own.
-pub(super) fn recognize(settings: &Settings, reader: &Reader, recipe: &mut Recipe) -> Result<Vec<String>> {
+pub(crate) fn recognize(
+    settings: &Settings,
+    reader: &Reader,
+    recipe: &mut Recipe,
+) -> Result<Vec<String>> {
     let names = recipe.names(reader);
     let own = [settings.start_column.as_str(), settings.end_column.as_str()];
-    let Some(span) = [own].into_iter().chain(SPAN_COLUMNS).find(|span| span.iter().all(|name| is_among(name, &names)))
+    let Some(span) = [own]
+        .into_iter()
+        .chain(SPAN_COLUMNS)
+        .find(|span| span.iter().all(|name| is_among(name, &names)))
     else {
         refuse!(
-            "{} lacks '{}' or '{}'; name its own with --start-column and --end-column. It has {}",
+            "{} lacks '{}' or '{}'; name its own with [`start_column`] and [`end_column`]. It has {}",
             reader.name,
             own[0],
             own[1],
@@ -46,11 +62,20 @@ pub(super) fn recognize(settings: &Settings, reader: &Reader, recipe: &mut Recip
         );
     };
     if is_among("dbt_is_deleted", &names) && recipe.deleted_when.is_none() {
-        recipe.deleted_when =
-            Some(Expression::new("--deleted-when", "lower(CAST(dbt_is_deleted AS VARCHAR)) = 'true'")?);
+        recipe.deleted_when = Some(Expression::new(
+            "[`deleted_when`]",
+            "lower(CAST(dbt_is_deleted AS VARCHAR)) = 'true'",
+        )?);
     }
-    let is_unwanted = |name: &&str| is_among(name, &names) && settings.column(name).is_none() && !settings.is_key(name);
-    recipe.excluded.extend(BOOKKEEPING.into_iter().filter(is_unwanted).map(str::to_owned));
+    let is_unwanted = |name: &&str| {
+        is_among(name, &names) && settings.column(name).is_none() && !settings.is_key(name)
+    };
+    recipe.excluded.extend(
+        BOOKKEEPING
+            .into_iter()
+            .filter(is_unwanted)
+            .map(str::to_owned),
+    );
     Ok(span.map(str::to_owned).into())
 }
 
@@ -59,39 +84,79 @@ pub(crate) fn run(
     input: &Input,
     options: &LoadOptions,
     repeated: &TableOptions,
-) -> Result<Verdict<LoadReport>> {
+) -> Result<Decision<LoadReport>> {
     let clock = draft.state.settings.clock.clone();
-    let timing =
-        Timing::new(&clock, Kind::Import, options.at.unwrap_or_else(|| clock.time(clock.now())), options.allow_future)?;
+    let timing = Timing::new(
+        &clock,
+        Kind::Import,
+        options.at.unwrap_or_else(|| clock.time(clock.now())),
+        options.allow_future,
+    )?;
     let at_or_now = timing.at;
-    let request = Request { input, options, repeated, timing, may_stream: false, may_repeat: false };
-    let mut staging = staging::run(&draft.site, &draft.state.settings, &request, None)?;
+    let request = Request {
+        input,
+        options,
+        repeated,
+        timing,
+        may_stream: false,
+        may_repeat: false,
+    };
+    let mut staging = stage::run(&draft.workspace, &draft.state.settings, &request, None)?;
     let (first, last) = staging.span.unwrap_or((at_or_now, at_or_now));
-    let at = if options.at.is_some() { at_or_now } else { last };
+    let at = if options.at.is_some() {
+        at_or_now
+    } else {
+        last
+    };
     let ledger = &draft.state.ledger;
-    let new = NewLoad { number: ledger.next_number(), kind: Kind::Import, at, span: (first.min(at), last.max(at)) };
-    let is_fresh = ledger.in_force().next().is_none() && ledger.earliest.is_none() && draft.state.erased.is_none();
+    let new = NewLoad {
+        number: ledger.next_number(),
+        kind: Kind::Import,
+        at,
+        span: (first.min(at), last.max(at)),
+    };
+    let is_fresh = ledger.in_force().next().is_none()
+        && ledger.earliest.is_none()
+        && draft.state.erased.is_none();
 
     let job = Import {
         layout: Layout::new(&staging.settings)?,
         load: new.number,
-        goal: if is_fresh && !draft.is_dry_run { Goal::Write } else { Goal::Count },
+        goal: if is_fresh && !draft.is_dry_run {
+            Goal::Write
+        } else {
+            Goal::Count
+        },
     };
-    let tasks = merge::tasks(&draft.site, &job.layout, std::mem::take(&mut staging.chunks), &[], |_| 0.0)?;
-    let join = |(merged, faults): (Merged, Faults), (more, others)| (merged.join(more), faults.join(others));
-    let (merged, faults) = draft.site.run(&job, tasks)?.into_iter().fold(Default::default(), join);
+    let tasks = merge::tasks(
+        &draft.workspace,
+        &job.layout,
+        std::mem::take(&mut staging.chunks),
+        &[],
+        |_| 0.0,
+    )?;
+    let join = |(merged, faults): (Merged, Faults), (more, others)| {
+        (merged.join(more), faults.join(others))
+    };
+    let (merged, faults) = draft
+        .workspace
+        .run(&job, tasks)?
+        .into_iter()
+        .fold(Default::default(), join);
     if !is_fresh {
         let repeat = ledger.loads.iter().find(|load| {
             (load.kind, load.standing, load.at) == (Kind::Import, Standing::InForce, at)
                 && load.digest == merged.digest()
         });
         return match repeat {
-            Some(load) => {
-                Ok(Verdict::Discard(LoadReport { load: load.number, skipped: true, ..LoadReport::default() }))
-            }
+            Some(load) => Ok(Decision::Discard(LoadReport {
+                load: load.number,
+                skipped: true,
+                ..LoadReport::default()
+            })),
             None => refuse!(
                 "{} already has a history, and an import starts one; import into a new folder",
-                draft.site.storage.show("")
+                draft.workspace.storage.show("")
             ),
         };
     }
@@ -101,37 +166,46 @@ pub(crate) fn run(
         && !clock.end_inclusive
     {
         refuse!(
-            "in {} every version starts the day after its predecessor ends, so its ends are inclusive; pass --end-inclusive",
+            "in {} every version starts the day after its predecessor ends, so its ends are inclusive; pass [`end_inclusive`]",
             staging.summary()
         );
     }
-    let found = format!("{} and {}", counted(faults.crossed, "crossed chain"), counted(faults.doubled, "doubled row"));
+    let found = format!(
+        "{} and {}",
+        counted(faults.crossed, "crossed chain"),
+        counted(faults.doubled, "doubled row")
+    );
     if faults.crossed + faults.doubled > 0 {
         let examples = merged.examples.join("\n  ");
         if !options.repair {
             let convention = if clock.end_inclusive {
-                " (if a version ends on the day that the next starts, leave out --end-inclusive)"
+                " (if a version ends on the day that the next starts, leave out [`end_inclusive`])"
             } else {
                 ""
             };
             refuse!(
-                "{} has {found}{convention}; --repair ends each version at the next start and drops exact copies. The first:\n  {examples}",
+                "{} has {found}{convention}; [`repair`] ends each version at the next start and drops exact copies. The first:\n  {examples}",
                 staging.summary()
             );
         }
-        staging.notes.push(format!("repaired {found}. The first:\n  {examples}"));
+        staging
+            .notes
+            .push(format!("repaired {found}. The first:\n  {examples}"));
     }
     if faults.within_a_day > 0 {
         staging.notes.push(format!(
-            "left out {} that began and ended within one day; --grain timestamp keeps those",
+            "left out {} that began and ended within one day; [`grain`] timestamp keeps those",
             counted(faults.within_a_day, "version")
         ));
     }
     evolve::adopt(draft, &mut staging, first)?;
     draft.state.ledger.loads.push(entry(draft, new, &staging));
-    let report = LoadReport { notes: staging.notes, ..LoadReport::new(new.number, merged.counts) };
+    let report = LoadReport {
+        notes: staging.notes,
+        ..LoadReport::new(new.number, merged.counts)
+    };
     land(draft, merged)?;
-    Ok(Verdict::Commit(report))
+    Ok(Decision::Commit(report))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -175,25 +249,59 @@ impl Job for Import {
     type Task = Task;
     type Output = (Merged, Faults);
 
-    fn run(&self, site: &Site, task: Task) -> Result<(Merged, Faults)> {
-        let staged = StagedRange::fetch(site, &self.layout, &task.range.bounds(&self.layout)?, task.chunks)?;
-        let mut output = Output::new(site, &self.layout, &staged.batches, &staged.key_batches, &[]);
-        let (mut merged, mut faults, mut spans, mut difference) =
-            (Merged::default(), Faults::default(), Vec::new(), Difference::default());
-        for places in staged.sorted().chunk_by(|a, b| staged.key(*a) == staged.key(*b)) {
+    fn run(&self, workspace: &Workspace, task: Task) -> Result<(Merged, Faults)> {
+        let staged = StagedRange::fetch(
+            workspace,
+            &self.layout,
+            &task.range.bounds(&self.layout)?,
+            task.chunks,
+        )?;
+        let mut output = Output::new(
+            workspace,
+            &self.layout,
+            &staged.batches,
+            &staged.key_batches,
+            &[],
+        );
+        let (mut merged, mut faults, mut spans, mut difference) = (
+            Merged::default(),
+            Faults::default(),
+            Vec::new(),
+            Difference::default(),
+        );
+        for places in staged
+            .sorted()
+            .chunk_by(|a, b| staged.key(*a) == staged.key(*b))
+        {
             let span = |&place| {
-                let [start, start_time, end, end_time] = [1, 2, 3, 4].map(|nth| staged.integer(place, nth));
-                Span { start: (start_time, start), end: (end_time, end), row: staged.row(place) }
+                let [start, start_time, end, end_time] =
+                    [1, 2, 3, 4].map(|nth| staged.integer(place, nth));
+                Span {
+                    start: (start_time, start),
+                    end: (end_time, end),
+                    row: staged.row(place),
+                }
             };
             spans.clear();
             spans.extend(places.iter().map(span));
             spans.sort_by_key(|span| (span.start, span.end));
-            let digest =
-                |span: &Span| pair(staged.fingerprint(span.row.place), pair(span.start.0 as u64, span.end.0 as u64));
-            merged.digest = spans.iter().map(digest).fold(merged.digest, u64::wrapping_add);
+            let digest = |span: &Span| {
+                pair(
+                    staged.fingerprint(span.row.place),
+                    pair(span.start.0 as u64, span.end.0 as u64),
+                )
+            };
+            merged.digest = spans
+                .iter()
+                .map(digest)
+                .fold(merged.digest, u64::wrapping_add);
             self.repair(&mut spans, &mut faults, &mut |what| {
                 if merged.examples.len() < MOST_EXAMPLES {
-                    merged.examples.push(format!("{}: {}", staged.describe(&self.layout, places[0]), what()));
+                    merged.examples.push(format!(
+                        "{}: {}",
+                        staged.describe(&self.layout, places[0]),
+                        what()
+                    ));
                 }
             });
             self.chain(&spans, &mut faults, &mut difference);
@@ -206,13 +314,20 @@ impl Job for Import {
 
 impl Import {
     /// Drops exact copies, and ends each version no later than the next one starts.
-    fn repair(&self, spans: &mut Vec<Span>, faults: &mut Faults, report: &mut dyn FnMut(&dyn Fn() -> String)) {
+    fn repair(
+        &self,
+        spans: &mut Vec<Span>,
+        faults: &mut Faults,
+        report: &mut dyn FnMut(&dyn Fn() -> String),
+    ) {
         let show = |tick| self.layout.clock().show(tick);
         let mut kept = 0;
         for index in 0..spans.len() {
             let span = spans[index];
-            let mut twins =
-                spans[..kept].iter().rev().take_while(|other| (other.start, other.end) == (span.start, span.end));
+            let mut twins = spans[..kept]
+                .iter()
+                .rev()
+                .take_while(|other| (other.start, other.end) == (span.start, span.end));
             if twins.any(|other| other.row.hash == span.row.hash) {
                 faults.doubled += 1;
                 report(&|| format!("the version of {} is there twice", show(span.start.1)));
@@ -258,33 +373,56 @@ impl Import {
                 Some(_) => counts.updated += 1,
                 None => counts.inserted += 1,
             }
-            versions.push(Version { start: span.start.1, end: span.end.1, row: span.row });
+            versions.push(Version {
+                start: span.start.1,
+                end: span.end.1,
+                row: span.row,
+            });
         }
         let is_valid = |tick: Tick| {
             versions[..versions.partition_point(|version| version.start <= tick)]
                 .last()
                 .is_some_and(|version| tick < version.end)
         };
-        counts.deleted +=
-            versions.iter().filter(|version| version.end != OPEN && !is_valid(version.end)).count() as u64;
+        counts.deleted += versions
+            .iter()
+            .filter(|version| version.end != OPEN && !is_valid(version.end))
+            .count() as u64;
 
         let change = |(time, tick): (i64, Tick)| Fact {
             tick,
             load: self.load,
-            rank: Some(Rank { time, sequence: &[] }),
-            says: if is_valid(tick) { Says::AsStored } else { Says::Absent },
+            rank: Some(Rank {
+                time,
+                sequence: &[],
+            }),
+            says: if is_valid(tick) {
+                Says::AsStored
+            } else {
+                Says::Absent
+            },
         };
         out.journal.clear();
+        out.journal.extend(
+            spans
+                .iter()
+                .flat_map(|span| [span.start, span.end])
+                .filter(|(_, tick)| *tick != OPEN)
+                .map(change),
+        );
         out.journal
-            .extend(spans.iter().flat_map(|span| [span.start, span.end]).filter(|(_, tick)| *tick != OPEN).map(change));
-        out.journal.sort_by_key(|fact| (fact.tick, std::cmp::Reverse(fact.rank)));
+            .sort_by_key(|fact| (fact.tick, std::cmp::Reverse(fact.rank)));
         out.journal.dedup_by_key(|fact| fact.tick);
 
         for span in spans.iter().filter(|span| span.start.1 == span.end.1) {
             if span.start != span.end {
                 faults.within_a_day += 1;
             } else if !self.layout.clock().end_inclusive {
-                versions.push(Version { start: span.start.1, end: span.end.1, row: span.row });
+                versions.push(Version {
+                    start: span.start.1,
+                    end: span.end.1,
+                    row: span.row,
+                });
             }
         }
         versions.sort_by_key(|version| (version.start, version.end));

@@ -24,10 +24,17 @@ impl FromStr for MaxDeletes {
 
     fn from_str(text: &str) -> Result<Self> {
         let limit = match text.trim().strip_suffix('%') {
-            Some(share) => share.trim().parse().ok().filter(|share| (0.0..=100.0).contains(share)).map(Self::Percent),
+            Some(share) => share
+                .trim()
+                .parse()
+                .ok()
+                .filter(|share| (0.0..=100.0).contains(share))
+                .map(Self::Percent),
             None => text.trim().parse().ok().map(Self::Rows),
         };
-        limit.ok_or_else(|| refusal!("'{text}' is neither a number of rows nor a percentage such as 20%"))
+        limit.ok_or_else(|| {
+            refusal!("'{text}' is neither a number of rows nor a percentage such as 20%")
+        })
     }
 }
 
@@ -66,20 +73,26 @@ pub struct LoadOptions {
 impl LoadOptions {
     /// Default options for a load at this time.
     pub fn at(time: impl Into<Time>) -> Self {
-        Self { at: Some(time.into()), ..Self::default() }
+        Self {
+            at: Some(time.into()),
+            ..Self::default()
+        }
     }
 
-    pub(super) fn recipe(&self) -> Result<Recipe> {
-        let condition =
-            |option, text: &Option<String>| text.as_deref().map(|text| Expression::new(option, text)).transpose();
+    pub(crate) fn recipe(&self) -> Result<Recipe> {
+        let condition = |option, text: &Option<String>| {
+            text.as_deref()
+                .map(|text| Expression::new(option, text))
+                .transpose()
+        };
         Ok(Recipe {
             sets: self
                 .set
                 .iter()
-                .map(|(name, text)| Ok((name.clone(), Expression::new("--set", text)?)))
+                .map(|(name, text)| Ok((name.clone(), Expression::new("[`set`]", text)?)))
                 .collect::<Result<_>>()?,
-            filter: condition("--where", &self.filter)?,
-            deleted_when: condition("--deleted-when", &self.deleted_when)?,
+            filter: condition("[`filter`]", &self.filter)?,
+            deleted_when: condition("[`deleted_when`]", &self.deleted_when)?,
             excluded: self.exclude.clone(),
             ..Recipe::default()
         })
@@ -111,9 +124,23 @@ pub struct LoadReport {
 }
 
 impl LoadReport {
-    pub(super) fn new(load: u64, counts: Counts) -> Self {
-        let Counts { inserted, updated, deleted, unchanged, late } = counts;
-        Self { load, inserted, updated, deleted, unchanged, late, ..Self::default() }
+    pub(crate) fn new(load: u64, counts: Counts) -> Self {
+        let Counts {
+            inserted,
+            updated,
+            deleted,
+            unchanged,
+            late,
+        } = counts;
+        Self {
+            load,
+            inserted,
+            updated,
+            deleted,
+            unchanged,
+            late,
+            ..Self::default()
+        }
     }
 }
 

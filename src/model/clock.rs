@@ -75,7 +75,8 @@ impl FromStr for OpenEnd {
         }
         let date = Time::read(text, None).filter(|time| time.form == Form::Date);
         let date = date.and_then(|time| NaiveDate::from_epoch_days((time.micros / DAY) as i32));
-        date.map(Self::Date).ok_or_else(|| refusal!("the open end is a date or null, not '{text}'"))
+        date.map(Self::Date)
+            .ok_or_else(|| refusal!("the open end is a date or null, not '{text}'"))
     }
 }
 
@@ -100,7 +101,10 @@ impl Zone {
         }
         let offset = DateTime::from_timestamp_micros(time.micros)
             .map(|utc| self.rules.offset_from_utc_datetime(&utc.naive_utc()));
-        time.micros + offset.map_or(0, |offset| i64::from(offset.fix().local_minus_utc()) * SECOND)
+        time.micros
+            + offset.map_or(0, |offset| {
+                i64::from(offset.fix().local_minus_utc()) * SECOND
+            })
     }
 
     /// Microseconds since 1970 in UTC. A wall-clock time that occurs twice is the earlier one, and
@@ -110,10 +114,17 @@ impl Zone {
             return time.micros;
         }
         let offset = DateTime::from_timestamp_micros(time.micros).and_then(|local| {
-            let offset = |local: DateTime<Utc>| self.rules.offset_from_local_datetime(&local.naive_utc()).earliest();
+            let offset = |local: DateTime<Utc>| {
+                self.rules
+                    .offset_from_local_datetime(&local.naive_utc())
+                    .earliest()
+            };
             offset(local).or_else(|| offset(local.checked_sub_signed(TimeDelta::days(1))?))
         });
-        time.micros - offset.map_or(0, |offset| i64::from(offset.fix().local_minus_utc()) * SECOND)
+        time.micros
+            - offset.map_or(0, |offset| {
+                i64::from(offset.fix().local_minus_utc()) * SECOND
+            })
     }
 }
 
@@ -121,10 +132,20 @@ impl TryFrom<String> for Zone {
     type Error = Error;
 
     fn try_from(name: String) -> Result<Self> {
-        let name = if name.eq_ignore_ascii_case("utc") { "UTC" } else { &name };
-        let unknown =
-            |_| refusal!("'{name}' is not a time zone; give --timezone a name such as Asia/Shanghai, or +08:00");
-        Ok(Self { rules: name.parse().map_err(unknown)?, name: name.into() })
+        let name = if name.eq_ignore_ascii_case("utc") {
+            "UTC"
+        } else {
+            &name
+        };
+        let unknown = |_| {
+            refusal!(
+                "'{name}' is not a time zone; give [`timezone`] a name such as Asia/Shanghai, or +08:00"
+            )
+        };
+        Ok(Self {
+            rules: name.parse().map_err(unknown)?,
+            name: name.into(),
+        })
     }
 }
 
@@ -179,11 +200,17 @@ impl Clock {
     /// The day on the table's calendar that holds a tick.
     pub(crate) fn day(&self, tick: Tick) -> NaiveDate {
         let days = self.zone.wall_clock(self.time(tick)).div_euclid(DAY);
-        i32::try_from(days).ok().and_then(NaiveDate::from_epoch_days).unwrap_or(NaiveDate::MAX)
+        i32::try_from(days)
+            .ok()
+            .and_then(NaiveDate::from_epoch_days)
+            .unwrap_or(NaiveDate::MAX)
     }
 
     pub(crate) fn show(&self, tick: Tick) -> String {
-        match (self.grain, DateTime::from_timestamp_micros(self.zone.wall_clock(self.time(tick)))) {
+        match (
+            self.grain,
+            DateTime::from_timestamp_micros(self.zone.wall_clock(self.time(tick))),
+        ) {
             (Grain::Timestamp, Some(time)) => time.naive_utc().to_string(),
             _ => self.day(tick).to_string(),
         }
@@ -230,24 +257,36 @@ impl Clock {
     pub(crate) fn end_column(&self, ends: &[Tick]) -> ArrayRef {
         let (open, shift) = (self.limit(), i64::from(self.end_inclusive));
         let stored = ends.iter().map(|&end| (end - shift).min(open)).collect();
-        let nulls = (self.open_end == OpenEnd::Null).then(|| ends.iter().map(|&end| end != OPEN).collect());
+        let nulls =
+            (self.open_end == OpenEnd::Null).then(|| ends.iter().map(|&end| end != OPEN).collect());
         self.column(Int64Array::new(stored, nulls))
     }
 
     /// The ticks in a column made by [`Clock::column`].
     pub(crate) fn ticks(&self, column: &dyn Array) -> Vec<Tick> {
         match self.grain {
-            Grain::Day => column.as_primitive::<Date32Type>().values().iter().map(|&day| day.into()).collect(),
-            Grain::Timestamp => column.as_primitive::<TimestampMicrosecondType>().values().to_vec(),
+            Grain::Day => column
+                .as_primitive::<Date32Type>()
+                .values()
+                .iter()
+                .map(|&day| day.into())
+                .collect(),
+            Grain::Timestamp => column
+                .as_primitive::<TimestampMicrosecondType>()
+                .values()
+                .to_vec(),
         }
     }
 
     pub(crate) fn ends(&self, column: &dyn Array) -> Vec<Tick> {
         let (open, shift) = (self.limit(), i64::from(self.end_inclusive));
         let mut ends = self.ticks(column);
-        ends.iter_mut().for_each(|end| *end = if *end >= open { OPEN } else { *end + shift });
+        ends.iter_mut()
+            .for_each(|end| *end = if *end >= open { OPEN } else { *end + shift });
         if let Some(nulls) = column.nulls() {
-            ends.iter_mut().zip(nulls).for_each(|(end, valid)| *end = if valid { *end } else { OPEN });
+            ends.iter_mut()
+                .zip(nulls)
+                .for_each(|(end, valid)| *end = if valid { *end } else { OPEN });
         }
         ends
     }
@@ -255,7 +294,9 @@ impl Clock {
     pub(crate) fn scalar(&self, tick: Option<Tick>) -> ScalarValue {
         match self.grain {
             Grain::Day => ScalarValue::Date32(tick.map(|tick| tick as i32)),
-            Grain::Timestamp => ScalarValue::TimestampMicrosecond(tick, Some(self.zone.name.clone())),
+            Grain::Timestamp => {
+                ScalarValue::TimestampMicrosecond(tick, Some(self.zone.name.clone()))
+            }
         }
     }
 
@@ -266,13 +307,25 @@ impl Clock {
     /// Whether a version with this stored `end` is still valid at `tick`.
     pub(crate) fn ends_after(&self, end: Expr, tick: Tick) -> Expr {
         let bound = self.literal(tick.min(self.limit() - 1));
-        let later = if self.end_inclusive { end.clone().gt_eq(bound) } else { end.clone().gt(bound) };
-        if self.open_end == OpenEnd::Null { later.or(end.is_null()) } else { later }
+        let later = if self.end_inclusive {
+            end.clone().gt_eq(bound)
+        } else {
+            end.clone().gt(bound)
+        };
+        if self.open_end == OpenEnd::Null {
+            later.or(end.is_null())
+        } else {
+            later
+        }
     }
 
     /// Whether a version with this stored `end` is no longer valid at `tick`.
     pub(crate) fn ended_by(&self, end: Expr, tick: Tick) -> Expr {
         let bound = self.literal(tick.min(self.limit() - 1));
-        if self.end_inclusive { end.lt(bound) } else { end.lt_eq(bound) }
+        if self.end_inclusive {
+            end.lt(bound)
+        } else {
+            end.lt_eq(bound)
+        }
     }
 }

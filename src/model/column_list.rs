@@ -10,7 +10,9 @@ use crate::error::{Result, refusal, refuse};
 pub(crate) const MAX_NESTING: usize = 32;
 
 pub(crate) fn parse(text: &str) -> Result<Vec<Column>> {
-    Tokens::new(text).and_then(|mut tokens| tokens.columns()).map_err(|error| error.within("--columns"))
+    Tokens::new(text)
+        .and_then(|mut tokens| tokens.columns())
+        .map_err(|error| error.within("[`columns`]"))
 }
 
 pub(crate) fn parse_type(text: &str) -> Result<Type> {
@@ -22,7 +24,9 @@ struct Tokens(Vec<Token>);
 
 impl Tokens {
     fn new(text: &str) -> Result<Self> {
-        let tokens = Tokenizer::new(&MySqlDialect {}, text).tokenize().map_err(|error| refusal!("{error}"))?;
+        let tokens = Tokenizer::new(&MySqlDialect {}, text)
+            .tokenize()
+            .map_err(|error| refusal!("{error}"))?;
         // The tokenizer reads a run of closing brackets as one operator.
         let split = |token| match token {
             Token::Whitespace(_) => vec![],
@@ -45,18 +49,28 @@ impl Tokens {
     }
 
     fn expect(&mut self, token: &Token) -> Result<()> {
-        if self.take(token) { Ok(()) } else { refuse!("expected '{token}' {}", self.place()) }
+        if self.take(token) {
+            Ok(())
+        } else {
+            refuse!("expected '{token}' {}", self.place())
+        }
     }
 
     fn place(&self) -> String {
-        self.0.last().map_or("at the end".into(), |token| format!("at '{token}'"))
+        self.0
+            .last()
+            .map_or("at the end".into(), |token| format!("at '{token}'"))
     }
 
     fn name(&mut self) -> Result<String> {
         let place = self.place();
         match self.0.pop() {
-            Some(Token::Word(word)) if !word.value.trim().is_empty() => Ok(word.value.trim().into()),
-            Some(Token::DoubleQuotedString(name)) if !name.trim().is_empty() => Ok(name.trim().into()),
+            Some(Token::Word(word)) if !word.value.trim().is_empty() => {
+                Ok(word.value.trim().into())
+            }
+            Some(Token::DoubleQuotedString(name)) if !name.trim().is_empty() => {
+                Ok(name.trim().into())
+            }
             _ => refuse!("expected a name {place}; write it as 'id bigint, \"full name\" string'"),
         }
     }
@@ -75,7 +89,11 @@ impl Tokens {
                 let within = |error: crate::Error| error.within(format!("column '{name}'"));
                 let kind = self.kind(0).map_err(within)?;
                 let comment = self.comment_to_end_of_entry().map_err(within)?;
-                columns.push(Column { declared: true, comment, ..Column::new(name, kind) });
+                columns.push(Column {
+                    declared: true,
+                    comment,
+                    ..Column::new(name, kind)
+                });
             }
             self.take(&Token::Comma);
         }
@@ -87,7 +105,17 @@ impl Tokens {
 
     /// Tells `KEY idx (a)` from a column that is named `key`.
     fn is_constraint(&self) -> bool {
-        let starters = ["primary", "unique", "key", "index", "constraint", "foreign", "fulltext", "spatial", "check"];
+        let starters = [
+            "primary",
+            "unique",
+            "key",
+            "index",
+            "constraint",
+            "foreign",
+            "fulltext",
+            "spatial",
+            "check",
+        ];
         self.is_word(0, &starters) && Self(self.0[..self.0.len() - 1].to_vec()).kind(0).is_err()
     }
 
@@ -97,13 +125,24 @@ impl Tokens {
         loop {
             // `id int name string` would otherwise lose a column silently.
             if depth == 0
-                && self.is_word(0, &["string", "varchar", "int", "bigint", "text", "double", "decimal", "boolean"])
+                && self.is_word(
+                    0,
+                    &[
+                        "string", "varchar", "int", "bigint", "text", "double", "decimal",
+                        "boolean",
+                    ],
+                )
             {
                 refuse!("a comma is missing before the name {}", self.place());
             }
             let is_comment = self.take_word("comment");
-            match self.0.pop_if(|token| depth > 0 || !matches!(token, Token::Comma | Token::RParen)) {
-                Some(Token::SingleQuotedString(text) | Token::DoubleQuotedString(text)) if is_comment => {
+            match self
+                .0
+                .pop_if(|token| depth > 0 || !matches!(token, Token::Comma | Token::RParen))
+            {
+                Some(Token::SingleQuotedString(text) | Token::DoubleQuotedString(text))
+                    if is_comment =>
+                {
                     comment = Some(text)
                 }
                 Some(Token::LParen) => depth += 1,
@@ -130,8 +169,15 @@ impl Tokens {
         if depth > MAX_NESTING {
             refuse!("types nest more than {MAX_NESTING} deep, which is the limit");
         }
-        let name = self.name().map_err(|_| refusal!("it has no type"))?.to_lowercase();
-        let mut kind = if self.take(&Token::Lt) { self.nested(&name, depth + 1)? } else { self.scalar(&name)? };
+        let name = self
+            .name()
+            .map_err(|_| refusal!("it has no type"))?
+            .to_lowercase();
+        let mut kind = if self.take(&Token::Lt) {
+            self.nested(&name, depth + 1)?
+        } else {
+            self.scalar(&name)?
+        };
         if self.take(&Token::LBracket) {
             self.expect(&Token::RBracket)?;
             kind = Type::List(kind.into());
@@ -171,21 +217,28 @@ impl Tokens {
         let unsigned = self.take_word("unsigned");
         let zoned = self.take_word("with");
         if zoned || self.take_word("without") {
-            while ["local", "time", "zone"].iter().any(|word| self.take_word(word)) {}
+            while ["local", "time", "zone"]
+                .iter()
+                .any(|word| self.take_word(word))
+            {}
         }
         Ok(match (name, unsigned) {
             ("boolean" | "bool", _) => Type::Boolean,
             ("tinyint" | "byte", false) => Type::TinyInt,
             ("tinyint", true) | ("smallint" | "short" | "int2" | "year", false) => Type::SmallInt,
-            ("smallint", true) | ("mediumint", _) | ("int" | "integer" | "int4", false) => Type::Int,
-            ("int" | "integer", true) | ("bigint" | "long" | "int8" | "serial" | "bigserial" | "bit", false) => {
-                Type::BigInt
+            ("smallint", true) | ("mediumint", _) | ("int" | "integer" | "int4", false) => {
+                Type::Int
             }
+            ("int" | "integer", true)
+            | ("bigint" | "long" | "int8" | "serial" | "bigserial" | "bit", false) => Type::BigInt,
             ("bigint", true) => Type::Decimal(20, 0),
             ("float" | "real" | "float4", _) => Type::Float,
             ("double" | "float8", _) => Type::Double,
             ("decimal" | "numeric" | "dec" | "number", _) => {
-                let (precision, scale) = (arguments.first().map_or(10, |p| *p), arguments.get(1).map_or(0, |s| *s));
+                let (precision, scale) = (
+                    arguments.first().map_or(10, |p| *p),
+                    arguments.get(1).map_or(0, |s| *s),
+                );
                 if !(1..=MAX_PRECISION.into()).contains(&precision) || scale > precision {
                     refuse!(
                         "decimal({precision},{scale}) is out of range: the precision is 1 to {MAX_PRECISION}, and at least the scale"
@@ -193,11 +246,20 @@ impl Tokens {
                 }
                 Type::Decimal(precision as u8, scale as u8)
             }
-            ("string" | "text" | "varchar" | "varchar2" | "nvarchar" | "char" | "nchar" | "character", _)
-            | ("tinytext" | "mediumtext" | "longtext" | "enum" | "set" | "json" | "jsonb" | "uuid" | "time", _) => {
-                Type::String
-            }
-            ("binary" | "varbinary" | "bytea" | "blob" | "tinyblob" | "mediumblob" | "longblob", _) => Type::Binary,
+            (
+                "string" | "text" | "varchar" | "varchar2" | "nvarchar" | "char" | "nchar"
+                | "character",
+                _,
+            )
+            | (
+                "tinytext" | "mediumtext" | "longtext" | "enum" | "set" | "json" | "jsonb" | "uuid"
+                | "time",
+                _,
+            ) => Type::String,
+            (
+                "binary" | "varbinary" | "bytea" | "blob" | "tinyblob" | "mediumblob" | "longblob",
+                _,
+            ) => Type::Binary,
             ("date", _) => Type::Date,
             ("timestamp" | "datetime" | "timestamp_ntz", _) if !zoned => Type::Timestamp,
             ("timestamp" | "timestamptz" | "timestamp_ltz", _) => Type::TimestampTz,
@@ -213,7 +275,14 @@ mod tests {
     use super::*;
 
     fn listed(text: &str) -> Vec<String> {
-        let show = |c: &Column| format!("{} {} {}", c.name, c.kind, c.comment.as_deref().unwrap_or("-"));
+        let show = |c: &Column| {
+            format!(
+                "{} {} {}",
+                c.name,
+                c.kind,
+                c.comment.as_deref().unwrap_or("-")
+            )
+        };
         parse(text).unwrap().iter().map(show).collect()
     }
 
@@ -225,22 +294,39 @@ mod tests {
             PRIMARY KEY (`id`), KEY `by_price` (`price`, `at`)) ENGINE=InnoDB COMMENT='x';";
         assert_eq!(
             listed(statement),
-            ["id decimal(20,0) 编号, 主键", "key string -", "price decimal(8,2) -", "at timestamp -"]
+            [
+                "id decimal(20,0) 编号, 主键",
+                "key string -",
+                "price decimal(8,2) -",
+                "at timestamp -"
+            ]
         );
     }
 
     #[test]
     fn hive_types_nest() {
         let list = "\"full name\" varchar(12), tags array<struct<a:int,b:map<string,array<int>>>> comment \"t\",";
-        assert_eq!(listed(list), ["full name string -", "tags array<struct<a:int,b:map<string,array<int>>>> t"]);
+        assert_eq!(
+            listed(list),
+            [
+                "full name string -",
+                "tags array<struct<a:int,b:map<string,array<int>>>> t"
+            ]
+        );
     }
 
     #[test]
     fn mistakes_are_named() {
-        for (list, word) in
-            [("id", "no type"), ("id intt", "intt"), ("id int name string", "comma"), ("d decimal(50,2)", "38")]
-        {
-            assert!(parse(list).unwrap_err().to_string().contains(word), "{list}");
+        for (list, word) in [
+            ("id", "no type"),
+            ("id intt", "intt"),
+            ("id int name string", "comma"),
+            ("d decimal(50,2)", "38"),
+        ] {
+            assert!(
+                parse(list).unwrap_err().to_string().contains(word),
+                "{list}"
+            );
         }
     }
 }

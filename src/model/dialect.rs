@@ -20,11 +20,23 @@ impl Dialect for Temporal {
     }
 
     /// The parser's own `IS DISTINCT FROM` swallows an `AND` or `OR` that follows it.
-    fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+    fn parse_infix(
+        &self,
+        parser: &mut Parser,
+        left: &Expr,
+        precedence: u8,
+    ) -> Option<Result<Expr, ParserError>> {
         let is_negated = parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]);
         (is_negated || parser.parse_keywords(&[IS, DISTINCT, FROM])).then(|| {
-            let compare = if is_negated { Expr::IsNotDistinctFrom } else { Expr::IsDistinctFrom };
-            Ok(compare(left.clone().into(), parser.parse_subexpr(precedence)?.into()))
+            let compare = if is_negated {
+                Expr::IsNotDistinctFrom
+            } else {
+                Expr::IsDistinctFrom
+            };
+            Ok(compare(
+                left.clone().into(),
+                parser.parse_subexpr(precedence)?.into(),
+            ))
         })
     }
 

@@ -22,21 +22,31 @@ pub(crate) struct Expression {
 
 impl Expression {
     pub(crate) fn new(option: &str, text: &str) -> Result<Self> {
-        let expression = Self { option: option.into(), text: text.into() };
+        let expression = Self {
+            option: option.into(),
+            text: text.into(),
+        };
         expression.parse()?;
         Ok(expression)
     }
 
     pub(crate) fn blame(&self, error: impl std::fmt::Display) -> Error {
         // DataFusion's message may hold a dump of the whole expression.
-        refusal!("{} \"{}\": {:.300}", self.option, self.text, error.to_string())
+        refusal!(
+            "{} \"{}\": {:.300}",
+            self.option,
+            self.text,
+            error.to_string()
+        )
     }
 
     fn parse(&self) -> Result<ast::Expr> {
-        let parsed = Parser::new(&Temporal).try_with_sql(&self.text).and_then(|mut parser| {
-            let expression = parser.parse_expr()?;
-            parser.expect_token(&Token::EOF).map(|_| expression)
-        });
+        let parsed = Parser::new(&Temporal)
+            .try_with_sql(&self.text)
+            .and_then(|mut parser| {
+                let expression = parser.parse_expr()?;
+                parser.expect_token(&Token::EOF).map(|_| expression)
+            });
         parsed.map_err(|error| self.blame(error))
     }
 
@@ -50,15 +60,25 @@ impl Expression {
     pub(crate) fn plan(&self, session: &SessionState, schema: &DFSchema) -> Result<Expr> {
         let (mut expr, mut unknown) = (self.parse()?, None);
         each_column(&mut expr, |name| {
-            match schema.fields().iter().find(|field| same_name(field.name(), &name.value)) {
+            match schema
+                .fields()
+                .iter()
+                .find(|field| same_name(field.name(), &name.value))
+            {
                 Some(field) => *name = Ident::with_quote('"', field.name()),
                 None => unknown = Some(name.value.clone()),
             }
         });
         if let Some(name) = unknown {
-            refuse!("{}", self.blame(format!("there is no column '{name}' (text goes in single quotes)")));
+            refuse!(
+                "{}",
+                self.blame(format!(
+                    "there is no column '{name}' (text goes in single quotes)"
+                ))
+            );
         }
-        let planned = session.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, schema);
+        let planned =
+            session.create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, schema);
         planned
             .and_then(|expr| SqlTimes::apply(expr, schema, session.config_options()))
             .map_err(|error| self.blame(Error::from(error)))

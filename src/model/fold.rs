@@ -109,7 +109,10 @@ impl<'a> Difference<'a> {
     /// its tick or loses, the same values hold, so it needs only its journal line.
     pub(crate) fn restate(&mut self, change: Fact<'a>) {
         self.clear();
-        self.journal.push(Fact { says: Says::AsStored, ..change });
+        self.journal.push(Fact {
+            says: Says::AsStored,
+            ..change
+        });
         self.counts.unchanged += 1;
     }
 
@@ -136,9 +139,17 @@ fn hash(state: Option<Row>) -> Option<u64> {
 
 /// The fact that holds among those of one tick.
 fn winner<'f, 'a: 'f>(facts: impl Iterator<Item = &'f Fact<'a>> + Clone) -> Option<&'f Fact<'a>> {
-    let change = facts.clone().filter(|fact| fact.rank.is_some()).max_by_key(|fact| (fact.rank, fact.load));
-    let snapshot = facts.filter(|fact| fact.rank.is_none()).max_by_key(|fact| fact.load);
-    change.into_iter().chain(snapshot).max_by_key(|fact| fact.load)
+    let change = facts
+        .clone()
+        .filter(|fact| fact.rank.is_some())
+        .max_by_key(|fact| (fact.rank, fact.load));
+    let snapshot = facts
+        .filter(|fact| fact.rank.is_none())
+        .max_by_key(|fact| fact.load);
+    change
+        .into_iter()
+        .chain(snapshot)
+        .max_by_key(|fact| fact.load)
 }
 
 impl Fold<'_> {
@@ -153,14 +164,24 @@ impl Fold<'_> {
     ) {
         out.clear();
         stored.sort_unstable_by_key(|version| (version.start, version.end));
-        facts.sort_unstable_by_key(|fact| (fact.tick, fact.load, fact.rank.is_some(), fact.says == Says::AsStored));
+        facts.sort_unstable_by_key(|fact| {
+            (
+                fact.tick,
+                fact.load,
+                fact.rank.is_some(),
+                fact.says == Says::AsStored,
+            )
+        });
         facts.dedup_by_key(|fact| (fact.tick, fact.load, fact.rank.is_some()));
 
         let stored = &*stored;
         let valid_at = |tick: Tick| {
             let started = &stored[..stored.partition_point(|version| version.start <= tick)];
             // An empty version may sit inside a run, and must not hide it.
-            started.iter().rfind(|version| version.start < version.end).filter(|version| tick < version.end)
+            started
+                .iter()
+                .rfind(|version| version.start < version.end)
+                .filter(|version| tick < version.end)
         };
         let latest_start = stored.last().map_or(Tick::MIN, |version| version.start);
         let mut run = valid_at(window.from - 1).map(|version| (version.start, version.row));
@@ -174,21 +195,39 @@ impl Fold<'_> {
                 Says::AsStored => was,
             };
             let before = run.map(|(_, row)| row);
-            let Some(holding) = winner(facts.iter()) else { continue };
+            let Some(holding) = winner(facts.iter()) else {
+                continue;
+            };
             let state = said(holding);
 
             for fact in facts {
                 let is_new = Some(fact.load) == self.new_load;
                 let agrees = hash(said(fact)) == hash(state);
                 if !agrees && (is_new || fact.says == Says::AsStored) {
-                    out.journal.push(Fact { says: said(fact).map_or(Says::Absent, Says::Row), ..*fact });
+                    out.journal.push(Fact {
+                        says: said(fact).map_or(Says::Absent, Says::Row),
+                        ..*fact
+                    });
                 } else if is_new && fact.rank.is_some() {
-                    out.journal
-                        .push(Fact { says: if state.is_some() { Says::AsStored } else { Says::Absent }, ..*fact });
+                    out.journal.push(Fact {
+                        says: if state.is_some() {
+                            Says::AsStored
+                        } else {
+                            Says::Absent
+                        },
+                        ..*fact
+                    });
                 }
                 if is_new {
-                    let without = || winner(facts.iter().filter(|other| other.load != fact.load)).map_or(before, said);
-                    out.counts.count(if fact.rank.is_some() { without() } else { was }, state, tick < latest_start);
+                    let without = || {
+                        winner(facts.iter().filter(|other| other.load != fact.load))
+                            .map_or(before, said)
+                    };
+                    out.counts.count(
+                        if fact.rank.is_some() { without() } else { was },
+                        state,
+                        tick < latest_start,
+                    );
                 }
             }
 
@@ -197,36 +236,49 @@ impl Fold<'_> {
                 && self.keeps_empty_versions
                 && ![hash(before), hash(state)].contains(&Some(row.hash))
             {
-                out.added.push(Version { start: tick, end: tick, row });
+                out.added.push(Version {
+                    start: tick,
+                    end: tick,
+                    row,
+                });
             }
             if hash(state) != hash(before) {
-                out.added.extend(run.map(|(start, row)| Version { start, end: tick, row }));
+                out.added.extend(run.map(|(start, row)| Version {
+                    start,
+                    end: tick,
+                    row,
+                }));
                 run = state.map(|row| (tick, row));
             }
         }
         let end = valid_at(window.until).map_or(OPEN, |version| version.end);
-        out.added.extend(run.map(|(start, row)| Version { start, end, row }));
+        out.added
+            .extend(run.map(|(start, row)| Version { start, end, row }));
         self.subtract(stored, window, out);
     }
 
     /// Turns `out.added` from the versions that should be into those that are not stored yet.
     fn subtract(&self, stored: &[Version], window: Window, out: &mut Difference<'_>) {
         // Latest first, so that `swap_remove` usually finds its match at the end.
-        for version in stored.iter().rev().filter(|v| v.end >= window.from && v.start <= window.until) {
-            match out
-                .added
-                .iter()
-                .rposition(|wanted| (wanted.start, wanted.row.hash) == (version.start, version.row.hash))
-            {
+        for version in stored
+            .iter()
+            .rev()
+            .filter(|v| v.end >= window.from && v.start <= window.until)
+        {
+            match out.added.iter().rposition(|wanted| {
+                (wanted.start, wanted.row.hash) == (version.start, version.row.hash)
+            }) {
                 Some(index) => {
                     let end = out.added.swap_remove(index).end;
-                    out.moved.extend((end != version.end).then_some(Version { end, ..*version }));
+                    out.moved
+                        .extend((end != version.end).then_some(Version { end, ..*version }));
                 }
                 None if version.start == version.end && (self.is_imported)(version.start) => {}
                 None => out.removed.push(*version),
             }
         }
-        out.added.sort_unstable_by_key(|version| (version.start, version.end));
+        out.added
+            .sort_unstable_by_key(|version| (version.start, version.end));
     }
 }
 
@@ -247,28 +299,62 @@ mod tests {
     use super::*;
 
     fn row(hash: u64) -> Row {
-        Row { hash, place: (0, 0) }
+        Row {
+            hash,
+            place: (0, 0),
+        }
     }
 
     fn version(hash: u64, start: Tick, end: Tick) -> Version {
-        Version { start, end, row: row(hash) }
+        Version {
+            start,
+            end,
+            row: row(hash),
+        }
     }
 
     fn change(load: u64, tick: Tick, says: Says) -> Fact<'static> {
-        Fact { tick, load, rank: Some(Rank { time: 0, sequence: &[] }), says }
+        Fact {
+            tick,
+            load,
+            rank: Some(Rank {
+                time: 0,
+                sequence: &[],
+            }),
+            says,
+        }
     }
 
-    fn fold(mut stored: Vec<Version>, mut facts: Vec<Fact<'static>>, from: Tick) -> Difference<'static> {
+    fn fold(
+        mut stored: Vec<Version>,
+        mut facts: Vec<Fact<'static>>,
+        from: Tick,
+    ) -> Difference<'static> {
         let mut out = Difference::default();
-        let fold = Fold { new_load: Some(2), keeps_empty_versions: true, is_imported: &|_| false };
-        fold.key(&mut stored, &mut facts, Window { from, until: OPEN }, &mut out);
+        let fold = Fold {
+            new_load: Some(2),
+            keeps_empty_versions: true,
+            is_imported: &|_| false,
+        };
+        fold.key(
+            &mut stored,
+            &mut facts,
+            Window { from, until: OPEN },
+            &mut out,
+        );
         out
     }
 
     #[test]
     fn a_late_change_splits_a_version() {
-        let out =
-            fold(vec![version(7, 5, OPEN)], vec![change(1, 15, Says::AsStored), change(2, 12, Says::Row(row(8)))], 12);
+        let out = fold(
+            vec![version(7, 5, OPEN)],
+            vec![
+                change(1, 15, Says::AsStored),
+                change(2, 12, Says::Row(row(8))),
+            ],
+            12,
+        );
         assert_eq!(out.moved, [version(7, 5, 12)]);
         assert_eq!(out.added, [version(8, 12, 15), version(7, 15, OPEN)]);
         assert_eq!(out.journal, [change(2, 12, Says::AsStored)]);
@@ -276,16 +362,40 @@ mod tests {
 
     #[test]
     fn an_overridden_snapshot_is_spelled_out_and_leaves_an_empty_version() {
-        let snapshot = Fact { tick: 5, load: 1, rank: None, says: Says::AsStored };
-        let out = fold(vec![version(7, 5, OPEN)], vec![snapshot, change(2, 5, Says::Row(row(8)))], 5);
-        assert_eq!((out.moved, out.added), (vec![version(7, 5, 5)], vec![version(8, 5, OPEN)]));
-        assert_eq!(out.journal[0], Fact { says: Says::Row(row(7)), ..snapshot });
+        let snapshot = Fact {
+            tick: 5,
+            load: 1,
+            rank: None,
+            says: Says::AsStored,
+        };
+        let out = fold(
+            vec![version(7, 5, OPEN)],
+            vec![snapshot, change(2, 5, Says::Row(row(8)))],
+            5,
+        );
+        assert_eq!(
+            (out.moved, out.added),
+            (vec![version(7, 5, 5)], vec![version(8, 5, OPEN)])
+        );
+        assert_eq!(
+            out.journal[0],
+            Fact {
+                says: Says::Row(row(7)),
+                ..snapshot
+            }
+        );
     }
 
     #[test]
     fn without_its_fact_a_version_goes_and_its_neighbours_join() {
-        let out =
-            fold(vec![version(7, 1, 5), version(8, 5, 9), version(7, 9, OPEN)], vec![change(1, 9, Says::AsStored)], 5);
-        assert_eq!((out.moved, out.removed.len(), out.added.len()), (vec![version(7, 1, OPEN)], 2, 0));
+        let out = fold(
+            vec![version(7, 1, 5), version(8, 5, 9), version(7, 9, OPEN)],
+            vec![change(1, 9, Says::AsStored)],
+            5,
+        );
+        assert_eq!(
+            (out.moved, out.removed.len(), out.added.len()),
+            (vec![version(7, 1, OPEN)], 2, 0)
+        );
     }
 }

@@ -9,8 +9,8 @@ use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, not, nullif, prep_null_mask_filter};
 use arrow::datatypes::{
-    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type, Int64Type,
-    TimeUnit, TimestampMicrosecondType,
+    DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
+    Int64Type, TimeUnit, TimestampMicrosecondType,
 };
 use xxhash_rust::xxh3::xxh3_64_with_seed as xxh3;
 
@@ -47,13 +47,20 @@ pub(crate) fn rows<'a>(
 }
 
 fn definite(mask: BooleanArray) -> BooleanArray {
-    if mask.nulls().is_some() { prep_null_mask_filter(&mask) } else { mask }
+    if mask.nulls().is_some() {
+        prep_null_mask_filter(&mask)
+    } else {
+        mask
+    }
 }
 
 /// One hash of two, in which their order matters.
 #[inline]
 pub(crate) fn pair(first: u64, second: u64) -> u64 {
-    xxh3(&((u128::from(second) << 64) | u128::from(first)).to_le_bytes(), 0)
+    xxh3(
+        &((u128::from(second) << 64) | u128::from(first)).to_le_bytes(),
+        0,
+    )
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +71,10 @@ struct Hasher<'a> {
 
 impl Hasher<'_> {
     fn named(self, name: &str) -> Self {
-        Self { seed: xxh3(name.to_lowercase().as_bytes(), self.seed), ..self }
+        Self {
+            seed: xxh3(name.to_lowercase().as_bytes(), self.seed),
+            ..self
+        }
     }
 
     #[inline]
@@ -75,15 +85,21 @@ impl Hasher<'_> {
     #[inline]
     fn float(self, value: f64) -> u64 {
         // Adding zero turns -0.0 into 0.0.
-        self.integer(if value.is_nan() { 0x7FF8 << 48 } else { (value + 0.0).to_bits() as i64 })
+        self.integer(if value.is_nan() {
+            0x7FF8 << 48
+        } else {
+            (value + 0.0).to_bits() as i64
+        })
     }
 
     #[inline]
     fn decimal(self, mut unscaled: i128, mut scale: u8) -> u64 {
         while scale > 0 {
             // Dividing 128 bits is several times slower.
-            let (tenth, digit) = i64::try_from(unscaled)
-                .map_or_else(|_| (unscaled / 10, unscaled % 10), |n| ((n / 10).into(), (n % 10).into()));
+            let (tenth, digit) = i64::try_from(unscaled).map_or_else(
+                |_| (unscaled / 10, unscaled % 10),
+                |n| ((n / 10).into(), (n % 10).into()),
+            );
             if digit != 0 {
                 break;
             }
@@ -98,8 +114,13 @@ impl Hasher<'_> {
     /// An instant hashes as its wall-clock reading, like the date that it may have been widened from.
     fn instant(self, micros: i64) -> u64 {
         let wall_clock = self.zone.wall_clock(Time::new(micros, Form::Instant));
-        let repeated_hour = micros.wrapping_sub(self.zone.instant(Time::new(wall_clock, Form::WallClock)));
-        if repeated_hour == 0 { self.integer(wall_clock) } else { pair(self.integer(wall_clock), repeated_hour as u64) }
+        let repeated_hour =
+            micros.wrapping_sub(self.zone.instant(Time::new(wall_clock, Form::WallClock)));
+        if repeated_hour == 0 {
+            self.integer(wall_clock)
+        } else {
+            pair(self.integer(wall_clock), repeated_hour as u64)
+        }
     }
 
     fn each(self, values: &dyn Array) -> Result<Hashes> {
@@ -111,7 +132,9 @@ impl Hasher<'_> {
     fn add(self, values: &dyn Array, sums: &mut [u64]) -> Result<()> {
         let nulls = values.nulls();
         match values.data_type() {
-            DataType::Boolean => add_rows(sums, nulls, |row| self.integer(values.as_boolean().value(row).into())),
+            DataType::Boolean => add_rows(sums, nulls, |row| {
+                self.integer(values.as_boolean().value(row).into())
+            }),
             DataType::Int8 => add_values::<Int8Type>(sums, values, |v| self.integer(v.into())),
             DataType::Int16 => add_values::<Int16Type>(sums, values, |v| self.integer(v.into())),
             DataType::Int32 => add_values::<Int32Type>(sums, values, |v| self.integer(v.into())),
@@ -121,10 +144,12 @@ impl Hasher<'_> {
             DataType::Decimal128(_, scale) => {
                 add_values::<Decimal128Type>(sums, values, |v| self.decimal(v, *scale as u8))
             }
-            DataType::Date32 => {
-                add_values::<Date32Type>(sums, values, |v| self.integer(i64::from(v).wrapping_mul(DAY)))
-            }
-            DataType::Timestamp(TimeUnit::Microsecond, zone) if zone.is_none() || self.zone.name() == "UTC" => {
+            DataType::Date32 => add_values::<Date32Type>(sums, values, |v| {
+                self.integer(i64::from(v).wrapping_mul(DAY))
+            }),
+            DataType::Timestamp(TimeUnit::Microsecond, zone)
+                if zone.is_none() || self.zone.name() == "UTC" =>
+            {
                 add_values::<TimestampMicrosecondType>(sums, values, |v| self.integer(v));
             }
             DataType::Timestamp(TimeUnit::Microsecond, _) => {
@@ -132,7 +157,9 @@ impl Hasher<'_> {
             }
             DataType::Utf8 => {
                 let texts = values.as_string::<i32>();
-                add_rows(sums, nulls, |row| xxh3(texts.value(row).as_bytes(), self.seed ^ TEXT));
+                add_rows(sums, nulls, |row| {
+                    xxh3(texts.value(row).as_bytes(), self.seed ^ TEXT)
+                });
             }
             DataType::Binary => {
                 let bytes = values.as_binary::<i32>();
@@ -142,13 +169,23 @@ impl Hasher<'_> {
                 let lists = values.as_list::<i32>();
                 let (items, at) = (self.each(lists.values())?, lists.value_offsets());
                 let items_of = |row: usize| items[at[row] as usize..at[row + 1] as usize].iter();
-                add_rows(sums, nulls, |row| items_of(row).fold(self.integer(0), |hash, item| pair(hash, *item)));
+                add_rows(sums, nulls, |row| {
+                    items_of(row).fold(self.integer(0), |hash, item| pair(hash, *item))
+                });
             }
             DataType::Map(..) => {
                 let maps = values.as_map();
-                let (keys, items, at) = (self.each(maps.keys())?, self.each(maps.values())?, maps.value_offsets());
-                let entries_of = |row: usize| (at[row] as usize..at[row + 1] as usize).map(|i| pair(keys[i], items[i]));
-                add_rows(sums, nulls, |row| pair(self.integer(0), entries_of(row).fold(0, u64::wrapping_add)));
+                let (keys, items, at) = (
+                    self.each(maps.keys())?,
+                    self.each(maps.values())?,
+                    maps.value_offsets(),
+                );
+                let entries_of = |row: usize| {
+                    (at[row] as usize..at[row + 1] as usize).map(|i| pair(keys[i], items[i]))
+                };
+                add_rows(sums, nulls, |row| {
+                    pair(self.integer(0), entries_of(row).fold(0, u64::wrapping_add))
+                });
             }
             DataType::Struct(fields) => {
                 let mut inner = vec![0; values.len()];
@@ -164,7 +201,11 @@ impl Hasher<'_> {
 }
 
 #[inline]
-fn add_values<T: ArrowPrimitiveType>(sums: &mut [u64], array: &dyn Array, hash: impl Fn(T::Native) -> u64) {
+fn add_values<T: ArrowPrimitiveType>(
+    sums: &mut [u64],
+    array: &dyn Array,
+    hash: impl Fn(T::Native) -> u64,
+) {
     let values = array.as_primitive::<T>().values();
     add_rows(sums, array.nulls(), |row| hash(values[row]));
 }
@@ -189,12 +230,21 @@ mod tests {
     use crate::model::types::Type;
 
     fn hash_of(column: &Column, values: ArrayRef) -> Hashes {
-        rows([(column, &values)].into_iter(), values.len(), 42, &Zone::try_from("Asia/Shanghai".to_owned()).unwrap())
-            .unwrap()
+        rows(
+            [(column, &values)].into_iter(),
+            values.len(),
+            42,
+            &Zone::try_from("Asia/Shanghai".to_owned()).unwrap(),
+        )
+        .unwrap()
     }
 
     fn hash(kind: Type, text: &str) -> u64 {
-        let values = cast(&StringArray::from(vec![text]), &kind.to_arrow("Asia/Shanghai")).unwrap();
+        let values = cast(
+            &StringArray::from(vec![text]),
+            &kind.to_arrow("Asia/Shanghai"),
+        )
+        .unwrap();
         assert!(values.is_valid(0));
         hash_of(&Column::new("v", kind), values)[0]
     }
@@ -225,12 +275,27 @@ mod tests {
     #[test]
     fn a_wider_type_keeps_the_hash() {
         assert_eq!(hash(Type::TinyInt, "5"), hash(Type::Decimal(30, 4), "5"));
-        assert_eq!(hash(Type::Decimal(4, 1), "12.3"), hash(Type::Decimal(38, 20), "12.3"));
+        assert_eq!(
+            hash(Type::Decimal(4, 1), "12.3"),
+            hash(Type::Decimal(38, 20), "12.3")
+        );
         assert_eq!(hash(Type::Float, "1.5"), hash(Type::Double, "1.5"));
-        assert_eq!(hash(Type::Date, "2024-04-07"), hash(Type::Timestamp, "2024-04-07 00:00:00"));
-        assert_eq!(hash(Type::Date, "2024-04-07"), hash(Type::TimestampTz, "2024-04-07T00:00:00+08:00"));
-        let widened = Column { former: Some(Type::Int), ..Column::new("V", Type::String) };
-        let hashes = hash_of(&widened, Arc::new(StringArray::from(vec![Some("7"), Some("007"), None])));
+        assert_eq!(
+            hash(Type::Date, "2024-04-07"),
+            hash(Type::Timestamp, "2024-04-07 00:00:00")
+        );
+        assert_eq!(
+            hash(Type::Date, "2024-04-07"),
+            hash(Type::TimestampTz, "2024-04-07T00:00:00+08:00")
+        );
+        let widened = Column {
+            former: Some(Type::Int),
+            ..Column::new("V", Type::String)
+        };
+        let hashes = hash_of(
+            &widened,
+            Arc::new(StringArray::from(vec![Some("7"), Some("007"), None])),
+        );
         assert_eq!(hashes, [hash(Type::Int, "7"), hash(Type::String, "007"), 0]);
     }
 
@@ -245,9 +310,17 @@ mod tests {
 
     #[test]
     fn lists_differ_by_order_length_and_nulls() {
-        let lists = [None, Some(vec![]), Some(vec![None]), Some(vec![Some(1), Some(2)]), Some(vec![Some(2), Some(1)])];
-        let mut hashes =
-            hash_of(&Column::new("v", Type::Int), Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists)));
+        let lists = [
+            None,
+            Some(vec![]),
+            Some(vec![None]),
+            Some(vec![Some(1), Some(2)]),
+            Some(vec![Some(2), Some(1)]),
+        ];
+        let mut hashes = hash_of(
+            &Column::new("v", Type::Int),
+            Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists)),
+        );
         hashes.sort_unstable();
         hashes.dedup();
         assert_eq!(hashes.len(), 5);

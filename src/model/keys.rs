@@ -32,7 +32,9 @@ impl Ord for Key<'_> {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         match self.prefix.cmp(&other.prefix) {
-            Ordering::Equal if self.bytes.len() + other.bytes.len() > 0 => self.bytes.cmp(other.bytes),
+            Ordering::Equal if self.bytes.len() + other.bytes.len() > 0 => {
+                self.bytes.cmp(other.bytes)
+            }
             order => order,
         }
     }
@@ -71,11 +73,17 @@ impl Keys {
     #[inline(always)]
     pub(crate) fn get(&self, row: usize) -> Key<'_> {
         match self {
-            Self::Integers(values) => Key { prefix: values[row] as u64 ^ (1 << 63), bytes: &[] },
+            Self::Integers(values) => Key {
+                prefix: values[row] as u64 ^ (1 << 63),
+                bytes: &[],
+            },
             Self::Bytes(values) => {
                 let bytes = values.value(row);
                 let padded = || std::array::from_fn(|i| bytes.get(i).copied().unwrap_or(0));
-                Key { prefix: u64::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(padded)), bytes }
+                Key {
+                    prefix: u64::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(padded)),
+                    bytes,
+                }
             }
         }
     }
@@ -102,7 +110,11 @@ pub(crate) fn gallop(range: Range<usize>, is_before: impl Fn(usize) -> bool) -> 
     let mut high = (low + step - 1).min(range.end);
     while low < high {
         let middle = low.midpoint(high);
-        if is_before(middle) { low = middle + 1 } else { high = middle }
+        if is_before(middle) {
+            low = middle + 1
+        } else {
+            high = middle
+        }
     }
     low
 }
@@ -110,7 +122,12 @@ pub(crate) fn gallop(range: Range<usize>, is_before: impl Fn(usize) -> bool) -> 
 /// Every row of the batches in key order. Rows of one key keep their order.
 pub(crate) fn sorted_places(batches: &[Keys]) -> Vec<Place> {
     let count = batches.iter().map(Keys::len).sum();
-    let places = || batches.iter().enumerate().flat_map(|(batch, keys)| (0..keys.len()).map(move |row| (batch, row)));
+    let places = || {
+        batches
+            .iter()
+            .enumerate()
+            .flat_map(|(batch, keys)| (0..keys.len()).map(move |row| (batch, row)))
+    };
     if batches.iter().flat_map(Keys::iter).is_sorted() {
         let mut sorted = Vec::with_capacity(count);
         places().for_each(|place| sorted.push(place));
@@ -119,21 +136,36 @@ pub(crate) fn sorted_places(batches: &[Keys]) -> Vec<Place> {
     // Keys that share their first bytes, such as `user-000123`, are told apart by the next eight.
     let mut keys = batches.iter().flat_map(Keys::iter);
     let first = keys.next().map_or(&[][..], |key| key.bytes);
-    let shared =
-        keys.fold(first.len(), |shared, key| first[..shared].iter().zip(key.bytes).take_while(|(a, b)| a == b).count());
+    let shared = keys.fold(first.len(), |shared, key| {
+        first[..shared]
+            .iter()
+            .zip(key.bytes)
+            .take_while(|(a, b)| a == b)
+            .count()
+    });
     let prefix = |key: Key<'_>| match shared {
         0 => key.prefix,
-        _ => u64::from_be_bytes(std::array::from_fn(|i| key.bytes.get(shared + i).copied().unwrap_or(0))),
+        _ => u64::from_be_bytes(std::array::from_fn(|i| {
+            key.bytes.get(shared + i).copied().unwrap_or(0)
+        })),
     };
     let mut entries = Vec::with_capacity(count);
-    places().for_each(|(batch, row)| entries.push((prefix(batches[batch].get(row)), batch as u32, row as u32)));
+    places().for_each(|(batch, row)| {
+        entries.push((prefix(batches[batch].get(row)), batch as u32, row as u32))
+    });
     entries.sort_by_key(|entry| entry.0);
     if matches!(batches.first(), Some(Keys::Bytes(_))) {
-        for tied in entries.chunk_by_mut(|a, b| a.0 == b.0).filter(|tied| tied.len() > 1) {
+        for tied in entries
+            .chunk_by_mut(|a, b| a.0 == b.0)
+            .filter(|tied| tied.len() > 1)
+        {
             tied.sort_by_key(|entry| batches[entry.1 as usize].get(entry.2 as usize));
         }
     }
-    entries.into_iter().map(|(_, batch, row)| (batch as usize, row as usize)).collect()
+    entries
+        .into_iter()
+        .map(|(_, batch, row)| (batch as usize, row as usize))
+        .collect()
 }
 
 /// Keys are compared by their bits, so equal floats must have the same.
@@ -161,15 +193,24 @@ pub(crate) struct KeyCodec {
 
 impl KeyCodec {
     pub(crate) fn new(fields: Vec<Field>) -> Result<Self> {
-        let converter =
-            RowConverter::new(fields.iter().map(|field| SortField::new(field.data_type().clone())).collect())?;
+        let converter = RowConverter::new(
+            fields
+                .iter()
+                .map(|field| SortField::new(field.data_type().clone()))
+                .collect(),
+        )?;
         Ok(Self { fields, converter })
     }
 
     pub(crate) fn keys(&self, columns: &[ArrayRef]) -> Result<Keys> {
         Ok(match columns {
             [only] if only.data_type().is_integer() || only.data_type().is_temporal() => {
-                Keys::Integers(cast(only, &DataType::Int64)?.as_primitive::<Int64Type>().values().clone())
+                Keys::Integers(
+                    cast(only, &DataType::Int64)?
+                        .as_primitive::<Int64Type>()
+                        .values()
+                        .clone(),
+                )
             }
             [only] if matches!(only.data_type(), DataType::Utf8 | DataType::Binary) => {
                 Keys::Bytes(cast(only, &DataType::Binary)?.as_binary().clone())
@@ -182,37 +223,63 @@ impl KeyCodec {
     pub(crate) fn spell(columns: &[ArrayRef], row: usize) -> Result<KeyText> {
         let spell = |column: &ArrayRef| match column.data_type() {
             DataType::Binary => Ok(BASE64_STANDARD.encode(column.as_binary::<i32>().value(row))),
-            kind if kind.is_temporal() => array_value_to_string(&cast(&column.slice(row, 1), &DataType::Int64)?, 0),
+            kind if kind.is_temporal() => {
+                array_value_to_string(&cast(&column.slice(row, 1), &DataType::Int64)?, 0)
+            }
             _ => array_value_to_string(column, row),
         };
         Ok(columns.iter().map(spell).collect::<Result<_, _>>()?)
     }
 
-    pub(crate) fn arrays<'a>(&self, keys: impl Iterator<Item = &'a KeyText> + Clone) -> Result<Vec<ArrayRef>> {
+    pub(crate) fn arrays<'a>(
+        &self,
+        keys: impl Iterator<Item = &'a KeyText> + Clone,
+    ) -> Result<Vec<ArrayRef>> {
         let read = |(index, field): (usize, &Field)| {
             let texts = keys.clone().map(|key| key.get(index));
             let column: ArrayRef = match field.data_type() {
-                DataType::Binary => {
-                    Arc::new(texts.map(|text| BASE64_STANDARD.decode(text?).ok()).collect::<BinaryArray>())
-                }
-                kind if kind.is_temporal() => cast(&cast(&texts.collect::<StringArray>(), &DataType::Int64)?, kind)?,
+                DataType::Binary => Arc::new(
+                    texts
+                        .map(|text| BASE64_STANDARD.decode(text?).ok())
+                        .collect::<BinaryArray>(),
+                ),
+                kind if kind.is_temporal() => cast(
+                    &cast(&texts.collect::<StringArray>(), &DataType::Int64)?,
+                    kind,
+                )?,
                 kind => cast(&texts.collect::<StringArray>(), kind)?,
             };
-            if column.null_count() > 0 { Err(Error::bug("a recorded key does not read back")) } else { Ok(column) }
+            if column.null_count() > 0 {
+                Err(Error::bug("a recorded key does not read back"))
+            } else {
+                Ok(column)
+            }
         };
         self.fields.iter().enumerate().map(read).collect()
     }
 
-    pub(crate) fn read<'a>(&self, keys: impl IntoIterator<Item = &'a KeyText, IntoIter: Clone>) -> Result<Keys> {
+    pub(crate) fn read<'a>(
+        &self,
+        keys: impl IntoIterator<Item = &'a KeyText, IntoIter: Clone>,
+    ) -> Result<Keys> {
         self.keys(&self.arrays(keys.into_iter())?)
     }
 
     /// A key for a message: `shop = 4, item = x`.
     pub(crate) fn describe(&self, columns: &[ArrayRef], row: usize) -> String {
         let describe = |(field, column): (&Field, &ArrayRef)| {
-            format!("{} = {}", field.name(), array_value_to_string(column, row).unwrap_or_default())
+            format!(
+                "{} = {}",
+                field.name(),
+                array_value_to_string(column, row).unwrap_or_default()
+            )
         };
-        self.fields.iter().zip(columns).map(describe).collect::<Vec<_>>().join(", ")
+        self.fields
+            .iter()
+            .zip(columns)
+            .map(describe)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
@@ -231,8 +298,15 @@ mod tests {
 
     #[test]
     fn sorting_is_exact_and_stable() {
-        let batch = |keys: &[&str]| Keys::Bytes(keys.iter().map(|key| Some(key.as_bytes())).collect());
-        let batches = [batch(&["user-00000000b", "user-", "user-00000000a"]), batch(&["user-00000000a", "user-\0"])];
-        assert_eq!(sorted_places(&batches), [(0, 1), (1, 1), (0, 2), (1, 0), (0, 0)]);
+        let batch =
+            |keys: &[&str]| Keys::Bytes(keys.iter().map(|key| Some(key.as_bytes())).collect());
+        let batches = [
+            batch(&["user-00000000b", "user-", "user-00000000a"]),
+            batch(&["user-00000000a", "user-\0"]),
+        ];
+        assert_eq!(
+            sorted_places(&batches),
+            [(0, 1), (1, 1), (0, 2), (1, 0), (0, 0)]
+        );
     }
 }

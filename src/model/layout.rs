@@ -37,20 +37,32 @@ pub(crate) struct Layout {
 impl Layout {
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
         let (columns, clock) = (&settings.columns, &settings.clock);
-        let source: Vec<_> =
-            columns.iter().map(|c| Field::new(&c.name, c.kind.to_arrow(clock.zone.name()), true)).collect();
+        let source: Vec<_> = columns
+            .iter()
+            .map(|c| Field::new(&c.name, c.kind.to_arrow(clock.zone.name()), true))
+            .collect();
         let with = |more: &[(&str, DataType)]| {
-            let more = more.iter().map(|(name, kind)| Field::new(*name, kind.clone(), true));
-            Arc::new(Schema::new(source.iter().cloned().chain(more).collect::<Vec<_>>()))
+            let more = more
+                .iter()
+                .map(|(name, kind)| Field::new(*name, kind.clone(), true));
+            Arc::new(Schema::new(
+                source.iter().cloned().chain(more).collect::<Vec<_>>(),
+            ))
         };
         let start = (settings.start_column.as_str(), clock.data_type());
         let end = (settings.end_column.as_str(), clock.data_type());
         let hash = (HASH_COLUMN, DataType::Int64);
-        let position = |name: &String| columns.iter().position(|column| same_name(&column.name, name));
+        let position = |name: &String| {
+            columns
+                .iter()
+                .position(|column| same_name(&column.name, name))
+        };
         let key_columns: Vec<_> = settings.key.iter().filter_map(position).collect();
         Ok(Self {
             settings: settings.clone(),
-            compared_columns: (0..columns.len()).filter(|&i| settings.is_compared(&columns[i].name)).collect(),
+            compared_columns: (0..columns.len())
+                .filter(|&i| settings.is_compared(&columns[i].name))
+                .collect(),
             codec: KeyCodec::new(key_columns.iter().map(|&i| source[i].clone()).collect())?.into(),
             key_columns,
             source: with(&[]),
@@ -94,7 +106,10 @@ impl Layout {
 
     /// The key columns of a batch that starts with the source's columns.
     pub(crate) fn key_arrays(&self, rows: &RecordBatch) -> Vec<ArrayRef> {
-        self.key_columns.iter().map(|&i| rows.column(i).clone()).collect()
+        self.key_columns
+            .iter()
+            .map(|&i| rows.column(i).clone())
+            .collect()
     }
 
     pub(crate) fn keys(&self, rows: &RecordBatch) -> Result<Keys> {
@@ -103,13 +118,30 @@ impl Layout {
 
     /// Hashes the compared values of a batch that starts with the source's columns.
     pub(crate) fn row_hashes(&self, rows: &RecordBatch) -> Result<Hashes> {
-        let columns = self.compared_columns.iter().map(|&i| (&self.settings.columns[i], rows.column(i)));
-        hash::rows(columns, rows.num_rows(), self.settings.seed, &self.clock().zone)
+        let columns = self
+            .compared_columns
+            .iter()
+            .map(|&i| (&self.settings.columns[i], rows.column(i)));
+        hash::rows(
+            columns,
+            rows.num_rows(),
+            self.settings.seed,
+            &self.clock().zone,
+        )
     }
 
     pub(crate) fn key_hashes(&self, keys: &[ArrayRef], salt: u64) -> Result<Hashes> {
-        let columns = self.key_columns.iter().map(|&i| &self.settings.columns[i]).zip(keys);
-        hash::rows(columns, keys.first().map_or(0, |key| key.len()), self.settings.seed ^ salt, &self.clock().zone)
+        let columns = self
+            .key_columns
+            .iter()
+            .map(|&i| &self.settings.columns[i])
+            .zip(keys);
+        hash::rows(
+            columns,
+            keys.first().map_or(0, |key| key.len()),
+            self.settings.seed ^ salt,
+            &self.clock().zone,
+        )
     }
 }
 

@@ -101,18 +101,44 @@ impl Ledger {
         self.loads.iter().filter_map(Load::last_tick).max()
     }
 
-    pub(crate) fn record(&mut self, kind: Kind, at: Option<Tick>, note: String, began: DateTime<Utc>) {
+    pub(crate) fn record(
+        &mut self,
+        kind: Kind,
+        at: Option<Tick>,
+        note: String,
+        began: DateTime<Utc>,
+    ) {
         let after_load = self.loads.len() as u64;
-        self.events.push(Event { kind, after_load, at, note, ran_at: began, millis: millis_since(began) });
+        self.events.push(Event {
+            kind,
+            after_load,
+            at,
+            note,
+            ran_at: began,
+            millis: millis_since(began),
+        });
     }
 
-    pub(crate) fn force(&self) -> Force {
-        let is_full_copy =
-            |load: &&Load| load.kind != Kind::Apply && load.last_tick().is_some_and(|last| load.at <= last);
-        let mut snapshots: Vec<_> = self.loads.iter().filter(is_full_copy).map(|load| (load.at, load.number)).collect();
+    pub(crate) fn visibility(&self) -> Visibility {
+        let is_full_copy = |load: &&Load| {
+            load.kind != Kind::Apply && load.last_tick().is_some_and(|last| load.at <= last)
+        };
+        let mut snapshots: Vec<_> = self
+            .loads
+            .iter()
+            .filter(is_full_copy)
+            .map(|load| (load.at, load.number))
+            .collect();
         snapshots.sort_unstable();
-        let imported = self.in_force().find(|load| load.kind == Kind::Import).and_then(Load::last_tick);
-        Force { last_ticks: self.loads.iter().map(Load::last_tick).collect(), snapshots, imported }
+        let imported = self
+            .in_force()
+            .find(|load| load.kind == Kind::Import)
+            .and_then(Load::last_tick);
+        Visibility {
+            last_ticks: self.loads.iter().map(Load::last_tick).collect(),
+            snapshots,
+            imported,
+        }
     }
 }
 
@@ -136,7 +162,7 @@ pub(crate) fn millis_since(began: DateTime<Utc>) -> u64 {
 
 /// What a fold needs to know of the ledger.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Force {
+pub(crate) struct Visibility {
     last_ticks: Vec<Option<Tick>>,
     /// The tick and number of every snapshot in force, in order.
     snapshots: Vec<(Tick, u64)>,
@@ -144,16 +170,24 @@ pub(crate) struct Force {
     pub imported: Option<Tick>,
 }
 
-impl Force {
+impl Visibility {
     pub(crate) fn holds(&self, load: u64, tick: Tick) -> bool {
-        let last = load.checked_sub(1).and_then(|index| *self.last_ticks.get(index as usize)?);
+        let last = load
+            .checked_sub(1)
+            .and_then(|index| *self.last_ticks.get(index as usize)?);
         last.is_some_and(|last| tick <= last)
     }
 
     /// Whether `load` said something of a tick up to `last` in `before` that it no longer says.
     pub(crate) fn lost(&self, before: &Self, load: u64, last: Tick) -> bool {
-        let reach =
-            |force: &Self| force.last_ticks.get(load as usize - 1).copied().flatten().map(|tick| tick.min(last));
+        let reach = |visibility: &Self| {
+            visibility
+                .last_ticks
+                .get(load as usize - 1)
+                .copied()
+                .flatten()
+                .map(|tick| tick.min(last))
+        };
         reach(self) < reach(before)
     }
 
@@ -163,6 +197,8 @@ impl Force {
     }
 
     pub(crate) fn next_snapshot_after(&self, tick: Tick) -> Tick {
-        self.snapshots(tick.saturating_add(1), OPEN).first().map_or(OPEN, |(tick, _)| *tick)
+        self.snapshots(tick.saturating_add(1), OPEN)
+            .first()
+            .map_or(OPEN, |(tick, _)| *tick)
     }
 }

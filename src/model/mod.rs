@@ -18,9 +18,14 @@ pub(crate) mod types;
 
 /// Column names match without regard to case.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    a == b || a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+    a == b
+        || a.chars()
+            .flat_map(char::to_lowercase)
+            .eq(b.chars().flat_map(char::to_lowercase))
 }
 
 pub(crate) fn is_among<S: AsRef<str>>(name: &str, names: impl IntoIterator<Item = S>) -> bool {
-    names.into_iter().any(|other| same_name(other.as_ref(), name))
+    names
+        .into_iter()
+        .any(|other| same_name(other.as_ref(), name))
 }

@@ -26,10 +26,17 @@ fn push_number(out: &mut Vec<u8>, whole: i128, fraction: u64) {
 }
 
 pub(crate) fn push_text(out: &mut Vec<u8>, text: &str) {
-    let number = Number::read(text.trim()).or_else(|| Number::read(&text.parse::<f64>().ok()?.to_string()));
-    if let Some(Number { unscaled, scale: scale @ ..=38, .. }) = number {
+    let number =
+        Number::read(text.trim()).or_else(|| Number::read(&text.parse::<f64>().ok()?.to_string()));
+    if let Some(Number {
+        unscaled,
+        scale: scale @ ..=38,
+        ..
+    }) = number
+    {
         let unit = 10_i128.pow(scale);
-        let fraction = unscaled.rem_euclid(unit) / 10_i128.pow(scale.saturating_sub(FRACTION_DIGITS));
+        let fraction =
+            unscaled.rem_euclid(unit) / 10_i128.pow(scale.saturating_sub(FRACTION_DIGITS));
         push_number(
             out,
             unscaled.div_euclid(unit),
@@ -50,7 +57,10 @@ mod tests {
 
     #[test]
     fn bytes_sort_as_values_do() {
-        let ranks = ["-1.5", "-1", "0.25", "0.5", "98", "100", "1e20", "a", "ab", "b"].map(|text| {
+        let ranks = [
+            "-1.5", "-1", "0.25", "0.5", "98", "100", "1e20", "a", "ab", "b",
+        ]
+        .map(|text| {
             let mut rank = Vec::new();
             push_text(&mut rank, text);
             rank

@@ -42,7 +42,10 @@ pub struct TableOptions {
 impl TableOptions {
     /// Default options for a table with this key.
     pub fn keyed_by(key: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { key: key.into_iter().map(Into::into).collect(), ..Self::default() }
+        Self {
+            key: key.into_iter().map(Into::into).collect(),
+            ..Self::default()
+        }
     }
 }
 
@@ -64,15 +67,21 @@ pub(crate) struct Settings {
 impl Settings {
     pub(crate) fn new(options: &TableOptions, seed: u64) -> Result<Self> {
         if options.key.is_empty() {
-            refuse!("a new table needs --key, the columns that identify a row");
+            refuse!("a new table needs [`key`], the columns that identify a row");
         }
         let settings = Self {
             key: options.key.clone(),
             time: options.time.clone(),
             sequence: options.sequence.clone(),
             ignore: options.ignore.clone(),
-            start_column: options.start_column.clone().unwrap_or_else(|| "start_time".into()),
-            end_column: options.end_column.clone().unwrap_or_else(|| "end_time".into()),
+            start_column: options
+                .start_column
+                .clone()
+                .unwrap_or_else(|| "start_time".into()),
+            end_column: options
+                .end_column
+                .clone()
+                .unwrap_or_else(|| "end_time".into()),
             clock: Clock {
                 grain: options.grain.unwrap_or_default(),
                 zone: Zone::try_from(options.timezone.clone().unwrap_or_else(|| "UTC".into()))?,
@@ -80,14 +89,21 @@ impl Settings {
                 end_inclusive: options.end_inclusive.unwrap_or(false),
             },
             seed: seed >> 11,
-            columns: options.columns.as_deref().map(column_list::parse).transpose()?.unwrap_or_default(),
+            columns: options
+                .columns
+                .as_deref()
+                .map(column_list::parse)
+                .transpose()?
+                .unwrap_or_default(),
         };
         settings.check()?;
         Ok(settings)
     }
 
     pub(crate) fn column(&self, name: &str) -> Option<&Column> {
-        self.columns.iter().find(|column| same_name(&column.name, name))
+        self.columns
+            .iter()
+            .find(|column| same_name(&column.name, name))
     }
 
     pub(crate) fn is_key(&self, name: &str) -> bool {
@@ -95,26 +111,43 @@ impl Settings {
     }
 
     pub(crate) fn is_compared(&self, name: &str) -> bool {
-        !is_among(name, self.key.iter().chain(&self.sequence).chain(&self.ignore))
+        !is_among(
+            name,
+            self.key.iter().chain(&self.sequence).chain(&self.ignore),
+        )
     }
 
     pub(crate) fn column_names(&self) -> String {
-        self.columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", ")
+        self.columns
+            .iter()
+            .map(|column| column.name.as_str())
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         if same_name(&self.start_column, &self.end_column) {
-            refuse!("--start-column and --end-column are both '{}'", self.end_column);
+            refuse!(
+                "[`start_column`] and [`end_column`] are both '{}'",
+                self.end_column
+            );
         }
-        if [&self.start_column, &self.end_column].into_iter().chain(&self.key).any(|name| name.trim().is_empty()) {
-            refuse!("--key, --start-column and --end-column cannot name an empty column");
+        if [&self.start_column, &self.end_column]
+            .into_iter()
+            .chain(&self.key)
+            .any(|name| name.trim().is_empty())
+        {
+            refuse!("[`key`], [`start_column`] and [`end_column`] cannot name an empty column");
         }
-        check_distinct(self.key.iter().map(String::as_str)).map_err(|error| error.within("--key"))?;
+        check_distinct(self.key.iter().map(String::as_str))
+            .map_err(|error| error.within("[`key`]"))?;
         if let Some(name) = self.ignore.iter().find(|name| self.is_key(name)) {
-            refuse!("the key column '{name}' cannot be in --ignore");
+            refuse!("the key column '{name}' cannot be in [`ignore`]");
         }
         check_distinct(self.columns.iter().map(|column| column.name.as_str()))?;
-        self.columns.iter().try_for_each(|column| self.check_name(&column.name))?;
+        self.columns
+            .iter()
+            .try_for_each(|column| self.check_name(&column.name))?;
         for name in [&self.start_column, &self.end_column] {
             check_not_reserved(name)?;
         }
@@ -123,26 +156,42 @@ impl Settings {
         }
         for name in &self.key {
             match self.column(name) {
-                None => refuse!("the --key column '{name}' is not among the columns: {}", self.column_names()),
+                None => refuse!(
+                    "the [`key`] column '{name}' is not among the columns: {}",
+                    self.column_names()
+                ),
                 Some(column) if column.kind.is_nested() => {
-                    refuse!("the --key column '{name}' is a {}, not a scalar", column.kind)
+                    refuse!(
+                        "the [`key`] column '{name}' is a {}, not a scalar",
+                        column.kind
+                    )
                 }
                 Some(_) => {}
             }
         }
         // The time column need not be stored, and ignoring it does no harm.
-        if let Some(name) = self.ignore.iter().find(|name| self.column(name).is_none() && !is_among(name, &self.time)) {
-            refuse!("the --ignore column '{name}' is not among the columns: {}", self.column_names());
+        if let Some(name) = self
+            .ignore
+            .iter()
+            .find(|name| self.column(name).is_none() && !is_among(name, &self.time))
+        {
+            refuse!(
+                "the [`ignore`] column '{name}' is not among the columns: {}",
+                self.column_names()
+            );
         }
         Ok(())
     }
 
     pub(crate) fn check_name(&self, name: &str) -> Result<()> {
-        for (own, option) in [(&self.start_column, "--start-column"), (&self.end_column, "--end-column")] {
+        for (own, option) in [
+            (&self.start_column, "[`start_column`]"),
+            (&self.end_column, "[`end_column`]"),
+        ] {
             if same_name(name, own) {
                 refuse!(
                     "the source column '{name}' is named like the table's own; create the table with another {option}, \
-                     leave it out with --exclude, or use `zipper import` if the input is a history"
+                     leave it out with [`exclude`], or use `zipper import` if the input is a history"
                 );
             }
         }
@@ -152,31 +201,60 @@ impl Settings {
     /// Refuses options that differ from the table's. Returns the `--ignore` names that are no column yet.
     pub(crate) fn check_repeated(&self, options: &TableOptions) -> Result<Vec<String>> {
         let name = |option: &str, given: &Option<String>, own: Option<&String>| match given {
-            Some(given) if !is_among(given, own) => differs(option, given, own.map_or("not set", String::as_str)),
+            Some(given) if !is_among(given, own) => {
+                differs(option, given, own.map_or("not set", String::as_str))
+            }
             _ => Ok(()),
         };
-        let is_same_key =
-            options.key.len() == self.key.len() && self.key.iter().all(|name| is_among(name, &options.key));
+        let is_same_key = options.key.len() == self.key.len()
+            && self.key.iter().all(|name| is_among(name, &options.key));
         if !options.key.is_empty() && !is_same_key {
-            differs("--key", &options.key.join(","), &self.key.join(","))?;
+            differs("[`key`]", &options.key.join(","), &self.key.join(","))?;
         }
-        name("--time", &options.time, self.time.as_ref())?;
-        name("--sequence", &options.sequence, self.sequence.as_ref())?;
-        name("--start-column", &options.start_column, Some(&self.start_column))?;
-        name("--end-column", &options.end_column, Some(&self.end_column))?;
-        name("--timezone", &options.timezone, Some(&self.clock.zone.name().to_owned()))?;
-        same_choice("--grain", options.grain, self.clock.grain)?;
-        same_choice("--open-end", options.open_end, self.clock.open_end)?;
-        same_choice("--end-inclusive", options.end_inclusive, self.clock.end_inclusive)?;
+        name("[`time`]", &options.time, self.time.as_ref())?;
+        name("[`sequence`]", &options.sequence, self.sequence.as_ref())?;
+        name(
+            "[`start_column`]",
+            &options.start_column,
+            Some(&self.start_column),
+        )?;
+        name(
+            "[`end_column`]",
+            &options.end_column,
+            Some(&self.end_column),
+        )?;
+        name(
+            "[`timezone`]",
+            &options.timezone,
+            Some(&self.clock.zone.name().to_owned()),
+        )?;
+        same_choice("[`grain`]", options.grain, self.clock.grain)?;
+        same_choice("[`open_end`]", options.open_end, self.clock.open_end)?;
+        same_choice(
+            "[`end_inclusive`]",
+            options.end_inclusive,
+            self.clock.end_inclusive,
+        )?;
 
-        let added: Vec<_> = options.ignore.iter().filter(|name| !is_among(name, &self.ignore)).cloned().collect();
+        let added: Vec<_> = options
+            .ignore
+            .iter()
+            .filter(|name| !is_among(name, &self.ignore))
+            .cloned()
+            .collect();
         // A line written before a column came cannot name it.
-        let is_forgotten =
-            |name: &String| !is_among(name, &options.ignore) && self.column(name).is_none_or(|c| c.since.is_none());
+        let is_forgotten = |name: &String| {
+            !is_among(name, &options.ignore) && self.column(name).is_none_or(|c| c.since.is_none())
+        };
         if !options.ignore.is_empty()
-            && (self.ignore.iter().any(is_forgotten) || added.iter().any(|name| self.column(name).is_some()))
+            && (self.ignore.iter().any(is_forgotten)
+                || added.iter().any(|name| self.column(name).is_some()))
         {
-            differs("--ignore", &options.ignore.join(","), &self.ignore.join(","))?;
+            differs(
+                "[`ignore`]",
+                &options.ignore.join(","),
+                &self.ignore.join(","),
+            )?;
         }
         Ok(added)
     }
@@ -193,18 +271,29 @@ impl Settings {
             match self.column(&column.name) {
                 Some(own) if own.kind == column.kind || (own.since.is_some() && fits(own)) => {}
                 Some(own) => refuse!(
-                    "--columns makes '{}' {}, but the table has it as {}; --evolve widens a type",
+                    "[`columns`] makes '{}' {}, but the table has it as {}; [`evolve`] widens a type",
                     own.name,
                     column.kind,
                     own.kind
                 ),
-                None => refuse!("--columns has '{}', which the table lacks; pass --evolve to add it", column.name),
+                None => refuse!(
+                    "[`columns`] has '{}', which the table lacks; pass [`evolve`] to add it",
+                    column.name
+                ),
             }
         }
         let is_original = |own: &&Column| own.since.is_none_or(|since| since == i64::MIN);
-        match self.columns.iter().filter(is_original).find(|own| !is_among(&own.name, given.iter().map(|c| &c.name))) {
+        match self
+            .columns
+            .iter()
+            .filter(is_original)
+            .find(|own| !is_among(&own.name, given.iter().map(|c| &c.name)))
+        {
             Some(own) => {
-                refuse!("--columns lacks the table's column '{}'; pass --evolve if the source dropped it", own.name)
+                refuse!(
+                    "[`columns`] lacks the table's column '{}'; pass [`evolve`] if the source dropped it",
+                    own.name
+                )
             }
             None => Ok(()),
         }
@@ -214,7 +303,7 @@ impl Settings {
 fn check_not_reserved(name: &str) -> Result<()> {
     if name.to_lowercase().starts_with("zipper_") {
         refuse!(
-            "the column name '{name}' is reserved, as is every zipper_ name; rename it with --set or drop it with --exclude"
+            "the column name '{name}' is reserved, as is every zipper_ name; rename it with [`set`] or drop it with [`exclude`]"
         );
     }
     Ok(())
@@ -224,8 +313,12 @@ pub(crate) fn check_distinct<'a>(names: impl Iterator<Item = &'a str>) -> Result
     let mut seen = std::collections::HashMap::new();
     for name in names {
         match seen.insert(name.to_lowercase(), name) {
-            Some(first) if first == name => refuse!("the column '{name}' appears twice; rename one"),
-            Some(first) => refuse!("the columns '{first}' and '{name}' differ only in case; rename one"),
+            Some(first) if first == name => {
+                refuse!("the column '{name}' appears twice; rename one")
+            }
+            Some(first) => {
+                refuse!("the columns '{first}' and '{name}' differ only in case; rename one")
+            }
             None if seen.len() > MAX_COLUMNS => {
                 refuse!("there are more than {MAX_COLUMNS} columns, which is the limit")
             }
@@ -236,9 +329,16 @@ pub(crate) fn check_distinct<'a>(names: impl Iterator<Item = &'a str>) -> Result
 }
 
 fn same_choice<T: PartialEq + Debug>(option: &str, given: Option<T>, own: T) -> Result<()> {
-    let show =
-        |value: &T| format!("{value:?}").to_lowercase().trim_start_matches("date(").trim_end_matches(')').to_owned();
-    given.filter(|given| *given != own).map_or(Ok(()), |given| differs(option, &show(&given), &show(&own)))
+    let show = |value: &T| {
+        format!("{value:?}")
+            .to_lowercase()
+            .trim_start_matches("date(")
+            .trim_end_matches(')')
+            .to_owned()
+    };
+    given
+        .filter(|given| *given != own)
+        .map_or(Ok(()), |given| differs(option, &show(&given), &show(&own)))
 }
 
 fn differs(option: &str, given: &str, own: &str) -> Result<()> {

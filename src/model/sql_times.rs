@@ -23,17 +23,26 @@ pub(crate) struct SqlTimes;
 
 impl SqlTimes {
     /// For an expression that is in no plan, and so meets no analyzer.
-    pub(crate) fn apply(expr: Expr, schema: &DFSchema, options: &ConfigOptions) -> PlanResult<Expr> {
-        Ok(expr.transform_up(|part| Self.rewrite(part, schema, options))?.data)
+    pub(crate) fn apply(
+        expr: Expr,
+        schema: &DFSchema,
+        options: &ConfigOptions,
+    ) -> PlanResult<Expr> {
+        Ok(expr
+            .transform_up(|part| Self.rewrite(part, schema, options))?
+            .data)
     }
 }
 
 /// `TIMESTAMP` is one of microseconds.
 impl TypePlanner for SqlTimes {
     fn plan_type_field(&self, kind: &ast::DataType) -> PlanResult<Option<FieldRef>> {
-        let is_plain =
-            matches!(kind, ast::DataType::Timestamp(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone));
-        Ok(is_plain.then(|| Field::new("", DataType::Timestamp(TimeUnit::Microsecond, None), true).into()))
+        let is_plain = matches!(
+            kind,
+            ast::DataType::Timestamp(None, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone)
+        );
+        Ok(is_plain
+            .then(|| Field::new("", DataType::Timestamp(TimeUnit::Microsecond, None), true).into()))
     }
 }
 
@@ -42,13 +51,22 @@ impl FunctionRewrite for SqlTimes {
         "zipper_times"
     }
 
-    fn rewrite(&self, expr: Expr, schema: &DFSchema, options: &ConfigOptions) -> PlanResult<Transformed<Expr>> {
+    fn rewrite(
+        &self,
+        expr: Expr,
+        schema: &DFSchema,
+        options: &ConfigOptions,
+    ) -> PlanResult<Transformed<Expr>> {
         let zone = options.execution.time_zone.as_deref().unwrap_or("UTC");
-        if let Some(mended) = on_the_wall_clock(&expr, zone).or_else(|| from_seconds(&expr, schema, zone)) {
+        if let Some(mended) =
+            on_the_wall_clock(&expr, zone).or_else(|| from_seconds(&expr, schema, zone))
+        {
             return Ok(Transformed::yes(mended));
         }
         match common_type(&compared(&expr), schema) {
-            Some(kind) => expr.map_children(|operand| operand.cast_to(&kind, schema).map(Transformed::yes)),
+            Some(kind) => {
+                expr.map_children(|operand| operand.cast_to(&kind, schema).map(Transformed::yes))
+            }
             None => Ok(Transformed::no(expr)),
         }
     }
@@ -56,22 +74,47 @@ impl FunctionRewrite for SqlTimes {
 
 /// `TIMESTAMP '2024-04-07 09:30:00+08:00'`, whose type has no room for its offset.
 fn on_the_wall_clock(expr: &Expr, zone: &str) -> Option<Expr> {
-    let Expr::Cast(conversion) = expr else { return None };
-    let DataType::Timestamp(_, None) = conversion.field.data_type() else { return None };
-    let time = Time::read(conversion.expr.as_literal()?.try_as_str()??, None).filter(|t| t.form == Form::Instant)?;
+    let Expr::Cast(conversion) = expr else {
+        return None;
+    };
+    let DataType::Timestamp(_, None) = conversion.field.data_type() else {
+        return None;
+    };
+    let time = Time::read(conversion.expr.as_literal()?.try_as_str()??, None)
+        .filter(|t| t.form == Form::Instant)?;
     let micros = Zone::try_from(zone.to_owned()).ok()?.wall_clock(time);
-    Some(cast(lit(ScalarValue::TimestampMicrosecond(Some(micros), None)), conversion.field.data_type().clone()))
+    Some(cast(
+        lit(ScalarValue::TimestampMicrosecond(Some(micros), None)),
+        conversion.field.data_type().clone(),
+    ))
 }
 
 /// `to_timestamp(n)` and `from_unixtime(n)`.
 fn from_seconds(expr: &Expr, schema: &DFSchema, zone: &str) -> Option<Expr> {
-    let Expr::ScalarFunction(call) = expr else { return None };
-    let ("to_timestamp" | "from_unixtime", [seconds]) = (call.name(), &call.args[..]) else { return None };
+    let Expr::ScalarFunction(call) = expr else {
+        return None;
+    };
+    let ("to_timestamp" | "from_unixtime", [seconds]) = (call.name(), &call.args[..]) else {
+        return None;
+    };
     seconds.get_type(schema).ok().filter(DataType::is_integer)?;
-    let instant = cast(seconds.clone(), DataType::Timestamp(TimeUnit::Second, Some("UTC".into())));
-    let instant = cast(instant, DataType::Timestamp(TimeUnit::Second, Some(zone.into())));
+    let instant = cast(
+        seconds.clone(),
+        DataType::Timestamp(TimeUnit::Second, Some("UTC".into())),
+    );
+    let instant = cast(
+        instant,
+        DataType::Timestamp(TimeUnit::Second, Some(zone.into())),
+    );
     let kind = expr.get_type(schema).ok()?;
-    Some(cast(if matches!(kind, DataType::Timestamp(_, None)) { to_local_time(vec![instant]) } else { instant }, kind))
+    Some(cast(
+        if matches!(kind, DataType::Timestamp(_, None)) {
+            to_local_time(vec![instant])
+        } else {
+            instant
+        },
+        kind,
+    ))
 }
 
 /// The operands that an expression brings to one type, which are all of its children.
@@ -86,7 +129,9 @@ fn compared(expr: &Expr) -> Vec<&Expr> {
         },
         Expr::Between(between) => vec![&between.expr, &between.low, &between.high],
         Expr::InList(list) => list.list.iter().chain([&*list.expr]).collect(),
-        Expr::ScalarFunction(call) if ["coalesce", "nvl", "nullif", "least", "greatest"].contains(&call.name()) => {
+        Expr::ScalarFunction(call)
+            if ["coalesce", "nvl", "nullif", "least", "greatest"].contains(&call.name()) =>
+        {
             call.args.iter().collect()
         }
         _ => vec![],
@@ -95,15 +140,36 @@ fn compared(expr: &Expr) -> Vec<&Expr> {
 
 /// Microseconds in the operands' zone, where a timestamp meets a date, text or another kind of timestamp.
 fn common_type(operands: &[&Expr], schema: &DFSchema) -> Option<DataType> {
-    let kinds = operands.iter().map(|operand| operand.get_type(schema).ok()).collect::<Option<Vec<_>>>()?;
-    let zone = |kind: &DataType| if let DataType::Timestamp(_, zone) = kind { Some(zone.clone()) } else { None };
+    let kinds = operands
+        .iter()
+        .map(|operand| operand.get_type(schema).ok())
+        .collect::<Option<Vec<_>>>()?;
+    let zone = |kind: &DataType| {
+        if let DataType::Timestamp(_, zone) = kind {
+            Some(zone.clone())
+        } else {
+            None
+        }
+    };
     let zone: Option<Arc<str>> = kinds.iter().filter_map(zone).reduce(Option::or)?;
-    let is_time = |kind: &DataType| matches!(kind, DataType::Timestamp(..) | DataType::Date32 | DataType::Date64);
+    let is_time = |kind: &DataType| {
+        matches!(
+            kind,
+            DataType::Timestamp(..) | DataType::Date32 | DataType::Date64
+        )
+    };
     // Columns of nanoseconds, from plain files, keep their precision unless they meet a coarser column.
-    let mut columns = operands.iter().zip(&kinds).filter(|(operand, _)| operand.any_column_refs()).peekable();
+    let mut columns = operands
+        .iter()
+        .zip(&kinds)
+        .filter(|(operand, _)| operand.any_column_refs())
+        .peekable();
     let has_only_nanoseconds = columns.peek().is_some()
         && columns.all(|(_, kind)| matches!(kind, DataType::Timestamp(TimeUnit::Nanosecond, _)));
-    let are_unlike_times = kinds.iter().all(|kind| is_time(kind) || kind.is_string() || kind.is_null())
+    let are_unlike_times = kinds
+        .iter()
+        .all(|kind| is_time(kind) || kind.is_string() || kind.is_null())
         && kinds.iter().any(|kind| *kind != kinds[0]);
-    (are_unlike_times && !has_only_nanoseconds).then_some(DataType::Timestamp(TimeUnit::Microsecond, zone))
+    (are_unlike_times && !has_only_nanoseconds)
+        .then_some(DataType::Timestamp(TimeUnit::Microsecond, zone))
 }

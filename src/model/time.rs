@@ -32,7 +32,11 @@ pub(crate) enum Form {
 
 impl Time {
     pub(crate) fn new(micros: i64, form: Form) -> Self {
-        Self { micros, form, cut: false }
+        Self {
+            micros,
+            form,
+            cut: false,
+        }
     }
 
     /// Reads `text` by a strftime `format` if it matches, else as a year-first time.
@@ -43,7 +47,9 @@ impl Time {
             return Some(time);
         }
         let text = text.trim();
-        format.and_then(|format| Self::formatted(text, format)).or_else(|| Cursor(text.as_bytes()).year_first())
+        format
+            .and_then(|format| Self::formatted(text, format))
+            .or_else(|| Cursor(text.as_bytes()).year_first())
     }
 
     /// A shortcut for `2024-04-07` and `2024-04-07 09:30:00`.
@@ -53,19 +59,28 @@ impl Time {
             let (tens, ones) = (tens.wrapping_sub(b'0'), ones.wrapping_sub(b'0'));
             (tens < 10 && ones < 10).then(|| u32::from(tens * 10 + ones))
         };
-        let (&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2], time) = text.split_first_chunk::<10>()? else {
+        let (&[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2], time) =
+            text.split_first_chunk::<10>()?
+        else {
             return None;
         };
         let time = match *time {
             [] => None,
-            [b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2] => {
-                Some(NaiveTime::from_hms_opt(two(h1, h2)?, two(m1, m2)?, two(s1, s2)?)?)
-            }
+            [b' ' | b'T', h1, h2, b':', m1, m2, b':', s1, s2] => Some(NaiveTime::from_hms_opt(
+                two(h1, h2)?,
+                two(m1, m2)?,
+                two(s1, s2)?,
+            )?),
             _ => return None,
         };
-        let date = NaiveDate::from_ymd_opt((two(y1, y2)? * 100 + two(y3, y4)?) as i32, two(m1, m2)?, two(d1, d2)?)?;
+        let date = NaiveDate::from_ymd_opt(
+            (two(y1, y2)? * 100 + two(y3, y4)?) as i32,
+            two(m1, m2)?,
+            two(d1, d2)?,
+        )?;
         let date = Self::from(date);
-        let at = |time: NaiveTime| date.micros + i64::from(time.num_seconds_from_midnight()) * SECOND;
+        let at =
+            |time: NaiveTime| date.micros + i64::from(time.num_seconds_from_midnight()) * SECOND;
         Some(time.map_or(date, |time| Self::new(at(time), Form::WallClock)))
     }
 
@@ -73,18 +88,27 @@ impl Time {
     pub(crate) fn recognize(text: &str, format: Option<&str>) -> Option<Self> {
         let bytes = text.as_bytes();
         let is_number = bytes.iter().take(8).all(u8::is_ascii_digit);
-        let is_version = bytes.get(4) == Some(&b'.') && (bytes.get(7) != Some(&b'.') || bytes.len() < 10);
-        if is_number || is_version { None } else { Self::read(text, format) }
+        let is_version =
+            bytes.get(4) == Some(&b'.') && (bytes.get(7) != Some(&b'.') || bytes.len() < 10);
+        if is_number || is_version {
+            None
+        } else {
+            Self::read(text, format)
+        }
     }
 
     fn formatted(text: &str, format: &str) -> Option<Self> {
         let mut parsed = Parsed::new();
-        let rest = chrono::format::parse_and_remainder(&mut parsed, text, StrftimeItems::new(format)).ok()?;
+        let rest =
+            chrono::format::parse_and_remainder(&mut parsed, text, StrftimeItems::new(format))
+                .ok()?;
         if let (Some(seconds), "") = (parsed.timestamp(), rest) {
             return Some(Self::new(seconds.checked_mul(SECOND)?, Form::Instant));
         }
         // The parser takes `24` for the year 24 under %Y, and skips whatever zone %Z names.
-        let has_short_year = parsed.year().is_some_and(|year| !text.contains(&format!("{year:04}")));
+        let has_short_year = parsed
+            .year()
+            .is_some_and(|year| !text.contains(&format!("{year:04}")));
         if has_short_year || (format.contains("%Z") && parsed.offset().is_none()) {
             return None;
         }
@@ -92,13 +116,23 @@ impl Time {
         if parsed.hour_mod_12().is_none() {
             return Cursor(rest.as_bytes()).time_of(date);
         }
-        parsed.set_minute(parsed.minute().unwrap_or(0).into()).ok()?;
+        parsed
+            .set_minute(parsed.minute().unwrap_or(0).into())
+            .ok()?;
         let local = Self::from(parsed.to_naive_datetime_with_offset(0).ok()?);
-        rest.is_empty().then(|| parsed.offset().map_or(local, |seconds| local.at_offset(seconds.into())))
+        rest.is_empty().then(|| {
+            parsed
+                .offset()
+                .map_or(local, |seconds| local.at_offset(seconds.into()))
+        })
     }
 
     fn at_offset(self, seconds: i64) -> Self {
-        Self { micros: self.micros - seconds * SECOND, form: Form::Instant, ..self }
+        Self {
+            micros: self.micros - seconds * SECOND,
+            form: Form::Instant,
+            ..self
+        }
     }
 }
 
@@ -106,25 +140,41 @@ impl Time {
 pub(crate) fn is_day_or_month_first(text: &str) -> bool {
     let mut cursor = Cursor(text.trim().as_bytes());
     let mut part = || cursor.number(1, 2).is_some() && cursor.any(&["/", "-", "."]);
-    part() && part() && cursor.number(2, 4).is_some() && matches!(cursor.0.first(), None | Some(b' ' | b'T'))
+    part()
+        && part()
+        && cursor.number(2, 4).is_some()
+        && matches!(cursor.0.first(), None | Some(b' ' | b'T'))
 }
 
 struct Cursor<'a>(&'a [u8]);
 
 impl Cursor<'_> {
     fn number(&mut self, least: usize, most: usize) -> Option<u32> {
-        let digits = self.0.iter().take(most).take_while(|byte| byte.is_ascii_digit()).count();
+        let digits = self
+            .0
+            .iter()
+            .take(most)
+            .take_while(|byte| byte.is_ascii_digit())
+            .count();
         if digits < least {
             return None;
         }
         let (number, rest) = self.0.split_at(digits);
         self.0 = rest;
-        Some(number.iter().fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0')))
+        Some(
+            number
+                .iter()
+                .fold(0, |sum, digit| sum * 10 + u32::from(digit - b'0')),
+        )
     }
 
     #[inline]
     fn any(&mut self, words: &[&str]) -> bool {
-        words.iter().find_map(|word| self.0.strip_prefix(word.as_bytes())).map(|rest| self.0 = rest).is_some()
+        words
+            .iter()
+            .find_map(|word| self.0.strip_prefix(word.as_bytes()))
+            .map(|rest| self.0 = rest)
+            .is_some()
     }
 
     fn year_first(mut self) -> Option<Time> {
@@ -140,9 +190,15 @@ impl Cursor<'_> {
         }
         let date = NaiveDate::from_ymd_opt(year, self.number(2, 2)?, self.number(2, 2)?)?;
         if self.0.len() == 6 && self.0.iter().all(u8::is_ascii_digit) {
-            return date.and_hms_opt(self.number(2, 2)?, self.number(2, 2)?, self.number(2, 2)?).map(Time::from);
+            return date
+                .and_hms_opt(self.number(2, 2)?, self.number(2, 2)?, self.number(2, 2)?)
+                .map(Time::from);
         }
-        if self.0.first().is_some_and(u8::is_ascii_digit) { None } else { self.time_of(date.into()) }
+        if self.0.first().is_some_and(u8::is_ascii_digit) {
+            None
+        } else {
+            self.time_of(date.into())
+        }
     }
 
     /// Reads what follows a date, to the end of the text.
@@ -154,7 +210,11 @@ impl Cursor<'_> {
         let mut hour = self.number(1, 2)?;
         self.any(&[":"]).then_some(())?;
         let minute = self.number(2, 2)?;
-        let second = if self.any(&[":"]) { self.number(2, 2)? } else { 0 };
+        let second = if self.any(&[":"]) {
+            self.number(2, 2)?
+        } else {
+            0
+        };
         let (mut fraction, mut cut) = (0, false);
         if self.any(&["."]) {
             let before = self.0.len();
@@ -170,15 +230,27 @@ impl Cursor<'_> {
         }
         let seconds = NaiveTime::from_hms_opt(hour, minute, second)?.num_seconds_from_midnight();
         let micros = date.micros + i64::from(seconds) * SECOND + i64::from(fraction);
-        let local = Time { micros, form: Form::WallClock, cut };
-        if self.0.is_empty() { Some(local) } else { Some(local.at_offset(self.offset()?)) }
+        let local = Time {
+            micros,
+            form: Form::WallClock,
+            cut,
+        };
+        if self.0.is_empty() {
+            Some(local)
+        } else {
+            Some(local.at_offset(self.offset()?))
+        }
     }
 
     fn offset(mut self) -> Option<i64> {
         if self.any(&["Z", "z", "UTC", "GMT"]) && self.0.is_empty() {
             return Some(0);
         }
-        let sign = if self.any(&["-"]) { -1 } else { self.any(&["+"]).then_some(1)? };
+        let sign = if self.any(&["-"]) {
+            -1
+        } else {
+            self.any(&["+"]).then_some(1)?
+        };
         let hours = self.number(1, 2).filter(|hours| *hours < 24)?;
         self.any(&[":"]);
         let minutes = self.number(2, 2).unwrap_or(0);
@@ -205,7 +277,11 @@ impl From<NaiveDate> for Time {
 impl From<NaiveDateTime> for Time {
     fn from(time: NaiveDateTime) -> Self {
         let cut = !time.nanosecond().is_multiple_of(1000);
-        Self { micros: time.and_utc().timestamp_micros(), form: Form::WallClock, cut }
+        Self {
+            micros: time.and_utc().timestamp_micros(),
+            form: Form::WallClock,
+            cut,
+        }
     }
 }
 
@@ -236,8 +312,12 @@ mod tests {
         ] {
             assert_eq!(read(text), Some(18_691 * DAY), "{text}");
         }
-        for text in ["2021-03-05T08:00:00+08:00", "2021-03-04 19:00:00-05", "2021-03-05 00:00:00 UTC", "20210305000000"]
-        {
+        for text in [
+            "2021-03-05T08:00:00+08:00",
+            "2021-03-04 19:00:00-05",
+            "2021-03-05 00:00:00 UTC",
+            "20210305000000",
+        ] {
             assert_eq!(read(text), Some(18_691 * DAY), "{text}");
         }
         assert_eq!(read("1970-01-01 00:00:01.25"), Some(1_250_000));
@@ -245,9 +325,16 @@ mod tests {
 
     #[test]
     fn what_is_no_time_is_not_read() {
-        for text in
-            ["04/07/2024", "2024-02-30", "0000-00-00", "2024-01-01 24:00", "1704103200", "2024-01-011:00", "2024", ""]
-        {
+        for text in [
+            "04/07/2024",
+            "2024-02-30",
+            "0000-00-00",
+            "2024-01-01 24:00",
+            "1704103200",
+            "2024-01-011:00",
+            "2024",
+            "",
+        ] {
             assert_eq!(read(text), None, "{text}");
         }
     }

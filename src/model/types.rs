@@ -57,7 +57,15 @@ pub(crate) struct Column {
 
 impl Column {
     pub(crate) fn new(name: impl Into<String>, kind: Type) -> Self {
-        Self { name: name.into(), kind, declared: false, comment: None, former: None, since: None, added_by: None }
+        Self {
+            name: name.into(),
+            kind,
+            declared: false,
+            comment: None,
+            former: None,
+            since: None,
+            added_by: None,
+        }
     }
 }
 
@@ -80,10 +88,21 @@ impl Type {
             Self::TimestampTz => DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into())),
             Self::List(item) => DataType::List(Arc::new(field("element", item))),
             Self::Map(key, value) => {
-                let entry = Fields::from(vec![field("key", key).with_nullable(false), field("value", value)]);
-                DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(entry), false)), false)
+                let entry = Fields::from(vec![
+                    field("key", key).with_nullable(false),
+                    field("value", value),
+                ]);
+                DataType::Map(
+                    Arc::new(Field::new("key_value", DataType::Struct(entry), false)),
+                    false,
+                )
             }
-            Self::Struct(fields) => DataType::Struct(fields.iter().map(|(name, kind)| field(name, kind)).collect()),
+            Self::Struct(fields) => DataType::Struct(
+                fields
+                    .iter()
+                    .map(|(name, kind)| field(name, kind))
+                    .collect(),
+            ),
         }
     }
 
@@ -101,7 +120,10 @@ impl Type {
             A::Float64 => Self::Double,
             A::Decimal32(p, s) | A::Decimal64(p, s) | A::Decimal128(p, s) | A::Decimal256(p, s) => {
                 let precision = p.saturating_add((*s).min(0).unsigned_abs());
-                Self::Decimal(precision.min(MAX_PRECISION), ((*s).max(0) as u8).min(MAX_PRECISION))
+                Self::Decimal(
+                    precision.min(MAX_PRECISION),
+                    ((*s).max(0) as u8).min(MAX_PRECISION),
+                )
             }
             A::Null | A::Utf8 | A::LargeUtf8 | A::Utf8View => Self::String,
             // Delta has no type for a time of day or a length of time.
@@ -117,7 +139,10 @@ impl Type {
             | A::ListView(item)
             | A::LargeListView(item) => Self::List(Self::from_arrow(item.data_type())?.into()),
             A::Map(entry, _) => match Self::from_arrow(entry.data_type())? {
-                Self::Struct(pair) => Self::Map(pair.first()?.1.clone().into(), pair.get(1)?.1.clone().into()),
+                Self::Struct(pair) => Self::Map(
+                    pair.first()?.1.clone().into(),
+                    pair.get(1)?.1.clone().into(),
+                ),
                 _ => return None,
             },
             A::Struct(fields) if !fields.is_empty() => Self::Struct(
@@ -135,7 +160,10 @@ impl Type {
     }
 
     pub(crate) fn is_integer(&self) -> bool {
-        matches!(self, Self::TinyInt | Self::SmallInt | Self::Int | Self::BigInt)
+        matches!(
+            self,
+            Self::TinyInt | Self::SmallInt | Self::Int | Self::BigInt
+        )
     }
 
     /// Whether `wanted` is this type or occurs inside it.
@@ -164,7 +192,9 @@ impl Type {
     pub(crate) fn widen(&self, other: &Self) -> Option<Self> {
         Some(match (self, other) {
             (a, b) if a == b => a.clone(),
-            (a, b) if a.is_integer() && b.is_integer() => if a.digits() > b.digits() { a } else { b }.clone(),
+            (a, b) if a.is_integer() && b.is_integer() => {
+                if a.digits() > b.digits() { a } else { b }.clone()
+            }
             (Self::Float, Self::Double) | (Self::Double, Self::Float) => Self::Double,
             (Self::Date, Self::Timestamp) | (Self::Timestamp, Self::Date) => Self::Timestamp,
             (Self::Date, Self::TimestampTz) | (Self::TimestampTz, Self::Date) => Self::TimestampTz,
@@ -196,7 +226,10 @@ impl fmt::Display for Type {
             Self::List(item) => write!(f, "array<{item}>"),
             Self::Map(key, value) => write!(f, "map<{key},{value}>"),
             Self::Struct(fields) => {
-                let fields: Vec<_> = fields.iter().map(|(name, kind)| format!("{name}:{kind}")).collect();
+                let fields: Vec<_> = fields
+                    .iter()
+                    .map(|(name, kind)| format!("{name}:{kind}"))
+                    .collect();
                 write!(f, "struct<{}>", fields.join(","))
             }
             scalar => f.write_str(&format!("{scalar:?}").to_lowercase()),

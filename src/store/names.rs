@@ -34,7 +34,12 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     fn fresh(self, kind: &str, extension: &str) -> String {
-        format!("{kind}-{:08}-{:08x}-{:016x}.{extension}", self.version, self.attempt, rand::random::<u64>())
+        format!(
+            "{kind}-{:08}-{:08x}-{:016x}.{extension}",
+            self.version,
+            self.attempt,
+            rand::random::<u64>()
+        )
     }
 
     pub(crate) fn data_file(self, area: Area) -> String {
@@ -48,14 +53,22 @@ impl Stamp {
     /// The stamp in one of our names; a state file has its checksum in place of the attempt.
     pub(crate) fn of(name: &str) -> Option<Self> {
         let (folder, file) = name.rsplit_once('/')?;
-        let is_ours =
-            [SIDE_FOLDER, Area::Live.folder(), Area::Ended.folder(), Area::Journal.folder()].contains(&folder);
+        let is_ours = [
+            SIDE_FOLDER,
+            Area::Live.folder(),
+            Area::Ended.folder(),
+            Area::Journal.folder(),
+        ]
+        .contains(&folder);
         let (version, attempt) = match file.split_once('.')?.0.split('-').collect::<Vec<_>>()[..] {
             ["state", version, checksum] => (version, checksum),
             [_, version, attempt, random] if random.len() == 16 => (version, attempt),
             _ => return None,
         };
-        is_ours.then_some(Self { version: version.parse().ok()?, attempt: u32::from_str_radix(attempt, 16).ok()? })
+        is_ours.then_some(Self {
+            version: version.parse().ok()?,
+            attempt: u32::from_str_radix(attempt, 16).ok()?,
+        })
     }
 }
 
@@ -69,6 +82,9 @@ pub(crate) fn log_entry(version: u64) -> String {
 
 /// The version in a log file's name, and what follows it.
 pub(crate) fn log_version(name: &str) -> Option<(u64, &str)> {
-    let (digits, rest) = name.strip_prefix(LOG_FOLDER)?.strip_prefix('/')?.split_once('.')?;
+    let (digits, rest) = name
+        .strip_prefix(LOG_FOLDER)?
+        .strip_prefix('/')?
+        .split_once('.')?;
     Some((digits.parse().ok()?, rest))
 }

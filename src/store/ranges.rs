@@ -8,14 +8,14 @@ use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3DefaultBuilder;
 
-use super::data_file::DataFile;
-use super::resources::Tuning;
-use super::rows::BLOCK_ROWS;
-use super::site::Site;
-use super::state::FileEntry;
+use super::file::data_file::DataFile;
+use super::workspace::Workspace;
 use crate::error::Result;
+use crate::exec::resources::Tuning;
+use crate::exec::rows::BLOCK_ROWS;
 use crate::model::keys::{Key, KeyCodec, KeyText, Keys, sorted_places};
 use crate::model::layout::Layout;
+use crate::store::file::entry::FileEntry;
 
 /// A range that is worth a thread of its own holds at least this share of a full task.
 const LEAST_SHARE: f64 = 1.0 / 32.0;
@@ -40,7 +40,10 @@ pub(crate) struct Bounds {
 
 impl KeyRange {
     pub(crate) fn bounds(&self, layout: &Layout) -> Result<Bounds> {
-        Ok(Bounds { from: layout.codec.read(&self.from)?, to: layout.codec.read(&self.to)? })
+        Ok(Bounds {
+            from: layout.codec.read(&self.from)?,
+            to: layout.codec.read(&self.to)?,
+        })
     }
 }
 
@@ -58,15 +61,15 @@ impl Bounds {
     /// The given columns of the file's rows that are in the range.
     pub(crate) fn scan<'a>(
         &self,
-        site: &'a Site,
+        workspace: &'a Workspace,
         layout: &Layout,
         file: &'a DataFile,
         columns: &[usize],
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'a>> {
         let (from, to) = self.both();
-        let seek = |key| file.seek(&site.storage, layout, key);
+        let seek = |key| file.seek(&workspace.storage, layout, key);
         let rows = from.map_or(Ok(0), seek)?..to.map_or(Ok(file.rows()), seek)?;
-        file.scan(&site.storage, columns, Some(rows))
+        file.scan(&workspace.storage, columns, Some(rows))
     }
 }
 
@@ -86,60 +89,102 @@ pub(crate) fn sample_rows(rows: usize, share: f64, salt: impl Hash) -> impl Iter
 
 /// Gathers samples of where the work lies, and cuts the keys into ranges of equal work.
 pub(crate) struct Cutter<'a> {
-    site: &'a Site,
+    workspace: &'a Workspace,
     layout: &'a Layout,
     /// A key, and the share of a full task that the rows near it are.
     samples: Vec<(KeyText, f64)>,
 }
 
 impl<'a> Cutter<'a> {
-    pub(crate) fn new(site: &'a Site, layout: &'a Layout) -> Self {
-        Self { site, layout, samples: Vec::new() }
+    pub(crate) fn new(workspace: &'a Workspace, layout: &'a Layout) -> Self {
+        Self {
+            workspace,
+            layout,
+            samples: Vec::new(),
+        }
     }
 
     /// Adds rows that are `share` of a task, and are spread as the samples are.
     pub(crate) fn add(&mut self, samples: Vec<KeyText>, share: f64) {
         let each = share / samples.len() as f64;
-        self.samples.extend(samples.into_iter().map(|key| (key, each)));
+        self.samples
+            .extend(samples.into_iter().map(|key| (key, each)));
     }
 
     /// Adds files of which a task holds the part `held` at a time.
-    pub(crate) fn add_files<'f>(&mut self, files: impl IntoIterator<Item = &'f FileEntry>, held: f64) -> Result<()> {
-        let (site, layout, files) = (self.site, self.layout, Vec::from_iter(files));
-        let share = |entry: &FileEntry| held * share_of_task(site.tuning, entry.rows, entry.arrow_bytes);
-        let block_share = |entry: &FileEntry| share(entry) / entry.rows.div_ceil(BLOCK_ROWS as u64) as f64;
+    pub(crate) fn add_files<'f>(
+        &mut self,
+        files: impl IntoIterator<Item = &'f FileEntry>,
+        held: f64,
+    ) -> Result<()> {
+        let (workspace, layout, files) = (self.workspace, self.layout, Vec::from_iter(files));
+        let share = |entry: &FileEntry| {
+            held * share_of_task(workspace.context.tuning, entry.rows, entry.arrow_bytes)
+        };
+        let block_share =
+            |entry: &FileEntry| share(entry) / entry.rows.div_ceil(BLOCK_ROWS as u64) as f64;
         let fences_will_do = self.deepest_overlap(&files, block_share)? <= MOST_UNSEEN_SHARE;
-        let samples =
-            site.each("planning", files.iter().enumerate().collect(), |(place, entry)| match fences_will_do {
+        let samples = workspace.context.each(
+            "planning",
+            files.iter().enumerate().collect(),
+            |(place, entry)| match fences_will_do {
                 true if entry.rows as usize <= BLOCK_ROWS => Ok(vec![entry.first_key.clone()]),
-                true => Ok(site.open(entry)?.fences.clone()),
+                true => Ok(workspace.open(entry)?.fences.clone()),
                 false => {
-                    let rows: Vec<_> = sample_rows(entry.rows as usize, share(entry), place).collect();
-                    let keys = site.open(entry)?.pick(&site.storage, &layout.key_columns, &rows)?;
-                    (0..rows.len()).map(|row| KeyCodec::spell(keys.columns(), row)).collect()
+                    let rows: Vec<_> =
+                        sample_rows(entry.rows as usize, share(entry), place).collect();
+                    let keys = workspace.open(entry)?.pick(
+                        &workspace.storage,
+                        &layout.key_columns,
+                        &rows,
+                    )?;
+                    (0..rows.len())
+                        .map(|row| KeyCodec::spell(keys.columns(), row))
+                        .collect()
                 }
-            })?;
-        samples.into_iter().zip(files).for_each(|(samples, entry)| self.add(samples, share(entry)));
+            },
+        )?;
+        samples
+            .into_iter()
+            .zip(files)
+            .for_each(|(samples, entry)| self.add(samples, share(entry)));
         Ok(())
     }
 
     /// The greatest sum of the weights of files that span one key.
-    fn deepest_overlap(&self, files: &[&FileEntry], weight: impl Fn(&FileEntry) -> f64) -> Result<f64> {
-        let firsts = self.layout.codec.read(files.iter().map(|file| &file.first_key))?;
-        let lasts = self.layout.codec.read(files.iter().map(|file| &file.last_key))?;
+    fn deepest_overlap(
+        &self,
+        files: &[&FileEntry],
+        weight: impl Fn(&FileEntry) -> f64,
+    ) -> Result<f64> {
+        let firsts = self
+            .layout
+            .codec
+            .read(files.iter().map(|file| &file.first_key))?;
+        let lasts = self
+            .layout
+            .codec
+            .read(files.iter().map(|file| &file.last_key))?;
         let (mut depth, mut deepest) = (0.0, 0.0_f64);
         for (side, file) in sorted_places(&[firsts, lasts]) {
-            depth += if side == 0 { weight(files[file]) } else { -weight(files[file]) };
+            depth += if side == 0 {
+                weight(files[file])
+            } else {
+                -weight(files[file])
+            };
             deepest = deepest.max(depth);
         }
         Ok(deepest)
     }
 
     pub(crate) fn cut(self) -> Result<Cut<'a>> {
-        let keys = self.layout.codec.read(self.samples.iter().map(|(key, _)| key))?;
+        let keys = self
+            .layout
+            .codec
+            .read(self.samples.iter().map(|(key, _)| key))?;
         let total: f64 = self.samples.iter().map(|(_, share)| share).sum();
         // As many ranges as keeps every thread busy to the end.
-        let even = (total.ceil() as usize).next_multiple_of(self.site.tuning.threads);
+        let even = (total.ceil() as usize).next_multiple_of(self.workspace.context.tuning.threads);
         let each = total / even.min((total / LEAST_SHARE) as usize).max(1) as f64;
         let (mut cuts, mut passed, mut previous) = (Vec::<KeyText>::new(), 0.0, None);
         for (_, sample) in sorted_places(std::slice::from_ref(&keys)) {
@@ -151,7 +196,11 @@ impl<'a> Cutter<'a> {
             }
             (passed, previous) = (passed + share, Some(keys.get(sample)));
         }
-        Ok(Cut { layout: self.layout, keys: self.layout.codec.read(&cuts)?, texts: cuts })
+        Ok(Cut {
+            layout: self.layout,
+            keys: self.layout.codec.read(&cuts)?,
+            texts: cuts,
+        })
     }
 }
 
@@ -165,13 +214,24 @@ pub(crate) struct Cut<'a> {
 impl Cut<'_> {
     pub(crate) fn ranges(&self) -> impl Iterator<Item = KeyRange> {
         let text = |index: Option<usize>| self.texts.get(index?).cloned();
-        (0..=self.texts.len()).map(move |index| KeyRange { from: text(index.checked_sub(1)), to: text(Some(index)) })
+        (0..=self.texts.len()).map(move |index| KeyRange {
+            from: text(index.checked_sub(1)),
+            to: text(Some(index)),
+        })
     }
 
     /// For each range, the items whose first and last key overlap it.
-    pub(crate) fn deal<T: Clone>(&self, items: &[T], span: impl Fn(&T) -> [&KeyText; 2]) -> Result<Vec<Vec<T>>> {
-        let spans = self.layout.codec.read(&items.iter().flat_map(span).cloned().collect::<Vec<_>>())?;
-        let range_of = |key| crate::model::keys::gallop(0..self.keys.len(), |cut| self.keys.get(cut) <= key);
+    pub(crate) fn deal<T: Clone>(
+        &self,
+        items: &[T],
+        span: impl Fn(&T) -> [&KeyText; 2],
+    ) -> Result<Vec<Vec<T>>> {
+        let spans = self
+            .layout
+            .codec
+            .read(&items.iter().flat_map(span).cloned().collect::<Vec<_>>())?;
+        let range_of =
+            |key| crate::model::keys::gallop(0..self.keys.len(), |cut| self.keys.get(cut) <= key);
         let mut dealt = vec![Vec::new(); self.texts.len() + 1];
         for (index, item) in items.iter().enumerate() {
             dealt[range_of(spans.get(2 * index))..=range_of(spans.get(2 * index + 1))]
@@ -182,8 +242,14 @@ impl Cut<'_> {
     }
 
     /// Each range with the files that overlap it.
-    pub(crate) fn with_files(&self, files: &[FileEntry]) -> Result<Vec<(KeyRange, Vec<FileEntry>)>> {
-        Ok(self.ranges().zip(self.deal(files, |file| [&file.first_key, &file.last_key])?).collect())
+    pub(crate) fn with_files(
+        &self,
+        files: &[FileEntry],
+    ) -> Result<Vec<(KeyRange, Vec<FileEntry>)>> {
+        Ok(self
+            .ranges()
+            .zip(self.deal(files, |file| [&file.first_key, &file.last_key])?)
+            .collect())
     }
 }
 
@@ -195,9 +261,9 @@ mod tests {
 
     use super::*;
     use crate::model::settings::Settings;
+    use crate::storage::Storage;
     use crate::store::names::Area;
     use crate::store::sink::Sink;
-    use crate::store::storage::Storage;
     use crate::{Resources, TableOptions};
 
     const TASK_ROWS: usize = 5000;
@@ -207,22 +273,46 @@ mod tests {
     /// Stretches that each span all keys, as daily increments and hash-partitioned exports do.
     #[test]
     fn ranges_stay_even_when_every_stretch_spans_all_keys() {
-        let (folder, runtime) = (tempfile::tempdir().unwrap(), tokio::runtime::Runtime::new().unwrap());
+        let (folder, runtime) = (
+            tempfile::tempdir().unwrap(),
+            tokio::runtime::Runtime::new().unwrap(),
+        );
         let storage = Storage::new(&folder.path().into(), runtime.handle().clone()).unwrap();
-        let site = Site::reading(&storage, &Resources { file_rows: Some(TASK_ROWS), ..Resources::default() });
-        let options = TableOptions { columns: Some("id bigint".into()), ..TableOptions::keyed_by(["id"]) };
+        let workspace = Workspace::reading(
+            &storage,
+            &Resources {
+                file_rows: Some(TASK_ROWS),
+                ..Resources::default()
+            },
+        );
+        let options = TableOptions {
+            columns: Some("id bigint".into()),
+            ..TableOptions::keyed_by(["id"])
+        };
         let layout = Layout::new(&Settings::new(&options, 0).unwrap()).unwrap();
 
-        let (mut of_chunks, mut of_files, mut files) =
-            (Cutter::new(&site, &layout), Cutter::new(&site, &layout), vec![]);
+        let (mut of_chunks, mut of_files, mut files) = (
+            Cutter::new(&workspace, &layout),
+            Cutter::new(&workspace, &layout),
+            vec![],
+        );
         for stretch in 0..STRETCHES {
-            let ids = Int64Array::from_iter_values((0..ROWS as i64).map(|row| row * STRETCHES + stretch));
-            let share = share_of_task(site.tuning, ROWS as u64, 0);
-            of_chunks
-                .add(sample_rows(ROWS, share, stretch).map(|row| vec![ids.value(row).to_string()]).collect(), share);
-            let (ids, days): (ArrayRef, ArrayRef) = (Arc::new(ids), Arc::new(Date32Array::from_value(0, ROWS)));
-            let batch = RecordBatch::try_new(layout.data_file.clone(), vec![ids.clone(), days.clone(), days, ids]);
-            let mut sink = Sink::new(&site, &layout);
+            let ids =
+                Int64Array::from_iter_values((0..ROWS as i64).map(|row| row * STRETCHES + stretch));
+            let share = share_of_task(workspace.context.tuning, ROWS as u64, 0);
+            of_chunks.add(
+                sample_rows(ROWS, share, stretch)
+                    .map(|row| vec![ids.value(row).to_string()])
+                    .collect(),
+                share,
+            );
+            let (ids, days): (ArrayRef, ArrayRef) =
+                (Arc::new(ids), Arc::new(Date32Array::from_value(0, ROWS)));
+            let batch = RecordBatch::try_new(
+                layout.data_file.clone(),
+                vec![ids.clone(), days.clone(), days, ids],
+            );
+            let mut sink = Sink::new(&workspace, &layout);
             sink.push((Area::Live, 0), batch.unwrap()).unwrap();
             files.extend(sink.finish().unwrap());
         }
@@ -230,8 +320,14 @@ mod tests {
 
         let keys = Keys::Integers((0..STRETCHES * ROWS as i64).collect());
         for cut in [of_chunks, of_files].map(|cutter| cutter.cut().unwrap()) {
-            let sizes: Vec<_> = cut.ranges().map(|range| range.bounds(&layout).unwrap().rows_of(&keys).len()).collect();
-            assert!(sizes.iter().all(|rows| *rows < TASK_ROWS * 3 / 2), "{sizes:?}");
+            let sizes: Vec<_> = cut
+                .ranges()
+                .map(|range| range.bounds(&layout).unwrap().rows_of(&keys).len())
+                .collect();
+            assert!(
+                sizes.iter().all(|rows| *rows < TASK_ROWS * 3 / 2),
+                "{sizes:?}"
+            );
         }
     }
 }

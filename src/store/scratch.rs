@@ -13,14 +13,19 @@ use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use serde::{Deserialize, Serialize};
 
-use super::site::Site;
-use super::storage::{Part, Source};
+use super::workspace::Workspace;
 use crate::error::{Error, Result};
+use crate::storage::{Part, Source};
 
 const SHARED_FILE_BYTES: usize = 64 << 20;
 
 pub(crate) enum Scratch {
-    Private { budget: u64, held: Arc<AtomicU64>, spill: OnceLock<Arc<File>>, spilled: AtomicU64 },
+    Private {
+        budget: u64,
+        held: Arc<AtomicU64>,
+        spill: OnceLock<Arc<File>>,
+        spilled: AtomicU64,
+    },
     Shared,
 }
 
@@ -49,74 +54,115 @@ impl Drop for Held {
 
 impl Scratch {
     pub(crate) fn private(budget: u64) -> Self {
-        Self::Private { budget, held: Arc::default(), spill: OnceLock::new(), spilled: AtomicU64::new(0) }
+        Self::Private {
+            budget,
+            held: Arc::default(),
+            spill: OnceLock::new(),
+            spilled: AtomicU64::new(0),
+        }
     }
 }
 
 /// One task's way to put batches aside. They can be fetched once it is finished.
-pub(crate) struct Shelf<'a> {
-    site: &'a Site,
+pub(crate) struct ShuffleWriter<'a> {
+    workspace: &'a Workspace,
     name: String,
     unwritten: Vec<u8>,
 }
 
-impl<'a> Shelf<'a> {
-    pub(crate) fn new(site: &'a Site) -> Self {
-        Self { site, name: site.stamp.side_file("scratch", "arrows"), unwritten: Vec::new() }
+impl<'a> ShuffleWriter<'a> {
+    pub(crate) fn new(workspace: &'a Workspace) -> Self {
+        Self {
+            workspace,
+            name: workspace.stamp.side_file("scratch", "arrows"),
+            unwritten: Vec::new(),
+        }
     }
 
     pub(crate) fn put(&mut self, batch: RecordBatch) -> Result<Blob> {
-        let Scratch::Private { budget, held, spill, spilled } = &self.site.scratch else {
+        let Scratch::Private {
+            budget,
+            held,
+            spill,
+            spilled,
+        } = &self.workspace.scratch
+        else {
             let start = self.unwritten.len() as u64;
-            encode(&batch, Some(CompressionType::LZ4_FRAME), &mut self.unwritten)?;
+            encode(
+                &batch,
+                Some(CompressionType::LZ4_FRAME),
+                &mut self.unwritten,
+            )?;
             let blob = Blob::Shared(self.name.clone(), start..self.unwritten.len() as u64);
             if self.unwritten.len() >= SHARED_FILE_BYTES {
-                std::mem::replace(self, Self::new(self.site)).finish()?;
+                std::mem::replace(self, Self::new(self.workspace)).finish()?;
             }
             return Ok(blob);
         };
         let bytes = batch.get_array_memory_size() as u64;
-        let kept = Held { batch, bytes, total: held.clone() };
+        let kept = Held {
+            batch,
+            bytes,
+            total: held.clone(),
+        };
         if held.fetch_add(bytes, Ordering::Relaxed) + bytes <= *budget {
             return Ok(Blob::Held(kept.into()));
         }
         let file = match spill.get() {
             Some(file) => file,
-            None => tempfile::tempfile().map(|file| spill.get_or_init(|| file.into())).map_err(cannot_spill)?,
+            None => tempfile::tempfile()
+                .map(|file| spill.get_or_init(|| file.into()))
+                .map_err(cannot_spill)?,
         };
         encode(&kept.batch, None, &mut self.unwritten)?;
         let length = self.unwritten.len() as u64;
         let start = spilled.fetch_add(length, Ordering::Relaxed);
-        file.write_all_at(&self.unwritten, start).map_err(cannot_spill)?;
+        file.write_all_at(&self.unwritten, start)
+            .map_err(cannot_spill)?;
         self.unwritten.clear();
-        Ok(Blob::Spilled(Source::Local(file.clone()), start..start + length))
+        Ok(Blob::Spilled(
+            Source::Local(file.clone()),
+            start..start + length,
+        ))
     }
 
     pub(crate) fn finish(self) -> Result<()> {
         if self.unwritten.is_empty() {
             Ok(())
         } else {
-            self.site.storage.write(&self.name, vec![Part::Bytes(self.unwritten.into())])
+            self.workspace
+                .storage
+                .write(&self.name, vec![Part::Bytes(self.unwritten.into())])
         }
     }
 }
 
 impl Blob {
-    pub(crate) fn fetch(&self, site: &Site) -> Result<RecordBatch> {
-        let storage = &site.storage;
+    pub(crate) fn fetch(&self, workspace: &Workspace) -> Result<RecordBatch> {
+        let storage = &workspace.storage;
         let bytes = match self {
             Self::Held(held) => return Ok(held.batch.clone()),
-            Self::Spilled(file, range) => storage.wait(file.read_one(range.clone())).map_err(cannot_spill)?,
+            Self::Spilled(file, range) => storage
+                .wait(file.read_one(range.clone()))
+                .map_err(cannot_spill)?,
             Self::Shared(name, range) => {
-                let bytes = storage.open(name).and_then(|file| storage.wait(file.read_one(range.clone())));
+                let bytes = storage
+                    .open(name)
+                    .and_then(|file| storage.wait(file.read_one(range.clone())));
                 bytes.map_err(|error| storage.cannot("read", name, error))?
             }
         };
-        StreamDecoder::new().decode(&mut bytes.into())?.ok_or_else(|| Error::bug("a spilled batch is empty"))
+        StreamDecoder::new()
+            .decode(&mut bytes.into())?
+            .ok_or_else(|| Error::bug("a spilled batch is empty"))
     }
 }
 
-fn encode(batch: &RecordBatch, compression: Option<CompressionType>, out: &mut Vec<u8>) -> Result<()> {
+fn encode(
+    batch: &RecordBatch,
+    compression: Option<CompressionType>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
     let mut writer = StreamWriter::try_new_with_options(
         out,
         &batch.schema(),
@@ -128,7 +174,10 @@ fn encode(batch: &RecordBatch, compression: Option<CompressionType>, out: &mut V
 
 fn cannot_spill(error: std::io::Error) -> Error {
     Error::failed(
-        format!("cannot spill to {} (set TMPDIR to a folder with room)", std::env::temp_dir().display()),
+        format!(
+            "cannot spill to {} (set TMPDIR to a folder with room)",
+            std::env::temp_dir().display()
+        ),
         error,
     )
 }

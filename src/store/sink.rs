@@ -6,25 +6,25 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{FieldRef, Int64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::assemble::{self, Chunk};
-use super::encode::{Encoder, Role};
-use super::journal;
+use super::file::assemble::{self, ColumnChunk};
+use super::file::encode::{Encoder, Role};
+use super::file::journal;
 use super::names::Area;
-use super::rows::{self, BLOCK_ROWS};
-use super::scratch::{Blob, Shelf};
-use super::site::Site;
-use super::state::FileEntry;
+use super::scratch::{Blob, ShuffleWriter};
+use super::workspace::Workspace;
 use crate::error::Result;
+use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::model::clock::{OPEN, Tick};
 use crate::model::keys::{KeyCodec, KeyText};
 use crate::model::layout::Layout;
+use crate::store::file::entry::FileEntry;
 
 /// Rows that may share a file: those of one area and, in the ended area, one slice of time.
 pub(crate) type Lane = (Area, usize);
 
 /// Too few rows for a file, waiting for those of the next ranges.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Parcel {
+pub(crate) struct Fragment {
     pub lane: Lane,
     pub blobs: Vec<Blob>,
     pub rows: usize,
@@ -34,13 +34,13 @@ pub(crate) struct Parcel {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Written {
     pub files: Vec<FileEntry>,
-    pub parcels: Vec<Parcel>,
+    pub fragments: Vec<Fragment>,
 }
 
 impl Written {
     pub(crate) fn extend(&mut self, next_range: Self) {
         self.files.extend(next_range.files);
-        self.parcels.extend(next_range.parcels);
+        self.fragments.extend(next_range.fragments);
     }
 }
 
@@ -55,28 +55,40 @@ struct Pending {
 
 impl Pending {
     fn encode(&mut self, layout: &Layout, area: Area) -> Result<Unfinished> {
-        let mut file = self.file.take().map_or_else(|| Unfinished::new(layout, area, &self.batches), Ok)?;
-        self.batches.drain(..).try_for_each(|batch| file.push(layout, &batch))?;
+        let mut file = self
+            .file
+            .take()
+            .map_or_else(|| Unfinished::new(layout, area, &self.batches), Ok)?;
+        self.batches
+            .drain(..)
+            .try_for_each(|batch| file.push(layout, &batch))?;
         Ok(file)
     }
 }
 
 pub(crate) struct Sink<'a> {
-    site: &'a Site,
+    workspace: &'a Workspace,
     layout: &'a Layout,
     lanes: BTreeMap<Lane, Pending>,
     files: Vec<FileEntry>,
 }
 
 impl<'a> Sink<'a> {
-    pub(crate) fn new(site: &'a Site, layout: &'a Layout) -> Self {
-        Self { site, layout, lanes: BTreeMap::new(), files: Vec::new() }
+    pub(crate) fn new(workspace: &'a Workspace, layout: &'a Layout) -> Self {
+        Self {
+            workspace,
+            layout,
+            lanes: BTreeMap::new(),
+            files: Vec::new(),
+        }
     }
 
     pub(crate) fn push(&mut self, lane: Lane, mut batch: RecordBatch) -> Result<()> {
         // Ranges are cut by estimate, so a file may run over before a small one is started.
-        let (most_rows, most_bytes) =
-            ((self.site.tuning.file_rows * 5).div_ceil(4), self.site.tuning.task_bytes() * 5 / 4);
+        let (most_rows, most_bytes) = (
+            (self.workspace.context.tuning.file_rows * 5).div_ceil(4),
+            self.workspace.context.tuning.task_bytes() * 5 / 4,
+        );
         while batch.num_rows() > 0 {
             let pending = self.lanes.entry(lane).or_default();
             let taken = batch.slice(0, batch.num_rows().min(most_rows - pending.rows));
@@ -85,8 +97,17 @@ impl<'a> Sink<'a> {
             pending.bytes += rows::size(&taken);
             pending.batches.push(taken);
             if pending.rows >= most_rows || pending.bytes >= most_bytes {
-                self.files.push(std::mem::take(pending).encode(self.layout, lane.0)?.write(self.site, self.layout)?);
-            } else if !self.site.tuning.is_small(pending.rows, pending.bytes) {
+                self.files.push(
+                    std::mem::take(pending)
+                        .encode(self.layout, lane.0)?
+                        .write(self.workspace, self.layout)?,
+                );
+            } else if !self
+                .workspace
+                .context
+                .tuning
+                .is_small(pending.rows, pending.bytes)
+            {
                 pending.file = Some(pending.encode(self.layout, lane.0)?);
             }
         }
@@ -95,36 +116,70 @@ impl<'a> Sink<'a> {
 
     /// Writes what is left, however little.
     pub(crate) fn finish(mut self) -> Result<Vec<FileEntry>> {
-        for (lane, pending) in self.lanes.iter_mut().filter(|(_, pending)| pending.rows > 0) {
-            self.files.push(pending.encode(self.layout, lane.0)?.write(self.site, self.layout)?);
+        for (lane, pending) in self
+            .lanes
+            .iter_mut()
+            .filter(|(_, pending)| pending.rows > 0)
+        {
+            self.files.push(
+                pending
+                    .encode(self.layout, lane.0)?
+                    .write(self.workspace, self.layout)?,
+            );
         }
         Ok(self.files)
     }
 
     /// Writes what is enough for a file, and puts the rest aside.
     pub(crate) fn finish_range(mut self) -> Result<Written> {
-        let (mut shelf, mut parcels, tuning) = (Shelf::new(self.site), Vec::new(), self.site.tuning);
+        let (mut shuffle, mut fragments, tuning) = (
+            ShuffleWriter::new(self.workspace),
+            Vec::new(),
+            self.workspace.context.tuning,
+        );
         for (lane, pending) in &mut self.lanes {
             if pending.rows > 0 && tuning.is_small(pending.rows, pending.bytes) {
-                let Pending { batches, rows, bytes, .. } = std::mem::take(pending);
-                let blobs = batches.into_iter().map(|batch| shelf.put(batch)).collect::<Result<_>>()?;
-                parcels.push(Parcel { lane: *lane, blobs, rows, bytes });
+                let Pending {
+                    batches,
+                    rows,
+                    bytes,
+                    ..
+                } = std::mem::take(pending);
+                let blobs = batches
+                    .into_iter()
+                    .map(|batch| shuffle.put(batch))
+                    .collect::<Result<_>>()?;
+                fragments.push(Fragment {
+                    lane: *lane,
+                    blobs,
+                    rows,
+                    bytes,
+                });
             }
         }
-        shelf.finish()?;
-        Ok(Written { files: self.finish()?, parcels })
+        shuffle.finish()?;
+        Ok(Written {
+            files: self.finish()?,
+            fragments,
+        })
     }
 }
 
 pub(crate) fn schema(layout: &Layout, area: Area) -> &SchemaRef {
-    if area == Area::Journal { &layout.journal_file } else { &layout.data_file }
+    if area == Area::Journal {
+        &layout.journal_file
+    } else {
+        &layout.data_file
+    }
 }
 
 pub(crate) fn role(layout: &Layout, area: Area, column: usize) -> Role {
     match column {
         _ if layout.key_columns.contains(&column) => Role::Key,
         _ if column + 1 == schema(layout, area).fields().len() => Role::Hash,
-        _ if column == layout.start() || (column == layout.end() && area != Area::Journal) => Role::Tick,
+        _ if column == layout.start() || (column == layout.end() && area != Area::Journal) => {
+            Role::Tick
+        }
         _ => Role::Value,
     }
 }
@@ -139,7 +194,10 @@ struct Unfinished {
 impl Unfinished {
     fn new(layout: &Layout, area: Area, sample: &[RecordBatch]) -> Result<Self> {
         let encoder = |(index, field): (usize, &FieldRef)| {
-            let sample: Vec<_> = sample.iter().map(|batch| batch.column(index).clone()).collect();
+            let sample: Vec<_> = sample
+                .iter()
+                .map(|batch| batch.column(index).clone())
+                .collect();
             Encoder::new(field, role(layout, area, index), &sample)
         };
         let entry = FileEntry {
@@ -156,51 +214,88 @@ impl Unfinished {
             open_rows: 0,
             loads: None,
         };
-        let encoders = schema(layout, area).fields().iter().enumerate().map(encoder).collect::<Result<_>>()?;
-        Ok(Self { entry, fences: Vec::new(), encoders })
+        let encoders = schema(layout, area)
+            .fields()
+            .iter()
+            .enumerate()
+            .map(encoder)
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            entry,
+            fences: Vec::new(),
+            encoders,
+        })
     }
 
     /// Takes a batch that has rows.
     fn push(&mut self, layout: &Layout, batch: &RecordBatch) -> Result<()> {
         let (entry, keys) = (&mut self.entry, layout.key_arrays(batch));
         let passed = entry.rows as usize;
-        for row in (passed.next_multiple_of(BLOCK_ROWS) - passed..batch.num_rows()).step_by(BLOCK_ROWS) {
+        for row in
+            (passed.next_multiple_of(BLOCK_ROWS) - passed..batch.num_rows()).step_by(BLOCK_ROWS)
+        {
             self.fences.push(KeyCodec::spell(&keys, row)?);
         }
         entry.last_key = KeyCodec::spell(&keys, batch.num_rows() - 1)?;
         entry.rows += batch.num_rows() as u64;
         entry.arrow_bytes += rows::size(batch);
-        entry.starts = span(layout.clock().ticks(batch.column(layout.start()))).into_iter().fold(entry.starts, join);
+        entry.starts = span(layout.clock().ticks(batch.column(layout.start())))
+            .into_iter()
+            .fold(entry.starts, join);
         if entry.area == Area::Journal {
-            let loads = batch.column(layout.width() + journal::LOAD).as_primitive::<Int64Type>().values();
-            entry.loads = loads.iter().map(|&load| (load as u64, load as u64)).chain(entry.loads).reduce(join);
+            let loads = batch
+                .column(layout.width() + journal::LOAD)
+                .as_primitive::<Int64Type>()
+                .values();
+            entry.loads = loads
+                .iter()
+                .map(|&load| (load as u64, load as u64))
+                .chain(entry.loads)
+                .reduce(join);
         } else {
             note_ends(entry, &layout.clock().ends(batch.column(layout.end())));
         }
-        self.encoders.iter_mut().zip(batch.columns()).try_for_each(|(encoder, column)| encoder.push(column))
+        self.encoders
+            .iter_mut()
+            .zip(batch.columns())
+            .try_for_each(|(encoder, column)| encoder.push(column))
     }
 
-    fn write(self, site: &Site, layout: &Layout) -> Result<FileEntry> {
+    fn write(self, workspace: &Workspace, layout: &Layout) -> Result<FileEntry> {
         let mut chunks = Vec::new();
         for encoder in self.encoders {
             chunks.extend(encoder.finish()?);
         }
-        put(site, layout, FileEntry { first_key: self.fences[0].clone(), ..self.entry }, chunks, &self.fences)
+        put(
+            workspace,
+            layout,
+            FileEntry {
+                first_key: self.fences[0].clone(),
+                ..self.entry
+            },
+            chunks,
+            &self.fences,
+        )
     }
 }
 
 /// Writes chunks as the file that `entry` describes, under a fresh name.
 pub(crate) fn put(
-    site: &Site,
+    workspace: &Workspace,
     layout: &Layout,
     entry: FileEntry,
-    chunks: Vec<Chunk>,
+    chunks: Vec<ColumnChunk>,
     fences: &[KeyText],
 ) -> Result<FileEntry> {
     let file = assemble::file(schema(layout, entry.area), entry.rows, chunks, fences)?;
-    let name = site.stamp.data_file(entry.area);
-    site.storage.write(&name, file.parts)?;
-    Ok(FileEntry { name, bytes: file.bytes, tail: file.tail, ..entry })
+    let name = workspace.stamp.data_file(entry.area);
+    workspace.storage.write(&name, file.parts)?;
+    Ok(FileEntry {
+        name,
+        bytes: file.bytes,
+        tail: file.tail,
+        ..entry
+    })
 }
 
 /// Counts more of a file's ends into its entry.
@@ -210,7 +305,11 @@ pub(crate) fn note_ends(entry: &mut FileEntry, ends: &[Tick]) {
     for &end in ends {
         // The open end wraps around to the least tick, which spares a branch that nothing predicts.
         let is_open = end == OPEN;
-        (first, last, open) = (first.min(end), last.max(end.wrapping_add(is_open.into())), open + u64::from(is_open));
+        (first, last, open) = (
+            first.min(end),
+            last.max(end.wrapping_add(is_open.into())),
+            open + u64::from(is_open),
+        );
     }
     entry.open_rows += open;
     entry.ends = (first <= last).then_some((first, last));

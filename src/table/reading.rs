@@ -16,19 +16,20 @@ use super::{Table, blocking};
 use crate::error::{Result, refusal, refuse};
 use crate::input::Input;
 use crate::input::keys::read_keys;
-use crate::load::{self, options::LoadOptions};
-use crate::maintain::log;
-use crate::maintain::status::{self, Status};
-use crate::maintain::verify::{self, Verification};
+use crate::inspect::ddl::{self, Engine};
+use crate::inspect::log;
+use crate::inspect::status::{self, Status};
+use crate::inspect::verify::{self, Verification};
+use crate::load;
+use crate::load::options::LoadOptions;
 use crate::model::clock::Tick;
 use crate::model::time::Time;
-use crate::query::ddl::{self, Engine};
-use crate::query::export::{self, ExportOptions, ExportReport};
-use crate::query::provider::History;
-use crate::query::{self, lookup, temporal};
-use crate::store::location::Location;
-use crate::store::site::Site;
-use crate::store::storage::Storage;
+use crate::output::export::{self, ExportOptions, ExportReport};
+use crate::sql::provider::History;
+use crate::sql::{self, lookup, temporal};
+use crate::storage::Storage;
+use crate::storage::location::Location;
+use crate::store::workspace::Workspace;
 
 impl Table {
     /// The rows valid at a time, with the source's columns, in no order.
@@ -40,9 +41,10 @@ impl Table {
     /// The versions that are valid at any time of a period, with their start and end, in no order.
     /// Periods include both ends; with neither, this is the whole stored history.
     pub async fn versions(&self, from: Option<Time>, to: Option<Time>) -> Result<DataFrame> {
-        self.frame(
-            &self.history_now().await?.versions(from.map(|time| self.tick(time)), to.map(|time| self.tick(time)))?,
-        )
+        self.frame(&self.history_now().await?.versions(
+            from.map(|time| self.tick(time)),
+            to.map(|time| self.tick(time)),
+        )?)
     }
 
     /// Every insert, update and delete of a period, by time and key: `_time`, `_change`, `_changed`,
@@ -50,27 +52,51 @@ impl Table {
     pub async fn changes(&self, from: impl Into<Time>, to: impl Into<Time>) -> Result<DataFrame> {
         let (from, to) = (self.tick(from.into()), self.tick(to.into()));
         let history = self.history_now().await?;
-        Ok(self
-            .frame(&history.changes(from, to)?)?
-            .sort_by([ident(temporal::TIME)].into_iter().chain(history.key()).collect())?)
+        Ok(self.frame(&history.changes(from, to)?)?.sort_by(
+            [ident(temporal::TIME)]
+                .into_iter()
+                .chain(history.key())
+                .collect(),
+        )?)
     }
 
     /// How the state at `to` differs from that at `from`, by key: `_change`, `_changed`, then the row.
     pub async fn diff(&self, from: impl Into<Time>, to: impl Into<Time>) -> Result<DataFrame> {
         let (from, to) = (self.tick(from.into()), self.tick(to.into()));
         let history = self.history_now().await?;
-        let (frame, key) = (self.frame(&history.diff(from, to)?)?, history.key().collect::<Vec<_>>());
-        Ok(if key.is_empty() { frame } else { frame.sort_by(key)? })
+        let (frame, key) = (
+            self.frame(&history.diff(from, to)?)?,
+            history.key().collect::<Vec<_>>(),
+        );
+        Ok(if key.is_empty() {
+            frame
+        } else {
+            frame.sort_by(key)?
+        })
     }
 
     /// As [`Table::versions`] for the one key in `key`, which has the key columns, by time. It reads
     /// only a few pages of each file that can hold the key.
-    pub async fn history_of(&self, key: impl Into<Input>, from: Option<Time>, to: Option<Time>) -> Result<RecordBatch> {
-        let (key, from, to) = (key.into(), from.map(|time| self.tick(time)), to.map(|time| self.tick(time)));
-        let find = move |table: &Self, site: &Site| {
+    pub async fn history_of(
+        &self,
+        key: impl Into<Input>,
+        from: Option<Time>,
+        to: Option<Time>,
+    ) -> Result<RecordBatch> {
+        let (key, from, to) = (
+            key.into(),
+            from.map(|time| self.tick(time)),
+            to.map(|time| self.tick(time)),
+        );
+        let find = move |table: &Self, workspace: &Workspace| {
             let layout = table.layout()?;
-            match layout.codec.keys(&read_keys(site, &layout, &key)?)? {
-                keys if keys.len() == 1 => lookup::versions(site, table.state(), &layout, keys.get(0), from, to),
+            match layout
+                .codec
+                .keys(&read_keys(&workspace.context, &layout, &key)?)?
+            {
+                keys if keys.len() == 1 => {
+                    lookup::versions(workspace, table.state(), &layout, keys.get(0), from, to)
+                }
                 keys => refuse!("history_of takes one key, not {}", keys.len()),
             }
         };
@@ -85,8 +111,8 @@ impl Table {
     /// Puts the table into a session under `name`, along with the SQL functions `as_of`, `versions`,
     /// `changes` and `diff`. Register it again to see later loads. See also [`sql`](crate::sql).
     pub async fn register(&self, context: &SessionContext, name: &str) -> Result<()> {
-        query::sql::install(context)?;
-        query::register(context, name, self.provider().await?)
+        sql::planner::install(context)?;
+        sql::register(context, name, self.provider().await?)
     }
 
     /// The loads and what each did, with every undo, rollback, erase and expire between them.
@@ -96,41 +122,69 @@ impl Table {
 
     /// The table's settings and size. It reads every key, start and end.
     pub async fn status(&self) -> Result<Status> {
-        self.read(|table, site| status::run(site, table.state()), |_| true).await
+        self.read(
+            |table, workspace| status::run(workspace, table.state()),
+            |_| true,
+        )
+        .await
     }
 
     /// Checks the log, every byte of every file, and every key's chain of versions.
     pub async fn verify(&self) -> Result<Verification> {
-        let check = |table: &Self, site: &Site| {
-            table.commit().map_or(Ok(Verification::default()), |commit| verify::run(site, &commit))
+        let check = |table: &Self, workspace: &Workspace| {
+            table
+                .commit()
+                .map_or(Ok(Verification::default()), |commit| {
+                    verify::run(workspace, &commit)
+                })
         };
         self.read(check, |found| found.faults.is_empty()).await
     }
 
     /// Compares the table at `options.at` with a full copy of the source, read as a snapshot would be.
-    pub async fn verify_against(&self, input: impl Into<Input>, options: &LoadOptions) -> Result<Verification> {
+    pub async fn verify_against(
+        &self,
+        input: impl Into<Input>,
+        options: &LoadOptions,
+    ) -> Result<Verification> {
         let (input, options) = (input.into(), options.clone());
-        let (counts, examples) =
-            self.read(move |table, site| load::against(site, table.state(), &input, &options), |_| true).await?;
+        let (counts, examples) = self
+            .read(
+                move |table, workspace| load::against(workspace, table.state(), &input, &options),
+                |_| true,
+            )
+            .await?;
         let summary = format!(
             "rows: {} equal, {} different, {} only in the input, {} only in the table",
             counts.unchanged, counts.updated, counts.inserted, counts.deleted
         );
         let is_cut = counts.updated + counts.inserted + counts.deleted > examples.len() as u64;
-        let cut = is_cut.then(|| format!("only {} of the keys that differ are listed", examples.len()));
+        let cut =
+            is_cut.then(|| format!("only {} of the keys that differ are listed", examples.len()));
         Ok(Verification {
-            faults: examples.into_iter().map(|example| format!("the key {example}")).collect(),
+            faults: examples
+                .into_iter()
+                .map(|example| format!("the key {example}"))
+                .collect(),
             notes: [summary].into_iter().chain(cut).collect(),
         })
     }
 
     /// The statement that puts another engine on the table's files.
     pub fn ddl(&self, engine: Engine) -> Result<String> {
-        Ok(ddl::statement(engine, &self.state().settings, &self.storage.absolute("")?))
+        Ok(ddl::statement(
+            engine,
+            &self.state().settings,
+            &self.storage.absolute("")?,
+        ))
     }
 
     /// Writes the history, or one time of it, as a folder of plain files that appears whole or not at all.
-    pub async fn export(&self, folder: impl Into<Location>, options: &ExportOptions) -> Result<ExportReport> {
+    pub async fn export(
+        &self,
+        folder: impl Into<Location>,
+        options: &ExportOptions,
+    ) -> Result<ExportReport> {
         let folder = Storage::new(&folder.into(), Handle::current())?;
         let mut frame = match options.at {
             Some(time) if !options.versions => self.as_of(time).await?,
@@ -148,10 +202,19 @@ impl Table {
                     ident(name)
                 }
             };
-            let columns: Vec<_> = frame.schema().fields().iter().map(|field| spell(field.name())).collect();
+            let columns: Vec<_> = frame
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| spell(field.name()))
+                .collect();
             frame = frame.select(columns)?;
         }
-        let (table, options, mut stream) = (self.storage.clone(), options.clone(), frame.execute_stream().await?);
+        let (table, options, mut stream) = (
+            self.storage.clone(),
+            options.clone(),
+            frame.execute_stream().await?,
+        );
         blocking(move || {
             let schema = stream.schema();
             export::run(
@@ -171,26 +234,39 @@ impl Table {
 
     fn frame(&self, plan: &LogicalPlan) -> Result<DataFrame> {
         Ok(DataFrame::new(
-            query::session(&self.resources, self.state().settings.clock.zone.name())?.state(),
+            sql::session(&self.resources, self.state().settings.clock.zone.name())?.state(),
             plan.clone(),
         ))
     }
 
     async fn history_now(&self) -> Result<History> {
-        Ok(self.read(|table, _| History::new(table.storage.clone(), table.state()), |(_, is_whole)| *is_whole).await?.0)
+        Ok(self
+            .read(
+                |table, _| History::new(table.storage.clone(), table.state()),
+                |(_, is_whole)| *is_whole,
+            )
+            .await?
+            .0)
     }
 
     /// Runs `work`, and again on a newer commit if it went wrong and a writer may be why.
     async fn read<T: Send + 'static>(
         &self,
-        work: impl Fn(&Self, &Site) -> Result<T> + Send + 'static,
+        work: impl Fn(&Self, &Workspace) -> Result<T> + Send + 'static,
         is_sound: fn(&T) -> bool,
     ) -> Result<T> {
         let mut table = self.clone();
         blocking(move || {
             loop {
-                let result = work(&table, &Site::reading(&table.storage, &table.resources));
-                match if result.as_ref().is_ok_and(is_sound) { None } else { table.newer()? } {
+                let result = work(
+                    &table,
+                    &Workspace::reading(&table.storage, &table.resources),
+                );
+                match if result.as_ref().is_ok_and(is_sound) {
+                    None
+                } else {
+                    table.newer()?
+                } {
                     Some(newer) => table = newer,
                     None => return result,
                 }

@@ -32,13 +32,31 @@ async fn a_kill_loses_nothing(backend: Backend) {
     for ((seed, mut random), (write, (ends, took))) in rounds(24).zip(rehearsed.iter().cycle()) {
         // A process that ends before its signal does not count.
         for latest in (0..).map(|attempt| 0.8_f64.powi(attempt)) {
-            let (name, signal) = (write.start(&backend).await, if random.random_bool(0.8) { "KILL" } else { "INT" });
-            let mut command = backend.sandbox.command(&write.arguments(&backend.url(&name)));
-            let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+            let (name, signal) = (
+                write.start(&backend).await,
+                if random.random_bool(0.8) {
+                    "KILL"
+                } else {
+                    "INT"
+                },
+            );
+            let mut command = backend
+                .sandbox
+                .command(&write.arguments(&backend.url(&name)));
+            let mut child = command
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap();
             std::thread::sleep(took.mul_f64(latest * random.random_range(0.2..1.0)));
-            Outcome::of(backend.sandbox.shell(&format!("kill -{signal} {}", child.id())));
+            Outcome::of(
+                backend
+                    .sandbox
+                    .shell(&format!("kill -{signal} {}", child.id())),
+            );
             let is_done = child.wait().unwrap().success();
-            ends.check(&backend, *write, &name, is_done, &format!("seed {seed}")).await;
+            ends.check(&backend, *write, &name, is_done, &format!("seed {seed}"))
+                .await;
             if !is_done {
                 break;
             }
@@ -50,20 +68,40 @@ on_each_backend!(of_two_writers_the_loser_changes_nothing);
 async fn of_two_writers_the_loser_changes_nothing(backend: Backend) {
     writes::prepare(&backend);
     for (seed, _) in rounds(8) {
-        let write = if seed % 2 == 0 { Write::Apply } else { Write::FirstLoad };
+        let write = if seed % 2 == 0 {
+            Write::Apply
+        } else {
+            Write::FirstLoad
+        };
         let (name, in_turn) = (write.start(&backend).await, write.start(&backend).await);
-        let load = |name: &str, file| format!("apply {} {file} --key id --at {}", backend.url(name), day(4));
+        let load = |name: &str, file| {
+            format!(
+                "apply {} {file} --key id --at {}",
+                backend.url(name),
+                day(4)
+            )
+        };
         let (files, sandbox) = (["more.csv", "rival.csv"], &backend.sandbox);
         let outcomes = std::thread::scope(|scope| {
-            let racers = files.map(|file| load(&name, file)).map(|load| scope.spawn(move || sandbox.run(&load)));
+            let racers = files
+                .map(|file| load(&name, file))
+                .map(|load| scope.spawn(move || sandbox.run(&load)));
             racers.map(|racer| racer.join().unwrap())
         });
         let statuses = [outcomes[0].status, outcomes[1].status].map(Option::unwrap);
         assert!([[0, 0], [0, 3], [3, 0]].contains(&statuses), "{outcomes:?}");
-        for (file, _) in files.into_iter().zip(statuses).filter(|(_, status)| *status == 0) {
+        for (file, _) in files
+            .into_iter()
+            .zip(statuses)
+            .filter(|(_, status)| *status == 0)
+        {
             sandbox.ok(&load(&in_turn, file));
         }
-        assert_eq!(look(&backend, &name).await, look(&backend, &in_turn).await, "{outcomes:?}");
+        assert_eq!(
+            look(&backend, &name).await,
+            look(&backend, &in_turn).await,
+            "{outcomes:?}"
+        );
     }
 }
 
@@ -72,14 +110,23 @@ fn a_query_during_loads_sees_one_whole_table() {
     let sandbox = Sandbox::new();
     for number in 0..12 {
         let rows: String = (0..2000).map(|id| format!("{id},{number}\n")).collect();
-        sandbox.write(&format!("days/{}.csv", day(number)), format!("id,v\n{rows}"));
+        sandbox.write(
+            &format!("days/{}.csv", day(number)),
+            format!("id,v\n{rows}"),
+        );
     }
-    sandbox.ok(&format!("snapshot t days/{}.csv --dated --key id --file-rows 200", day(0)));
+    sandbox.ok(&format!(
+        "snapshot t days/{}.csv --dated --key id --file-rows 200",
+        day(0)
+    ));
     std::thread::scope(|scope| {
         let loads = scope.spawn(|| sandbox.ok("snapshot t days --dated --file-rows 200"));
         while !loads.is_finished() {
             let query = "SELECT count(*) AS n, max(v) - min(v) AS mixed FROM as_of(t, now())";
-            assert_eq!(sandbox.ok(&format!("sql --table t '{query}' --format csv")), "n,mixed\n2000,0\n");
+            assert_eq!(
+                sandbox.ok(&format!("sql --table t '{query}' --format csv")),
+                "n,mixed\n2000,0\n"
+            );
         }
     });
 }
@@ -93,11 +140,18 @@ async fn a_full_disk_loses_nothing() {
         let (ends, _) = rehearse(&backend, write).await;
         for kibibytes in [0, 1, 2, 3] {
             let name = write.start(&backend).await;
-            let line = format!("trap '' XFSZ; ulimit -f {kibibytes}; zipper {}", write.arguments(&backend.url(&name)));
+            let line = format!(
+                "trap '' XFSZ; ulimit -f {kibibytes}; zipper {}",
+                write.arguments(&backend.url(&name))
+            );
             let outcome = Outcome::of(backend.sandbox.shell(&line));
             let is_done = outcome.status == Some(0) && kibibytes > 0;
-            assert!(is_done || (outcome.status == Some(1) && outcome.stderr.contains("cannot write")), "{outcome:?}");
-            ends.check(&backend, write, &name, is_done, &format!("{outcome:?}")).await;
+            assert!(
+                is_done || (outcome.status == Some(1) && outcome.stderr.contains("cannot write")),
+                "{outcome:?}"
+            );
+            ends.check(&backend, write, &name, is_done, &format!("{outcome:?}"))
+                .await;
         }
     }
 }
@@ -112,19 +166,38 @@ async fn data_is_synced_before_the_commit_and_the_commit_before_any_delete() {
     // With -z a call is printed whole, when it has succeeded.
     let trace = "strace -f -y -z -o trace -e trace=fsync,link,linkat,unlink,unlinkat";
     assert_eq!(
-        Outcome::of(sandbox.shell(&format!("{trace} zipper {}", Write::Apply.arguments(&table)))).status,
+        Outcome::of(sandbox.shell(&format!(
+            "{trace} zipper {}",
+            Write::Apply.arguments(&table)
+        )))
+        .status,
         Some(0)
     );
     let trace = std::fs::read_to_string(sandbox.path("trace")).unwrap();
     let first = |call: &str, name: &str| {
-        let place = trace.lines().position(|line| line.contains(call) && line.contains(name));
+        let place = trace
+            .lines()
+            .position(|line| line.contains(call) && line.contains(name));
         place.unwrap_or_else(|| panic!("no {call} of {name} in {trace}"))
     };
     let commit = first(" link", "_delta_log");
-    for file in sandbox.files(&table).iter().filter(|file| !before.contains(file) && !file.contains("_delta_log")) {
+    for file in sandbox
+        .files(&table)
+        .iter()
+        .filter(|file| !before.contains(file) && !file.contains("_delta_log"))
+    {
         let folder = format!("{}>", file.rsplit_once('/').unwrap().0);
-        assert!(first("fsync", file) < commit && first("fsync", &folder) < commit, "{file} in {trace}");
+        assert!(
+            first("fsync", file) < commit && first("fsync", &folder) < commit,
+            "{file} in {trace}"
+        );
     }
-    assert!(first("fsync", "staged-") < commit && commit < first("fsync", "_delta_log>"), "{trace}");
-    assert!(first("fsync", "_delta_log>") < first("unlink", ""), "{trace}");
+    assert!(
+        first("fsync", "staged-") < commit && commit < first("fsync", "_delta_log>"),
+        "{trace}"
+    );
+    assert!(
+        first("fsync", "_delta_log>") < first("unlink", ""),
+        "{trace}"
+    );
 }

@@ -30,12 +30,31 @@ async fn a_missing_truncated_or_garbled_file_is_named() {
     let answers = questions(&backend.url(&sound)).map(|question| sandbox.ok(&question));
     // A checkpoint stands in for the entry of its own version, and is rebuilt without its pointer.
     let is_spare = |file: &String| file.contains("_last_checkpoint") || file.ends_with("04.json");
-    for file in sandbox.files(&table).into_iter().filter(|file| !is_spare(file)) {
-        let (bytes, name) = (fs::read(sandbox.path(&file)).unwrap(), file.rsplit('/').next().unwrap());
-        let name = if name.contains("checkpoint") { "_delta_log" } else { name };
+    for file in sandbox
+        .files(&table)
+        .into_iter()
+        .filter(|file| !is_spare(file))
+    {
+        let (bytes, name) = (
+            fs::read(sandbox.path(&file)).unwrap(),
+            file.rsplit('/').next().unwrap(),
+        );
+        let name = if name.contains("checkpoint") {
+            "_delta_log"
+        } else {
+            name
+        };
         let garbled: Vec<_> = bytes.iter().map(|byte| byte ^ 0x55).collect();
-        for harm in [None, Some(&bytes[..0]), Some(&bytes[..bytes.len() / 2]), Some(&garbled)] {
-            harm.map_or_else(|| fs::remove_file(sandbox.path(&file)).unwrap(), |bytes| sandbox.write(&file, bytes));
+        for harm in [
+            None,
+            Some(&bytes[..0]),
+            Some(&bytes[..bytes.len() / 2]),
+            Some(&garbled),
+        ] {
+            harm.map_or_else(
+                || fs::remove_file(sandbox.path(&file)).unwrap(),
+                |bytes| sandbox.write(&file, bytes),
+            );
             sandbox.fails(&format!("verify {table}"), 1, &[name]);
             for (question, answer) in questions(&table).iter().zip(&answers) {
                 let outcome = sandbox.run(question);
@@ -54,14 +73,24 @@ async fn a_missing_truncated_or_garbled_file_is_named() {
 async fn verify_finds_a_flipped_bit_anywhere_in_a_spliced_file() {
     let (backend, table) = damaged_table();
     let sandbox = &backend.sandbox;
-    let file = sandbox.files(&table).into_iter().find(|file| file.contains("=live")).unwrap();
-    let (bytes, table) = (fs::read(sandbox.path(&file)).unwrap(), Table::open(sandbox.path(&table)).await.unwrap());
+    let file = sandbox
+        .files(&table)
+        .into_iter()
+        .find(|file| file.contains("=live"))
+        .unwrap();
+    let (bytes, table) = (
+        fs::read(sandbox.path(&file)).unwrap(),
+        Table::open(sandbox.path(&table)).await.unwrap(),
+    );
     for place in (0..bytes.len()).step_by(23).chain([bytes.len() - 1]) {
         let mut flipped = bytes.clone();
         flipped[place] ^= 1;
         sandbox.write(&file, flipped);
         let faults = table.verify().await.unwrap().faults;
-        assert!(faults.iter().any(|fault| fault.contains(&file)), "byte {place}: {faults:?}");
+        assert!(
+            faults.iter().any(|fault| fault.contains(&file)),
+            "byte {place}: {faults:?}"
+        );
     }
 }
 

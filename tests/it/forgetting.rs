@@ -27,8 +27,14 @@ fn everything(sandbox: &Sandbox) -> String {
 /// an ended file, the journal and a retained file.
 fn table_with_secrets() -> Sandbox {
     let sandbox = Sandbox::new();
-    for (number, value) in ["SECRET-1", "SECRET-2", "SECRET-3", "SECRET-4"].iter().enumerate() {
-        sandbox.write(&format!("{number}.csv"), format!("id,v\nann,kept-{number}\nzz-SECRET,{value}\n"));
+    for (number, value) in ["SECRET-1", "SECRET-2", "SECRET-3", "SECRET-4"]
+        .iter()
+        .enumerate()
+    {
+        sandbox.write(
+            &format!("{number}.csv"),
+            format!("id,v\nann,kept-{number}\nzz-SECRET,{value}\n"),
+        );
     }
     sandbox.ok("snapshot t 0.csv --key id --at 2024-01-01");
     sandbox.ok("snapshot t 1.csv --at 2024-01-02");
@@ -36,7 +42,11 @@ fn table_with_secrets() -> Sandbox {
     sandbox.ok("apply t 2.csv --at 2024-01-03");
     sandbox.ok("apply t 3.csv --at 2024-01-03 --retain 30d");
     let text = everything(&sandbox);
-    assert!(["zz-SECRET", "SECRET-1", "SECRET-2", "SECRET-3", "SECRET-4"].iter().all(|secret| text.contains(secret)));
+    assert!(
+        ["zz-SECRET", "SECRET-1", "SECRET-2", "SECRET-3", "SECRET-4"]
+            .iter()
+            .all(|secret| text.contains(secret))
+    );
     sandbox
 }
 
@@ -44,10 +54,18 @@ fn table_with_secrets() -> Sandbox {
 fn erase_leaves_neither_the_key_nor_its_values() {
     let sandbox = table_with_secrets();
     sandbox.ok("erase t zz-SECRET --yes");
-    for later in ["verify t", "undo t 4 --yes", "snapshot t 0.csv --at 2024-01-09", "apply t 2.csv --at 2023-12-01"] {
+    for later in [
+        "verify t",
+        "undo t 4 --yes",
+        "snapshot t 0.csv --at 2024-01-09",
+        "apply t 2.csv --at 2023-12-01",
+    ] {
         sandbox.ok(later);
         let text = everything(&sandbox) + &sandbox.ok("log t");
-        assert!(!text.contains("SECRET") && text.contains("kept-0"), "after {later}: {text}");
+        assert!(
+            !text.contains("SECRET") && text.contains("kept-0"),
+            "after {later}: {text}"
+        );
     }
 }
 
@@ -57,7 +75,10 @@ fn expire_leaves_no_old_values() {
     sandbox.ok("snapshot t 3.csv --at 2024-01-04");
     sandbox.ok("expire t --before 2024-01-04 --yes");
     let text = everything(&sandbox);
-    assert_eq!(["SECRET-1", "SECRET-2", "SECRET-3", "SECRET-4"].map(|v| text.contains(v)), [false, false, false, true]);
+    assert_eq!(
+        ["SECRET-1", "SECRET-2", "SECRET-3", "SECRET-4"].map(|v| text.contains(v)),
+        [false, false, false, true]
+    );
 }
 
 #[test]
@@ -73,7 +94,13 @@ fn replaced_files_go_at_once_or_when_their_time_is_up() {
     let first = load("2017-01-02", "--retain 1h");
     let second = load("2017-01-03", "--retain 1ms");
     sandbox.ok("compact t");
-    assert_eq!(second.into_iter().filter(|file| live().contains(file)).collect::<Vec<_>>(), first);
+    assert_eq!(
+        second
+            .into_iter()
+            .filter(|file| live().contains(file))
+            .collect::<Vec<_>>(),
+        first
+    );
     assert_eq!(live().len(), 2);
     sandbox.ok("verify t");
 }

@@ -4,23 +4,38 @@ use crate::support::sandbox::{Outcome, PROJECT, Sandbox};
 
 fn with_table_of_format_1() -> Sandbox {
     let sandbox = Sandbox::new();
-    assert_eq!(Outcome::of(sandbox.shell(&format!("cp -R '{PROJECT}/tests/formats/1' t"))).status, Some(0));
+    assert_eq!(
+        Outcome::of(sandbox.shell(&format!("cp -R '{PROJECT}/tests/formats/1' t"))).status,
+        Some(0)
+    );
     sandbox
 }
 
 #[test]
 fn format_1_opens_answers_and_takes_late_loads() {
     let sandbox = with_table_of_format_1();
-    let cities =
-        || sandbox.ok("sql --table t 'SELECT id, city, start_time FROM t ORDER BY id, start_time' --format csv");
+    let cities = || {
+        sandbox.ok("sql --table t 'SELECT id, city, start_time FROM t ORDER BY id, start_time' --format csv")
+    };
     sandbox.ok("verify t");
-    assert_eq!(cities(), "id,city,start_time\n1,北京,2024-01-01\n2,上海,2024-01-01\n2,南京,2024-01-10\n");
+    assert_eq!(
+        cities(),
+        "id,city,start_time\n1,北京,2024-01-01\n2,上海,2024-01-01\n2,南京,2024-01-10\n"
+    );
 
     // The same rows again: the digest and the hash of every type have not changed.
     let row = sandbox.ok("show t --at 2024-01-12 --where 'id = 1' --format jsonl");
     sandbox.write("same.jsonl", &row);
-    assert!(sandbox.ok("apply t same.jsonl --at 2024-01-15 --format csv").ends_with("\n2,0,0,0,0,0\n"));
-    assert!(sandbox.ok("apply t same.jsonl --at 2024-01-20 --format csv").ends_with(",0,0,0,1,0\n"));
+    assert!(
+        sandbox
+            .ok("apply t same.jsonl --at 2024-01-15 --format csv")
+            .ends_with("\n2,0,0,0,0,0\n")
+    );
+    assert!(
+        sandbox
+            .ok("apply t same.jsonl --at 2024-01-20 --format csv")
+            .ends_with(",0,0,0,1,0\n")
+    );
 
     // Only the journal knows that key 1 was sent again on the 15th, and only a digest that key 3 is erased.
     let late = row.replace("北京", "天津");
@@ -37,9 +52,17 @@ fn format_1_opens_answers_and_takes_late_loads() {
 #[test]
 fn a_newer_format_is_refused() {
     let sandbox = with_table_of_format_1();
-    let state = sandbox.files("t/_zipper").into_iter().find(|file| file.contains("state-")).unwrap();
+    let state = sandbox
+        .files("t/_zipper")
+        .into_iter()
+        .find(|file| file.contains("state-"))
+        .unwrap();
     sandbox.write(&state, r#"{"format": 2, "everything else": "may differ"}"#);
-    for arguments in ["show t", "compact t", "snapshot t data/shops --dated --key id"] {
+    for arguments in [
+        "show t",
+        "compact t",
+        "snapshot t data/shops --dated --key id",
+    ] {
         sandbox.fails(arguments, 2, &["format version 2", "upgrade"]);
     }
 }

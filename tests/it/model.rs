@@ -4,7 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray,
+    TimestampMicrosecondArray,
+};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use chrono::DateTime;
@@ -52,13 +55,18 @@ struct Model {
 
 impl Model {
     fn tick(&self, time: i64) -> i64 {
-        if self.options.grain == Some(Grain::Day) { time / DAY } else { time }
+        if self.options.grain == Some(Grain::Day) {
+            time / DAY
+        } else {
+            time
+        }
     }
 
     fn history(&self) -> Vec<Version> {
         let mut versions = Vec::new();
         for key in 0..KEYS {
-            let (mut states, mut changes, mut copies) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+            let (mut states, mut changes, mut copies) =
+                (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
             for load in self.loads.values() {
                 let mut rows = load.rows.iter().filter(|row| row.key == key);
                 if load.is_snapshot {
@@ -67,7 +75,9 @@ impl Model {
                     copies.insert(self.tick(load.at), values);
                 }
                 for row in rows {
-                    let best = changes.entry(self.tick(row.time)).or_insert((row.time, row.sequence));
+                    let best = changes
+                        .entry(self.tick(row.time))
+                        .or_insert((row.time, row.sequence));
                     if (row.time, row.sequence) >= *best {
                         *best = (row.time, row.sequence);
                         states.insert(self.tick(row.time), row.values);
@@ -76,10 +86,17 @@ impl Model {
             }
             let (mut since, mut held) = (0, None);
             for (tick, state) in states.into_iter().chain([(OPEN, None)]) {
-                let overridden =
-                    copies.get(&tick).copied().flatten().filter(|copy| ![held, state].contains(&Some(*copy)));
+                let overridden = copies
+                    .get(&tick)
+                    .copied()
+                    .flatten()
+                    .filter(|copy| ![held, state].contains(&Some(*copy)));
                 let keeps_it = self.options.end_inclusive == Some(false);
-                versions.extend(overridden.filter(|_| keeps_it).map(|copy| (key, tick, tick, copy)));
+                versions.extend(
+                    overridden
+                        .filter(|_| keeps_it)
+                        .map(|copy| (key, tick, tick, copy)),
+                );
                 if state != held {
                     versions.extend(held.map(|values| (key, since, tick, values)));
                     (since, held) = (tick, state);
@@ -91,9 +108,14 @@ impl Model {
     }
 
     fn rivals(&self, load: &Load) -> Vec<u64> {
-        let is_rival =
-            |other: &Load| other.is_snapshot == load.is_snapshot && self.tick(other.at) == self.tick(load.at);
-        self.loads.iter().filter(|(_, other)| is_rival(other)).map(|(number, _)| *number).collect()
+        let is_rival = |other: &Load| {
+            other.is_snapshot == load.is_snapshot && self.tick(other.at) == self.tick(load.at)
+        };
+        self.loads
+            .iter()
+            .filter(|(_, other)| is_rival(other))
+            .map(|(number, _)| *number)
+            .collect()
     }
 
     fn roll_back(&mut self, to: i64) {
@@ -101,7 +123,8 @@ impl Model {
             let rows = load.rows.len();
             load.rows.retain(|row| self.tick(row.time) <= self.tick(to));
             self.cut.extend((load.rows.len() < rows).then_some(number));
-            self.loads.extend((!load.rows.is_empty()).then_some((number, load)));
+            self.loads
+                .extend((!load.rows.is_empty()).then_some((number, load)));
         }
     }
 }
@@ -123,34 +146,88 @@ fn random_load(random: &mut StdRng, has_second_column: bool) -> Load {
         keys.sort_unstable();
     }
     let row = |key: i64| {
-        let values = [[None, Some(1), Some(2)].choose(random), [None, None, Some(1)].choose(random)];
-        let values = [*values[0].unwrap(), values[1].unwrap().filter(|_| has_second_column)];
+        let values = [
+            [None, Some(1), Some(2)].choose(random),
+            [None, None, Some(1)].choose(random),
+        ];
+        let values = [
+            *values[0].unwrap(),
+            values[1].unwrap().filter(|_| has_second_column),
+        ];
         if is_snapshot {
-            return Row { key, time: at, sequence: 0, values: Some(values) };
+            return Row {
+                key,
+                time: at,
+                sequence: 0,
+                values: Some(values),
+            };
         }
         let (key, sequence) = (random.random_range(0..=key), random.random_range(9..=10));
-        Row { key, time: moment(random), sequence, values: random.random_bool(0.8).then_some(values) }
+        Row {
+            key,
+            time: moment(random),
+            sequence,
+            values: random.random_bool(0.8).then_some(values),
+        }
     };
-    Load { is_snapshot, at, rows: keys.into_iter().map(row).collect() }
+    Load {
+        is_snapshot,
+        at,
+        rows: keys.into_iter().map(row).collect(),
+    }
 }
 
 /// The key is also in a column `n` that is not compared, by which versions are read back.
 fn batch(load: &Load, random: &mut StdRng, evolves: bool) -> RecordBatch {
     let rows = || load.rows.iter();
-    let integers = |pick: &dyn Fn(&Row) -> Option<i64>| Arc::new(rows().map(pick).collect::<Int64Array>()) as ArrayRef;
-    let texts = |pick: fn(&Row) -> String| Arc::new(StringArray::from_iter_values(rows().map(pick))) as ArrayRef;
-    let kinds = [DataType::Int16, DataType::Int16, DataType::Int64, DataType::Decimal128(22, 2)];
-    let kind = if evolves { kinds.choose(random).unwrap() } else { &DataType::Int64 };
+    let integers = |pick: &dyn Fn(&Row) -> Option<i64>| {
+        Arc::new(rows().map(pick).collect::<Int64Array>()) as ArrayRef
+    };
+    let texts = |pick: fn(&Row) -> String| {
+        Arc::new(StringArray::from_iter_values(rows().map(pick))) as ArrayRef
+    };
+    let kinds = [
+        DataType::Int16,
+        DataType::Int16,
+        DataType::Int64,
+        DataType::Decimal128(22, 2),
+    ];
+    let kind = if evolves {
+        kinds.choose(random).unwrap()
+    } else {
+        &DataType::Int64
+    };
     let mut columns = vec![
         ("n", integers(&|row| Some(row.key))),
         ("id", integers(&|row| Some(row.key - 3))),
-        ("code", texts(|row| "键".repeat(row.key as usize % 4) + &"a long shared tail".repeat(row.key as usize / 4))),
+        (
+            "code",
+            texts(|row| {
+                "键".repeat(row.key as usize % 4)
+                    + &"a long shared tail".repeat(row.key as usize / 4)
+            }),
+        ),
         ("shop", integers(&|row| Some(row.key / 3))),
-        ("item", texts(|row| ["", "a", "ab"][row.key as usize % 3].into())),
+        (
+            "item",
+            texts(|row| ["", "a", "ab"][row.key as usize % 3].into()),
+        ),
         ("v", cast(&integers(&|row| row.values?[0]), kind).unwrap()),
-        ("at", Arc::new(TimestampMicrosecondArray::from_iter_values(rows().map(|row| row.time)))),
+        (
+            "at",
+            Arc::new(TimestampMicrosecondArray::from_iter_values(
+                rows().map(|row| row.time),
+            )),
+        ),
         ("position", integers(&|row| Some(row.sequence))),
-        ("gone", Arc::new(rows().map(|row| Some(row.values.is_none())).collect::<BooleanArray>())),
+        (
+            "gone",
+            Arc::new(
+                rows()
+                    .map(|row| Some(row.values.is_none()))
+                    .collect::<BooleanArray>(),
+            ),
+        ),
     ];
     if !evolves || rows().any(|row| row.values.is_some_and(|values| values[1].is_some())) {
         columns.push(("w", integers(&|row| row.values?[1])));
@@ -160,16 +237,33 @@ fn batch(load: &Load, random: &mut StdRng, evolves: bool) -> RecordBatch {
 
 async fn stored(table: &Table, model: &Model) -> Vec<Version> {
     let mut versions = Vec::new();
-    for batch in table.versions(None, None).await.unwrap().collect().await.unwrap() {
-        let columns = ["n", "start_time", "end_time", "v", "w"].map(|name| match batch.column_by_name(name) {
-            Some(values) => cast(values, &DataType::Int64).unwrap().as_primitive::<Int64Type>().iter().collect(),
-            None => vec![None; batch.num_rows()],
+    for batch in table
+        .versions(None, None)
+        .await
+        .unwrap()
+        .collect()
+        .await
+        .unwrap()
+    {
+        let columns = ["n", "start_time", "end_time", "v", "w"].map(|name| {
+            match batch.column_by_name(name) {
+                Some(values) => cast(values, &DataType::Int64)
+                    .unwrap()
+                    .as_primitive::<Int64Type>()
+                    .iter()
+                    .collect(),
+                None => vec![None; batch.num_rows()],
+            }
         });
         for row in 0..batch.num_rows() {
             let [key, start, end, v, w] = columns.each_ref().map(|column| column[row]);
             let is_open = end.is_none_or(|end| end > model.tick(2 * FIRST_DAY * DAY));
             assert!(!is_open || end.is_none() == (model.options.open_end == Some(OpenEnd::Null)));
-            let end = if is_open { OPEN } else { end.unwrap() + i64::from(model.options.end_inclusive.unwrap()) };
+            let end = if is_open {
+                OPEN
+            } else {
+                end.unwrap() + i64::from(model.options.end_inclusive.unwrap())
+            };
             versions.push((key.unwrap(), start.unwrap(), end, [v, w]));
         }
     }
@@ -179,25 +273,46 @@ async fn stored(table: &Table, model: &Model) -> Vec<Version> {
 
 /// Seeds go through every combination of settings in turn.
 fn settings(seed: u64) -> TableOptions {
-    let mut options = TableOptions::keyed_by([&["id"][..], &["code"], &["shop", "item"]][seed as usize % 3].to_vec());
+    let mut options = TableOptions::keyed_by(
+        [&["id"][..], &["code"], &["shop", "item"]][seed as usize % 3].to_vec(),
+    );
     options.grain = Some([Grain::Day, Grain::Timestamp][seed as usize % 2]);
     options.end_inclusive = Some(seed / 2 % 2 == 1);
     options.open_end = (seed / 4 % 2 == 1).then_some(OpenEnd::Null);
-    (options.time, options.sequence, options.ignore) = (Some("at".into()), Some("position".into()), vec!["n".into()]);
+    (options.time, options.sequence, options.ignore) =
+        (Some("at".into()), Some("position".into()), vec!["n".into()]);
     options
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn history_is_a_function_of_the_loads_in_force() {
     for (seed, mut random) in rounds(24) {
-        let mut model = Model { options: settings(seed), loads: BTreeMap::new(), cut: BTreeSet::new() };
-        let (evolves, file_rows) = (random.random_bool(0.5), *[2, 5, 16, 1000].choose(&mut random).unwrap());
-        let mut table = rows::in_memory(model.options.clone()).await.with_resources(rows::files_of(file_rows));
+        let mut model = Model {
+            options: settings(seed),
+            loads: BTreeMap::new(),
+            cut: BTreeSet::new(),
+        };
+        let (evolves, file_rows) = (
+            random.random_bool(0.5),
+            *[2, 5, 16, 1000].choose(&mut random).unwrap(),
+        );
+        let mut table = rows::in_memory(model.options.clone())
+            .await
+            .with_resources(rows::files_of(file_rows));
         let (mut sent, mut steps) = (Vec::<Load>::new(), Vec::new());
         for step in 0..20 {
-            match if model.loads.is_empty() { 9 } else { random.random_range(0..10) } {
+            match if model.loads.is_empty() {
+                9
+            } else {
+                random.random_range(0..10)
+            } {
                 0 => {
-                    let number = **model.loads.keys().collect::<Vec<_>>().choose(&mut random).unwrap();
+                    let number = **model
+                        .loads
+                        .keys()
+                        .collect::<Vec<_>>()
+                        .choose(&mut random)
+                        .unwrap();
                     steps.push(format!("undo {number}"));
                     table.undo(number, Mode::Write).await.unwrap();
                     model.loads.remove(&number);
@@ -214,15 +329,24 @@ async fn history_is_a_function_of_the_loads_in_force() {
                 }
                 choice => {
                     let again = sent.choose(&mut random).filter(|_| choice == 3).cloned();
-                    let load = again.unwrap_or_else(|| random_load(&mut random, !evolves || step > 5));
-                    let (mut options, rivals) = (LoadOptions::at(time(load.at)), model.rivals(&load));
-                    let repeat = rivals.iter().find(|rival| model.loads[rival] == load && !model.cut.contains(rival));
-                    options.replace = (load.is_snapshot && repeat.is_none()) || random.random_bool(0.2);
+                    let load =
+                        again.unwrap_or_else(|| random_load(&mut random, !evolves || step > 5));
+                    let (mut options, rivals) =
+                        (LoadOptions::at(time(load.at)), model.rivals(&load));
+                    let repeat = rivals
+                        .iter()
+                        .find(|rival| model.loads[rival] == load && !model.cut.contains(rival));
+                    options.replace =
+                        (load.is_snapshot && repeat.is_none()) || random.random_bool(0.2);
                     (options.replace_several, options.evolve) = (true, evolves);
                     (options.deleted_when, options.max_deletes) =
                         (Some("gone".into()), Some(MaxDeletes::Percent(100.0)));
-                    let unstored = ["at", "position", "gone", "id", "code", "shop", "item"].map(String::from);
-                    options.exclude = unstored.into_iter().filter(|name| !model.options.key.contains(name)).collect();
+                    let unstored =
+                        ["at", "position", "gone", "id", "code", "shop", "item"].map(String::from);
+                    options.exclude = unstored
+                        .into_iter()
+                        .filter(|name| !model.options.key.contains(name))
+                        .collect();
                     steps.push(format!("replace: {}, {load:?}", options.replace));
 
                     let input = batch(&load, &mut random, evolves);
@@ -232,13 +356,23 @@ async fn history_is_a_function_of_the_loads_in_force() {
                         table.apply(input, &options).await
                     };
                     let report = report.unwrap_or_else(|error| panic!("seed {seed}: {error}"));
-                    assert_eq!(report.skipped.then_some(&report.load), repeat, "seed {seed}: {steps:#?}");
-                    model.loads.retain(|number, _| !(options.replace && rivals.contains(number)));
+                    assert_eq!(
+                        report.skipped.then_some(&report.load),
+                        repeat,
+                        "seed {seed}: {steps:#?}"
+                    );
+                    model
+                        .loads
+                        .retain(|number, _| !(options.replace && rivals.contains(number)));
                     model.loads.insert(report.load, load.clone());
                     sent.push(load);
                 }
             }
-            assert_eq!(stored(&table, &model).await, model.history(), "seed {seed}: {steps:#?}");
+            assert_eq!(
+                stored(&table, &model).await,
+                model.history(),
+                "seed {seed}: {steps:#?}"
+            );
         }
         assert_eq!(table.verify().await.unwrap().faults, [""; 0], "seed {seed}");
     }

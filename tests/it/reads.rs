@@ -15,18 +15,31 @@ use crate::support::watched::Watched;
 
 async fn rows_where(keys: usize, condition: &str, value: &str) -> DataFrame {
     let row = format!("value AS id, md5(concat(value, '{value}')) AS v");
-    SessionContext::new().sql(&format!("SELECT {row} FROM range({keys}) WHERE {condition}")).await.unwrap()
+    SessionContext::new()
+        .sql(&format!(
+            "SELECT {row} FROM range({keys}) WHERE {condition}"
+        ))
+        .await
+        .unwrap()
 }
 
 /// A compacted table in which every key changed on each of the days 0, 10, 20 and so on.
 async fn table(keys: usize, file_rows: usize, loads: u64) -> (Table, Arc<Watched>) {
     let store = Watched::new(Arc::new(InMemory::new()));
-    let table =
-        Table::open_or_create(Location::in_store(store.clone(), "memory://tests/t"), TableOptions::keyed_by(["id"]));
-    let mut table = table.await.unwrap().with_resources(rows::files_of(file_rows));
+    let table = Table::open_or_create(
+        Location::in_store(store.clone(), "memory://tests/t"),
+        TableOptions::keyed_by(["id"]),
+    );
+    let mut table = table
+        .await
+        .unwrap()
+        .with_resources(rows::files_of(file_rows));
     for load in 0..loads {
         table
-            .snapshot(rows_where(keys, "true", &load.to_string()).await, &LoadOptions::at(day(load * 10)))
+            .snapshot(
+                rows_where(keys, "true", &load.to_string()).await,
+                &LoadOptions::at(day(load * 10)),
+            )
             .await
             .unwrap();
     }
@@ -38,7 +51,11 @@ async fn table(keys: usize, file_rows: usize, loads: u64) -> (Table, Arc<Watched
 /// The bytes read from each file whose name has `part`, since the last call.
 fn read(store: &Watched, part: &str) -> BTreeMap<String, u64> {
     let mut files = BTreeMap::new();
-    for (name, bytes) in store.record().reads.extract_if(.., |(name, _)| name.contains(part)) {
+    for (name, bytes) in store
+        .record()
+        .reads
+        .extract_if(.., |(name, _)| name.contains(part))
+    {
         *files.entry(name).or_default() += bytes;
     }
     files
@@ -46,16 +63,37 @@ fn read(store: &Watched, part: &str) -> BTreeMap<String, u64> {
 
 async fn sizes(store: &Watched, part: &str) -> BTreeMap<String, u64> {
     let files: Vec<_> = store.list(None).try_collect().await.unwrap();
-    files.iter().map(|file| (file.location.to_string(), file.size)).filter(|(name, _)| name.contains(part)).collect()
+    files
+        .iter()
+        .map(|file| (file.location.to_string(), file.size))
+        .filter(|(name, _)| name.contains(part))
+        .collect()
 }
 
 #[tokio::test]
 async fn loads_in_time_order_and_questions_about_today_read_no_ended_file() {
     let (mut table, store) = table(1000, 100, 4).await;
     assert!(sizes(&store, "=ended").await.len() >= 20);
-    table.apply(rows_where(1000, "value % 50 = 0", "new").await, &LoadOptions::at(day(40))).await.unwrap();
-    table.snapshot(rows_where(1000, "value <> 7", "3").await, &LoadOptions::at(day(41))).await.unwrap();
-    assert_eq!(rows::sorted(table.as_of(chrono::Utc::now()).await.unwrap()).await.len(), 999);
+    table
+        .apply(
+            rows_where(1000, "value % 50 = 0", "new").await,
+            &LoadOptions::at(day(40)),
+        )
+        .await
+        .unwrap();
+    table
+        .snapshot(
+            rows_where(1000, "value <> 7", "3").await,
+            &LoadOptions::at(day(41)),
+        )
+        .await
+        .unwrap();
+    assert_eq!(
+        rows::sorted(table.as_of(chrono::Utc::now()).await.unwrap())
+            .await
+            .len(),
+        999
+    );
     assert_eq!(read(&store, "=ended"), BTreeMap::new());
     assert!(!read(&store, "=live").is_empty());
 }
@@ -64,9 +102,18 @@ async fn loads_in_time_order_and_questions_about_today_read_no_ended_file() {
 async fn a_small_increment_touches_only_the_files_of_its_keys() {
     let (mut table, store) = table(1000, 100, 1).await;
     let before = sizes(&store, "=live").await;
-    table.apply(rows_where(1000, "value IN (3, 996)", "new").await, &LoadOptions::at(day(1))).await.unwrap();
+    table
+        .apply(
+            rows_where(1000, "value IN (3, 996)", "new").await,
+            &LoadOptions::at(day(1)),
+        )
+        .await
+        .unwrap();
     let after = sizes(&store, "=live").await;
-    let replaced: Vec<_> = before.keys().filter(|name| !after.contains_key(*name)).collect();
+    let replaced: Vec<_> = before
+        .keys()
+        .filter(|name| !after.contains_key(*name))
+        .collect();
     assert!(before.len() >= 8 && replaced.len() == 2);
     assert_eq!(read(&store, "=live").keys().collect::<Vec<_>>(), replaced);
 }
@@ -75,7 +122,13 @@ async fn a_small_increment_touches_only_the_files_of_its_keys() {
 async fn a_late_row_reads_only_files_that_can_hold_its_key_in_its_period() {
     let (mut table, store) = table(1000, 100, 6).await;
     assert!(sizes(&store, "=ended").await.len() >= 35);
-    let report = table.apply(rows_where(1000, "value = 555", "late").await, &LoadOptions::at(day(15))).await.unwrap();
+    let report = table
+        .apply(
+            rows_where(1000, "value = 555", "late").await,
+            &LoadOptions::at(day(15)),
+        )
+        .await
+        .unwrap();
     assert_eq!(report.late, 1);
     // The version that it splits, and the next one.
     assert!((1..=2).contains(&read(&store, "=ended").len()));
@@ -86,8 +139,17 @@ async fn a_late_row_reads_only_files_that_can_hold_its_key_in_its_period() {
 #[tokio::test]
 async fn rows_sent_again_with_their_old_time_read_no_ended_file() {
     let (mut table, store) = table(1000, 100, 4).await;
-    let report = table.apply(rows_where(1000, "value % 9 = 0", "3").await, &LoadOptions::at(day(30))).await.unwrap();
-    assert_eq!((report.unchanged, read(&store, "=ended")), (112, BTreeMap::new()));
+    let report = table
+        .apply(
+            rows_where(1000, "value % 9 = 0", "3").await,
+            &LoadOptions::at(day(30)),
+        )
+        .await
+        .unwrap();
+    assert_eq!(
+        (report.unchanged, read(&store, "=ended")),
+        (112, BTreeMap::new())
+    );
 }
 
 #[tokio::test]
@@ -96,13 +158,22 @@ async fn one_key_costs_a_few_pages_of_one_file() {
     let (sizes, context) = (sizes(&store, "=live").await, SessionContext::new());
     let check = |way: &str| {
         let read = Vec::from_iter(read(&store, "=live"));
-        assert!(matches!(&read[..], [(name, bytes)] if *bytes < sizes[name] / 10), "{way} read {read:?} of {sizes:?}");
+        assert!(
+            matches!(&read[..], [(name, bytes)] if *bytes < sizes[name] / 10),
+            "{way} read {read:?} of {sizes:?}"
+        );
     };
     let key = rows_where(60_000, "value = 54321", "").await;
-    assert_eq!(table.history_of(key, None, None).await.unwrap().num_rows(), 1);
+    assert_eq!(
+        table.history_of(key, None, None).await.unwrap().num_rows(),
+        1
+    );
     check("history_of");
     table.register(&context, "t").await.unwrap();
-    let query = context.sql("SELECT * FROM as_of(t, '2024-02-01') WHERE id = 54321").await.unwrap();
+    let query = context
+        .sql("SELECT * FROM as_of(t, '2024-02-01') WHERE id = 54321")
+        .await
+        .unwrap();
     assert_eq!(rows::sorted(query).await.len(), 1);
     check("SQL");
 }

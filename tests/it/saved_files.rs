@@ -5,15 +5,22 @@ use std::io::Write;
 
 use crate::support::sandbox::Sandbox;
 
-const MEMBERS: &str = "--columns 'sid bigint, sname string, address string, create_time date, update_time date'";
+const MEMBERS: &str =
+    "--columns 'sid bigint, sname string, address string, create_time date, update_time date'";
 
 fn each_line(text: &str, change: impl Fn(usize, &str) -> String) -> String {
-    text.lines().enumerate().map(|(number, line)| change(number, line) + "\n").collect()
+    text.lines()
+        .enumerate()
+        .map(|(number, line)| change(number, line) + "\n")
+        .collect()
 }
 
 fn each_field(text: &str, separator: &str, change: impl Fn(usize, &str) -> String) -> String {
     each_line(text, |number, line| {
-        line.split(',').map(|field| change(number, field)).collect::<Vec<_>>().join(separator)
+        line.split(',')
+            .map(|field| change(number, field))
+            .collect::<Vec<_>>()
+            .join(separator)
     })
 }
 
@@ -27,7 +34,10 @@ fn each_date(text: &str, pattern: &str) -> Vec<u8> {
 
 fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(text.as_bytes()).and_then(|()| encoder.finish()).unwrap()
+    encoder
+        .write_all(text.as_bytes())
+        .and_then(|()| encoder.finish())
+        .unwrap()
 }
 
 /// A name, the flags that it needs, and how it is made.
@@ -37,39 +47,90 @@ const WAYS: &[Way] = &[
     ("semicolons", "", |text| text.replace(',', ";").into()),
     ("tabs", "", |text| text.replace(',', "\t").into()),
     ("pipes", "", |text| text.replace(',', "|").into()),
-    ("carets", "--delimiter ^", |text| text.replace(',', "^").into()),
-    ("a byte-order mark", "", |text| format!("\u{FEFF}{text}").into()),
+    ("carets", "--delimiter ^", |text| {
+        text.replace(',', "^").into()
+    }),
+    ("a byte-order mark", "", |text| {
+        format!("\u{FEFF}{text}").into()
+    }),
     ("CRLF", "", |text| text.replace('\n', "\r\n").into()),
     ("CR", "", |text| text.replace('\n', "\r").into()),
     ("no last newline", "", |text| text.trim_end().into()),
-    ("a title", "", |text| format!("Export of 7 April, all rows\n\n{text}").into()),
+    ("a title", "", |text| {
+        format!("Export of 7 April, all rows\n\n{text}").into()
+    }),
     ("blank rows", "", |text| {
-        each_line(text, |_, line| format!("{line}\n\n{}", ",".repeat(line.matches(',').count()))).into()
+        each_line(text, |_, line| {
+            format!("{line}\n\n{}", ",".repeat(line.matches(',').count()))
+        })
+        .into()
     }),
     ("padded names", "", |text| {
-        each_field(text, ",", |line, f| if line == 0 { format!(" {f} ") } else { f.into() }).into()
+        each_field(text, ",", |line, f| {
+            if line == 0 {
+                format!(" {f} ")
+            } else {
+                f.into()
+            }
+        })
+        .into()
     }),
-    ("every field quoted", "", |text| each_field(text, ",", |_, field| format!("\"{field}\"")).into()),
+    ("every field quoted", "", |text| {
+        each_field(text, ",", |_, field| format!("\"{field}\"")).into()
+    }),
     ("slashed dates", "", |text| each_date(text, "%Y/%-m/%-d")),
-    ("Chinese dates", "", |text| each_date(text, "%Y年%-m月%-d日")),
-    ("day first", "--date-format %d.%m.%Y", |text| each_date(text, "%d.%m.%Y")),
-    ("a word for NULL", "--null NA", |text| text.replace(",\n", ",NA\n").into()),
-    ("UTF-16", "", |text| format!("\u{FEFF}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
-    ("GBK", "--encoding gbk", |text| encoding_rs::GBK.encode(text).0.into()),
+    ("Chinese dates", "", |text| {
+        each_date(text, "%Y年%-m月%-d日")
+    }),
+    ("day first", "--date-format %d.%m.%Y", |text| {
+        each_date(text, "%d.%m.%Y")
+    }),
+    ("a word for NULL", "--null NA", |text| {
+        text.replace(",\n", ",NA\n").into()
+    }),
+    ("UTF-16", "", |text| {
+        format!("\u{FEFF}{text}")
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect()
+    }),
+    ("GBK", "--encoding gbk", |text| {
+        encoding_rs::GBK.encode(text).0.into()
+    }),
     ("gzip", "", gzip),
-    ("zstd", "", |text| zstd::encode_all(text.as_bytes(), 1).unwrap()),
+    ("zstd", "", |text| {
+        zstd::encode_all(text.as_bytes(), 1).unwrap()
+    }),
 ];
 
 /// These name no columns, or name them otherwise, so they need a table that has them.
 const LATER_WAYS: &[Way] = &[
     ("upper case names", "", |text| {
-        each_line(text, |n, line| if n == 0 { line.to_uppercase() } else { line.into() }).into()
+        each_line(text, |n, line| {
+            if n == 0 {
+                line.to_uppercase()
+            } else {
+                line.into()
+            }
+        })
+        .into()
     }),
-    ("columns reversed", "", |text| each_line(text, |_, line| line.rsplit(',').collect::<Vec<_>>().join(",")).into()),
+    ("columns reversed", "", |text| {
+        each_line(text, |_, line| {
+            line.rsplit(',').collect::<Vec<_>>().join(",")
+        })
+        .into()
+    }),
     ("bare dates", "", |text| each_date(text, "%Y%m%d")),
-    ("Sqoop", "--no-header --null null", |text| body(text, ",", "null")),
-    ("Hive", "--input-format hive", |text| body(text, "\x01", "\\N")),
-    ("mysqldump", "--input-format mysql", |text| body(text, "\t", "\\N")),
+    ("Sqoop", "--no-header --null null", |text| {
+        body(text, ",", "null")
+    }),
+    ("Hive", "--input-format hive", |text| {
+        body(text, "\x01", "\\N")
+    }),
+    ("mysqldump", "--input-format mysql", |text| {
+        body(text, "\t", "\\N")
+    }),
 ];
 
 fn body(text: &str, separator: &str, null: &str) -> Vec<u8> {
@@ -81,18 +142,34 @@ fn body(text: &str, separator: &str, null: &str) -> Vec<u8> {
 
 #[test]
 fn a_file_saved_another_way_gives_the_same_history_and_opens_no_version() {
-    for (file, key) in [("data/members/full.csv", "sid"), ("data/shops/2017-01-03.csv", "id")] {
+    for (file, key) in [
+        ("data/members/full.csv", "sid"),
+        ("data/shops/2017-01-03.csv", "id"),
+    ] {
         let sandbox = Sandbox::new();
         let text = fs::read_to_string(sandbox.path(file)).unwrap();
-        sandbox.ok(&format!("snapshot clean {file} --key {key} --at 2024-01-01"));
+        sandbox.ok(&format!(
+            "snapshot clean {file} --key {key} --at 2024-01-01"
+        ));
         let clean = sandbox.history("clean");
         for (index, (way, flags, save)) in WAYS.iter().chain(LATER_WAYS).enumerate() {
             sandbox.write("saved", save(&text));
-            let counts = sandbox.ok(&format!("snapshot clean saved --at 2024-01-02 --dry-run --format csv {flags}"));
-            assert!(counts.ends_with("\n2,0,0,0,4,0\n"), "{file}, {way}: {counts}");
+            let counts = sandbox.ok(&format!(
+                "snapshot clean saved --at 2024-01-02 --dry-run --format csv {flags}"
+            ));
+            assert!(
+                counts.ends_with("\n2,0,0,0,4,0\n"),
+                "{file}, {way}: {counts}"
+            );
             if index < WAYS.len() {
-                sandbox.ok(&format!("snapshot t{index} saved --key {key} --at 2024-01-01 {flags}"));
-                assert_eq!(sandbox.history(&format!("t{index}")), clean, "{file}, {way}");
+                sandbox.ok(&format!(
+                    "snapshot t{index} saved --key {key} --at 2024-01-01 {flags}"
+                ));
+                assert_eq!(
+                    sandbox.history(&format!("t{index}")),
+                    clean,
+                    "{file}, {way}"
+                );
             }
         }
     }
@@ -104,15 +181,31 @@ fn what_is_ambiguous_is_refused_by_its_place() {
     let text = fs::read_to_string(sandbox.path("data/members/full.csv")).unwrap();
     sandbox.ok("snapshot t data/members/full.csv --key sid --at 2024-01-01");
     for (saved, words) in [
-        (each_date(&text, "%d/%m/%Y"), &["line 2", "create_time", "20/10/2020", "--date-format"][..]),
-        (text.replace("\n3,", "\n1.23E+17,").into(), &["line 4", "sid", "1.23E+17"]),
-        (text.replace("\n3,", "\n\"3,000\",").into(), &["line 4", "sid", "3,000", "--thousands"]),
-        (text.replace(',', ";").replace("\n3;", "\n3,0;").into(), &["line 4", "sid", "3,0", "--decimal-comma"]),
+        (
+            each_date(&text, "%d/%m/%Y"),
+            &["line 2", "create_time", "20/10/2020", "--date-format"][..],
+        ),
+        (
+            text.replace("\n3,", "\n1.23E+17,").into(),
+            &["line 4", "sid", "1.23E+17"],
+        ),
+        (
+            text.replace("\n3,", "\n\"3,000\",").into(),
+            &["line 4", "sid", "3,000", "--thousands"],
+        ),
+        (
+            text.replace(',', ";").replace("\n3;", "\n3,0;").into(),
+            &["line 4", "sid", "3,0", "--decimal-comma"],
+        ),
         (encoding_rs::GBK.encode(&text).0.into(), &["--encoding"]),
         (gzip(&text)[..80].into(), &[]),
     ] {
         sandbox.write("saved.csv", saved);
-        sandbox.fails("snapshot t saved.csv --at 2024-01-02", 2, &[&["saved.csv"], words].concat());
+        sandbox.fails(
+            "snapshot t saved.csv --at 2024-01-02",
+            2,
+            &[&["saved.csv"], words].concat(),
+        );
     }
 }
 
@@ -121,14 +214,22 @@ fn part_files_in_dated_folders_and_standard_input() {
     let sandbox = Sandbox::new();
     let text = fs::read_to_string(sandbox.path("data/members/full.csv")).unwrap();
     for (number, line) in text.lines().skip(1).enumerate() {
-        sandbox.write(&format!("in/dt=20240101/region={}/part-m-0000{number}.gz", number % 2), gzip(line));
+        sandbox.write(
+            &format!(
+                "in/dt=20240101/region={}/part-m-0000{number}.gz",
+                number % 2
+            ),
+            gzip(line),
+        );
     }
     sandbox.write("in/dt=20240101/_SUCCESS", "done");
     sandbox.write("in/dt=20240101/.part-m-00000.crc", "crc");
     sandbox.write("in/dt=20240101/part-m-00009", "");
     sandbox.ok("snapshot piped - --key sid --at 2024-01-01 < data/members/full.csv");
     for (table, input) in [("folder", "in"), ("glob", "'in/*/region=[01]/*.gz'")] {
-        sandbox.ok(&format!("snapshot {table} {input} --dated --no-header --key sid {MEMBERS}"));
+        sandbox.ok(&format!(
+            "snapshot {table} {input} --dated --no-header --key sid {MEMBERS}"
+        ));
         assert_eq!(sandbox.history(table), sandbox.history("piped"));
     }
 }
@@ -136,10 +237,35 @@ fn part_files_in_dated_folders_and_standard_input() {
 #[test]
 fn input_past_a_limit_is_refused() {
     let sandbox = Sandbox::new();
-    sandbox.write("quote.csv", format!("id,v\n1,\"never closed\n{}", "2,a line like many others\n".repeat(3 << 20)));
-    sandbox.write("wide.csv", format!("id{}\n", (0..10_000).map(|column| format!(",c{column}")).collect::<String>()));
-    sandbox.write("deep.jsonl", format!("{{\"id\":1,\"v\":{}{}}}\n", "[".repeat(100_000), "]".repeat(100_000)));
-    sandbox.fails("snapshot t quote.csv --key id", 2, &["quote.csv", "line 2", "quote"]);
+    sandbox.write(
+        "quote.csv",
+        format!(
+            "id,v\n1,\"never closed\n{}",
+            "2,a line like many others\n".repeat(3 << 20)
+        ),
+    );
+    sandbox.write(
+        "wide.csv",
+        format!(
+            "id{}\n",
+            (0..10_000)
+                .map(|column| format!(",c{column}"))
+                .collect::<String>()
+        ),
+    );
+    sandbox.write(
+        "deep.jsonl",
+        format!(
+            "{{\"id\":1,\"v\":{}{}}}\n",
+            "[".repeat(100_000),
+            "]".repeat(100_000)
+        ),
+    );
+    sandbox.fails(
+        "snapshot t quote.csv --key id",
+        2,
+        &["quote.csv", "line 2", "quote"],
+    );
     sandbox.fails("snapshot t wide.csv --key id", 2, &["wide.csv", "10000"]);
     sandbox.fails("snapshot t deep.jsonl --key id", 2, &["deep.jsonl", "32"]);
     assert!(!sandbox.path("t").exists());

@@ -16,10 +16,21 @@ use crate::model::sequence;
 use crate::model::types::{MAX_PRECISION, Type};
 
 /// Stands in for a large value that the database did not log; as text, and as bytes in Base64.
-const UNAVAILABLE: [&str; 2] = ["\"__debezium_unavailable_value\"", "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\""];
+const UNAVAILABLE: [&str; 2] = [
+    "\"__debezium_unavailable_value\"",
+    "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\"",
+];
 
 /// The members of `source` that order events: PostgreSQL's, SQL Server's and Oracle's, and MySQL's row in its event.
-const POSITIONS: [&str; 7] = ["lsn", "commit_lsn", "change_lsn", "event_serial_no", "commit_scn", "scn", "row"];
+const POSITIONS: [&str; 7] = [
+    "lsn",
+    "commit_lsn",
+    "change_lsn",
+    "event_serial_no",
+    "commit_scn",
+    "scn",
+    "row",
+];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -40,41 +51,78 @@ pub(super) struct Schemas {
 }
 
 pub(super) fn message<'a>(mut event: Object<'a>, schemas: &mut Schemas) -> Result<Message<'a>> {
-    let nothing = || Ok(Message { table: None, action: Action::Nothing });
+    let nothing = || {
+        Ok(Message {
+            table: None,
+            action: Action::Nothing,
+        })
+    };
     let mut columns = &[][..];
     if event.0.iter().any(|(name, _)| name == "payload") {
-        let Some(payload) = event.get("payload") else { return nothing() };
+        let Some(payload) = event.get("payload") else {
+            return nothing();
+        };
         if let Some(schema) = event.get("schema").map(RawValue::get) {
             if schemas.text != schema {
                 let row = json::parse::<Schema>(schema)?
                     .fields
                     .into_iter()
                     .find(|field| matches!(field.field.as_deref(), Some("after" | "before")));
-                *schemas = Schemas { text: schema.into(), columns: row.map(|row| row.fields).unwrap_or_default() };
+                *schemas = Schemas {
+                    text: schema.into(),
+                    columns: row.map(|row| row.fields).unwrap_or_default(),
+                };
             }
             columns = &schemas.columns;
         }
         event = json::parse(payload.get())?;
     }
-    let source: Object<'_> =
-        event.get("source").map(|source| json::parse(source.get())).transpose()?.unwrap_or_default();
+    let source: Object<'_> = event
+        .get("source")
+        .map(|source| json::parse(source.get()))
+        .transpose()?
+        .unwrap_or_default();
     let table = table_path(&source, &["db", "schema", "table"]);
     let is_housekeeping = event.get("ddl").is_some()
         || event.get("status").and(event.get("id")).is_some()
         || event.0.iter().all(|(name, _)| name == "ts_ms");
-    let image = |name| event.get(name).map(|image| row(json::parse(image.get())?, columns)).transpose();
+    let image = |name| {
+        event
+            .get(name)
+            .map(|image| row(json::parse(image.get())?, columns))
+            .transpose()
+    };
     let images = match event.text("op").as_deref() {
-        Some("c" | "r" | "u") => Images { before: image("before")?, after: image("after")? },
-        Some("d") => Images { before: image("before")?, after: None },
-        Some("t") => return Ok(Message { table, action: Action::Truncate }),
+        Some("c" | "r" | "u") => Images {
+            before: image("before")?,
+            after: image("after")?,
+        },
+        Some("d") => Images {
+            before: image("before")?,
+            after: None,
+        },
+        Some("t") => {
+            return Ok(Message {
+                table,
+                action: Action::Truncate,
+            });
+        }
         Some("m") => return nothing(),
         None if is_housekeeping && event.0.len() <= 10 => return nothing(),
-        _ => refuse!("this is no Debezium change event: its 'op' is not c, r, u or d; check --input-format"),
+        _ => refuse!(
+            "this is no Debezium change event: its 'op' is not c, r, u or d; check [`format`]"
+        ),
     };
-    let after: Object<'_> = event.get("after").map(|after| json::parse(after.get())).transpose()?.unwrap_or_default();
-    if let Some((name, _)) =
-        after.0.iter().find(|(_, value)| UNAVAILABLE.iter().any(|placeholder| value.get().contains(placeholder)))
-    {
+    let after: Object<'_> = event
+        .get("after")
+        .map(|after| json::parse(after.get()))
+        .transpose()?
+        .unwrap_or_default();
+    if let Some((name, _)) = after.0.iter().find(|(_, value)| {
+        UNAVAILABLE
+            .iter()
+            .any(|placeholder| value.get().contains(placeholder))
+    }) {
         refuse!(
             "the column '{name}' holds Debezium's unavailable-value placeholder, not its value; set REPLICA IDENTITY FULL on the source table"
         );
@@ -84,22 +132,36 @@ pub(super) fn message<'a>(mut event: Object<'a>, schemas: &mut Schemas) -> Resul
         .zip(source.text("pos"))
         .map(|(file, offset)| binlog_position(&file, &offset))
         .unwrap_or_default();
-    POSITIONS.iter().filter_map(|name| source.text(name)).for_each(|part| sequence::push_text(&mut position, &part));
+    POSITIONS
+        .iter()
+        .filter_map(|name| source.text(name))
+        .for_each(|part| sequence::push_text(&mut position, &part));
     let instant = match instant(&source, "ts_ms", 1000).map_err(|error| error.within("source"))? {
         // Some connectors give the rows of their first snapshot no time of the source's.
         0 => instant(&event, "ts_ms", 1000)?,
         instant => instant,
     };
-    Ok(Message { table, action: Action::Change { instant, position, rows: vec![images] } })
+    Ok(Message {
+        table,
+        action: Action::Change {
+            instant,
+            position,
+            rows: vec![images],
+        },
+    })
 }
 
 fn row<'a>(image: Object<'a>, columns: &[Schema]) -> Result<Cells<'a>> {
     let cell = |(name, value): (Cow<'a, str>, &'a RawValue)| {
-        let Some(schema) = columns.iter().find(|column| column.field.as_deref() == Some(&name)) else {
+        let Some(schema) = columns
+            .iter()
+            .find(|column| column.field.as_deref() == Some(&name))
+        else {
             return Ok((name, Cell::Json(value)));
         };
         let what = schema.name.as_ref().unwrap_or(&schema.kind);
-        let cell = decode(value, schema).ok_or_else(|| refusal!("column '{name}': {} is no {what}", value.get()))?;
+        let cell = decode(value, schema)
+            .ok_or_else(|| refusal!("column '{name}': {} is no {what}", value.get()))?;
         Ok((name, cell))
     };
     image.0.into_iter().map(cell).collect()
@@ -119,19 +181,36 @@ fn decode<'a>(value: &'a RawValue, schema: &Schema) -> Option<Cell<'a>> {
             (count.rem_euclid(per_second) * (1_000_000_000 / per_second)) as u32,
         )
     };
-    let timestamp =
-        |per_second| spelled(Type::Timestamp, &|text| Some(moment(text, per_second)?.naive_utc().to_string()));
+    let timestamp = |per_second| {
+        spelled(Type::Timestamp, &|text| {
+            Some(moment(text, per_second)?.naive_utc().to_string())
+        })
+    };
     // MySQL's TIME may be negative, or longer than a day.
     let time = |per_second| {
         spelled(Type::String, &|text| {
-            let (sign, time) =
-                (if text.starts_with('-') { "-" } else { "" }, moment(text.trim_start_matches('-'), per_second)?);
-            Some(format!("{sign}{:02}{}", time.timestamp() / 3600, time.format(":%M:%S%.f")))
+            let (sign, time) = (
+                if text.starts_with('-') { "-" } else { "" },
+                moment(text.trim_start_matches('-'), per_second)?,
+            );
+            Some(format!(
+                "{sign}{:02}{}",
+                time.timestamp() / 3600,
+                time.format(":%M:%S%.f")
+            ))
         })
     };
-    let kind = match (schema.name.as_deref().and_then(|name| name.rsplit('.').next()), schema.kind.as_str()) {
+    let kind = match (
+        schema
+            .name
+            .as_deref()
+            .and_then(|name| name.rsplit('.').next()),
+        schema.kind.as_str(),
+    ) {
         (Some("Date"), "int32") => {
-            return spelled(Type::Date, &|text| Some(NaiveDate::from_epoch_days(text.parse().ok()?)?.to_string()));
+            return spelled(Type::Date, &|text| {
+                Some(NaiveDate::from_epoch_days(text.parse().ok()?)?.to_string())
+            });
         }
         (Some("Timestamp"), "int64") => return timestamp(1000),
         (Some("MicroTimestamp"), "int64") => return timestamp(1_000_000),
@@ -140,10 +219,18 @@ fn decode<'a>(value: &'a RawValue, schema: &Schema) -> Option<Cell<'a>> {
         (Some("MicroTime"), "int64") => return time(1_000_000),
         (Some("NanoTime"), "int64") => return time(1_000_000_000),
         (Some("Decimal"), "bytes") => {
-            let parameter = |name| schema.parameters.get(name).and_then(|text| text.parse::<i32>().ok());
+            let parameter = |name| {
+                schema
+                    .parameters
+                    .get(name)
+                    .and_then(|text| text.parse::<i32>().ok())
+            };
             let (scale, most) = (parameter("scale")?, i32::from(MAX_PRECISION));
             let precision = parameter("connect.decimal.precision").unwrap_or(most) - scale.min(0);
-            let kind = Type::Decimal(precision.max(scale).clamp(1, most) as u8, scale.clamp(0, most) as u8);
+            let kind = Type::Decimal(
+                precision.max(scale).clamp(1, most) as u8,
+                scale.clamp(0, most) as u8,
+            );
             // Under `decimal.format=NUMERIC` it is a plain number.
             return if value.get().starts_with('"') {
                 spelled(kind, &|text| decimal(text, scale))
@@ -160,11 +247,20 @@ fn decode<'a>(value: &'a RawValue, schema: &Schema) -> Option<Cell<'a>> {
         }
         (_, "bytes") => {
             return spelled(Type::Binary, &|text| {
-                Some(BASE64_STANDARD.decode(text).ok()?.iter().map(|byte| format!("{byte:02x}")).collect())
+                Some(
+                    BASE64_STANDARD
+                        .decode(text)
+                        .ok()?
+                        .iter()
+                        .map(|byte| format!("{byte:02x}"))
+                        .collect(),
+                )
             });
         }
         (Some("ZonedTimestamp"), _) => Type::TimestampTz,
-        (Some("IsoDate" | "IsoTimestamp"), _) | (_, "struct" | "array" | "map") => return Some(Cell::Json(value)),
+        (Some("IsoDate" | "IsoTimestamp"), _) | (_, "struct" | "array" | "map") => {
+            return Some(Cell::Json(value));
+        }
         (_, "boolean") => Type::Boolean,
         (_, "int8") => Type::TinyInt,
         (_, "int16") => Type::SmallInt,
@@ -183,9 +279,11 @@ fn decimal(base64: &str, scale: i32) -> Option<String> {
     let mut padded = [if *bytes.first()? >= 0x80 { 0xFF } else { 0 }; 32];
     padded[32_usize.checked_sub(bytes.len())?..].copy_from_slice(&bytes);
     let scale = i8::try_from(scale).ok()?;
-    Some(<arrow::datatypes::Decimal256Type as arrow::datatypes::DecimalType>::format_decimal(
-        i256::from_be_bytes(padded),
-        76,
-        scale,
-    ))
+    Some(
+        <arrow::datatypes::Decimal256Type as arrow::datatypes::DecimalType>::format_decimal(
+            i256::from_be_bytes(padded),
+            76,
+            scale,
+        ),
+    )
 }

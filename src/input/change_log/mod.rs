@@ -8,7 +8,7 @@ mod maxwell;
 use glob::Pattern;
 
 use super::json::{self, Cells, Object};
-use super::reader::Wants;
+use super::reader::ExpectedColumns;
 use super::{InputFormat, ReadOptions};
 use crate::error::{Result, refusal, refuse};
 use crate::model::{is_among, same_name};
@@ -55,18 +55,22 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn new(format: InputFormat, options: &ReadOptions, wants: &'a Wants) -> Result<Self> {
+    pub(super) fn new(
+        format: InputFormat,
+        options: &ReadOptions,
+        expected: &'a ExpectedColumns,
+    ) -> Result<Self> {
         let wanted_table = options
             .source_table
             .as_deref()
             .map(Pattern::new)
             .transpose()
-            .map_err(|error| refusal!("--source-table: {error}"))?;
+            .map_err(|error| refusal!("[`source_table`]: {error}"))?;
         Ok(Self {
             format,
-            key: &wants.key,
+            key: &expected.key,
             wanted_table,
-            whole_row: wants.whole_row.clone(),
+            whole_row: expected.whole_row.clone(),
             debezium: Default::default(),
             table: None,
         })
@@ -74,7 +78,9 @@ impl<'a> Decoder<'a> {
 
     pub(super) fn rows<'l>(&mut self, line: &'l str) -> Result<Vec<(Cells<'l>, Option<Event>)>> {
         // A tombstone only tells Kafka that it may forget a key.
-        let Some(object) = json::parse::<Option<Object<'l>>>(line)? else { return Ok(vec![]) };
+        let Some(object) = json::parse::<Option<Object<'l>>>(line)? else {
+            return Ok(vec![]);
+        };
         let Message { table, action } = match self.format {
             InputFormat::Canal => canal::message(&object)?,
             InputFormat::Maxwell => maxwell::message(&object)?,
@@ -83,21 +89,37 @@ impl<'a> Decoder<'a> {
         if matches!(action, Action::Nothing) || !self.is_wanted(table)? {
             return Ok(vec![]);
         }
-        let Action::Change { instant, position, rows } = action else {
+        let Action::Change {
+            instant,
+            position,
+            rows,
+        } = action
+        else {
             refuse!(
                 "the table is truncated here, which says nothing of single keys; apply the lines before and after it, and a snapshot between"
             );
         };
-        let event = |is_delete| Some(Event { instant, is_delete, position: position.clone() });
+        let event = |is_delete| {
+            Some(Event {
+                instant,
+                is_delete,
+                position: position.clone(),
+            })
+        };
         // All deletes go first: one statement may give a row the key that another just gave up.
         let (mut deletes, mut others) = (Vec::new(), Vec::new());
         for Images { before, after } in rows {
             match (before, after) {
                 (Some(before), None) => deletes.push((before, event(true))),
-                (None, None) => refuse!("the event holds no row; the source must log full row images"),
+                (None, None) => {
+                    refuse!("the event holds no row; the source must log full row images")
+                }
                 (before, Some(after)) => {
                     self.check_whole(before.as_ref(), &after)?;
-                    deletes.extend(self.former_row(before, &after)?.map(|row| (row, event(true))));
+                    deletes.extend(
+                        self.former_row(before, &after)?
+                            .map(|row| (row, event(true))),
+                    );
                     others.push((after, event(false)));
                 }
             }
@@ -109,8 +131,14 @@ impl<'a> Decoder<'a> {
     fn is_wanted(&mut self, table: Option<Vec<String>>) -> Result<bool> {
         match (&self.wanted_table, &self.table, table) {
             (Some(pattern), _, table) => {
-                let (path, dots) = (table.unwrap_or_default(), pattern.as_str().matches('.').count());
-                return Ok((0..path.len()).rev().take(dots + 1).any(|first| pattern.matches(&path[first..].join("."))));
+                let (path, dots) = (
+                    table.unwrap_or_default(),
+                    pattern.as_str().matches('.').count(),
+                );
+                return Ok((0..path.len())
+                    .rev()
+                    .take(dots + 1)
+                    .any(|first| pattern.matches(&path[first..].join("."))));
             }
             (None, Some(first), Some(table)) => check_one_table(first, &table)?,
             (None, None, table) => self.table = table,
@@ -127,14 +155,17 @@ impl<'a> Decoder<'a> {
             .flatten()
             .map(|(name, _)| name.as_ref())
             .chain(self.whole_row.iter().flatten().map(String::as_str));
-        if self.whole_row.as_ref().is_some_and(|known| names().eq(known))
+        if self
+            .whole_row
+            .as_ref()
+            .is_some_and(|known| names().eq(known))
             && before.is_none_or(|before| before.len() <= after.len())
         {
             return Ok(());
         }
         if let Some(name) = must_have.find(|name| !is_among(name, names())) {
             refuse!(
-                "the row image leaves out the column '{name}'; log full rows (binlog_row_image=FULL), or if the column was dropped, load the lines from here on by themselves with --evolve"
+                "the row image leaves out the column '{name}'; log full rows (binlog_row_image=FULL), or if the column was dropped, load the lines from here on by themselves with [`evolve`]"
             );
         }
         if let Some(known) = &mut self.whole_row {
@@ -144,7 +175,11 @@ impl<'a> Decoder<'a> {
     }
 
     /// The row as it was, if the update changed its key.
-    fn former_row<'l>(&self, before: Option<Cells<'l>>, after: &Cells<'l>) -> Result<Option<Cells<'l>>> {
+    fn former_row<'l>(
+        &self,
+        before: Option<Cells<'l>>,
+        after: &Cells<'l>,
+    ) -> Result<Option<Cells<'l>>> {
         let (mut former, mut is_rekeyed) = (after.clone(), false);
         for (name, old) in before.into_iter().flatten() {
             if let Some((_, cell)) = former.iter_mut().find(|(other, _)| same_name(other, &name)) {
@@ -164,21 +199,44 @@ impl<'a> Decoder<'a> {
 /// The members that place a table, if the last of them is there.
 fn table_path(object: &Object<'_>, members: &[&str]) -> Option<Vec<String>> {
     object.get(members.last()?)?;
-    Some(members.iter().filter_map(|member| object.text(member)).map(Into::into).collect())
+    Some(
+        members
+            .iter()
+            .filter_map(|member| object.text(member))
+            .map(Into::into)
+            .collect(),
+    )
 }
 
 /// Refuses two paths that differ, and spells as much of them as tells them apart.
 pub(super) fn check_one_table(first: &[String], other: &[String]) -> Result<()> {
-    let Some(alike) = first.iter().rev().zip(other.iter().rev()).position(|(a, b)| a != b) else { return Ok(()) };
+    let Some(alike) = first
+        .iter()
+        .rev()
+        .zip(other.iter().rev())
+        .position(|(a, b)| a != b)
+    else {
+        return Ok(());
+    };
     let [first, other] = [first, other].map(|path| path[path.len() - alike - 1..].join("."));
-    let shards = if alike > 0 { ", or name the bare table there to join them as shards" } else { "" };
-    refuse!("the change log holds the tables {first} and {other}; pick one with --source-table{shards}")
+    let shards = if alike > 0 {
+        ", or name the bare table there to join them as shards"
+    } else {
+        ""
+    };
+    refuse!(
+        "the change log holds the tables {first} and {other}; pick one with [`source_table`]{shards}"
+    )
 }
 
 /// A clock reading in units of `unit` microseconds.
 fn instant(object: &Object<'_>, name: &str, unit: i64) -> Result<i64> {
-    let count = object.text(name).and_then(|text| crate::model::number::Number::read(&text)?.at_scale(unit.ilog10()));
-    count.and_then(|count| count.try_into().ok()).ok_or_else(|| refusal!("the event has no time in '{name}'"))
+    let count = object
+        .text(name)
+        .and_then(|text| crate::model::number::Number::read(&text)?.at_scale(unit.ilog10()));
+    count
+        .and_then(|count| count.try_into().ok())
+        .ok_or_else(|| refusal!("the event has no time in '{name}'"))
 }
 
 /// `mysql-bin.000012` and an offset in it, as bytes that sort.

@@ -26,13 +26,24 @@ pub(crate) struct Backend {
 impl Backend {
     pub(crate) fn local() -> Self {
         let sandbox = Sandbox::new();
-        let prefix = format!("{}/tables", Path::from_filesystem_path(sandbox.path("")).unwrap());
-        Self { sandbox, store: Arc::new(LocalFileSystem::new()), is_local: true, prefix }
+        let prefix = format!(
+            "{}/tables",
+            Path::from_filesystem_path(sandbox.path("")).unwrap()
+        );
+        Self {
+            sandbox,
+            store: Arc::new(LocalFileSystem::new()),
+            is_local: true,
+            prefix,
+        }
     }
 
     /// The server that `.ci/with-s3` starts.
     pub(crate) fn s3() -> Self {
-        let port: u16 = std::env::var("ZIPPER_TEST_S3_PORT").expect("run this under .ci/with-s3").parse().unwrap();
+        let port: u16 = std::env::var("ZIPPER_TEST_S3_PORT")
+            .expect("run this under .ci/with-s3")
+            .parse()
+            .unwrap();
         let (mut sandbox, endpoint) = (Sandbox::new(), format!("http://127.0.0.1:{port}"));
         sandbox.variables = vec![
             ("AWS_ACCESS_KEY_ID", KEY_ID.into()),
@@ -40,9 +51,23 @@ impl Backend {
             ("AWS_ENDPOINT_URL", endpoint.clone()),
             ("AWS_METADATA_ENDPOINT", endpoint.clone()),
         ];
-        let builder = AmazonS3Builder::new().with_endpoint(endpoint).with_allow_http(true).with_bucket_name(BUCKET);
-        let store = Arc::new(builder.with_access_key_id(KEY_ID).with_secret_access_key(SECRET).build().unwrap());
-        Self { sandbox, store, is_local: false, prefix: format!("{:016x}", rand::random::<u64>()) }
+        let builder = AmazonS3Builder::new()
+            .with_endpoint(endpoint)
+            .with_allow_http(true)
+            .with_bucket_name(BUCKET);
+        let store = Arc::new(
+            builder
+                .with_access_key_id(KEY_ID)
+                .with_secret_access_key(SECRET)
+                .build()
+                .unwrap(),
+        );
+        Self {
+            sandbox,
+            store,
+            is_local: false,
+            prefix: format!("{:016x}", rand::random::<u64>()),
+        }
     }
 
     /// Picks the cases of an exhaustive test. All of them take minutes, and so run only when a longer
@@ -56,24 +81,55 @@ impl Backend {
 
     /// As the command line takes it.
     pub(crate) fn url(&self, name: &str) -> String {
-        format!("{}{}/{name}", if self.is_local { "/".into() } else { format!("s3://{BUCKET}/") }, self.prefix)
+        format!(
+            "{}{}/{name}",
+            if self.is_local {
+                "/".into()
+            } else {
+                format!("s3://{BUCKET}/")
+            },
+            self.prefix
+        )
     }
 
     /// As the library takes it, through `store`, which may wrap this backend's.
     pub(crate) fn location(&self, store: Arc<dyn ObjectStore>, name: &str) -> Location {
         // The scheme tells Delta that a local listing is in no order.
-        Location::in_store(store, &format!("{}{}", if self.is_local { "file://" } else { "" }, self.url(name)))
+        Location::in_store(
+            store,
+            &format!(
+                "{}{}",
+                if self.is_local { "file://" } else { "" },
+                self.url(name)
+            ),
+        )
     }
 
     pub(crate) async fn put(&self, name: &str, bytes: bytes::Bytes) {
-        self.store.put(&format!("{}/{name}", self.prefix).into(), bytes.into()).await.unwrap();
+        self.store
+            .put(&format!("{}/{name}", self.prefix).into(), bytes.into())
+            .await
+            .unwrap();
     }
 
     /// Each file's name within a folder, and its bytes.
     pub(crate) async fn contents(&self, folder: &str) -> Vec<(String, bytes::Bytes)> {
         let (folder, mut files) = (format!("{}/{folder}", self.prefix), Vec::new());
-        for file in self.store.list(Some(&folder.as_str().into())).try_collect::<Vec<_>>().await.unwrap() {
-            let bytes = self.store.get(&file.location).await.unwrap().bytes().await.unwrap();
+        for file in self
+            .store
+            .list(Some(&folder.as_str().into()))
+            .try_collect::<Vec<_>>()
+            .await
+            .unwrap()
+        {
+            let bytes = self
+                .store
+                .get(&file.location)
+                .await
+                .unwrap()
+                .bytes()
+                .await
+                .unwrap();
             files.push((file.location.as_ref()[folder.len() + 1..].to_owned(), bytes));
         }
         files

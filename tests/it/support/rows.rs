@@ -18,11 +18,18 @@ pub(crate) fn day(number: u64) -> NaiveDate {
 pub(crate) fn cells(batches: &[RecordBatch]) -> Vec<Vec<String>> {
     let row = |batch: &RecordBatch, row| {
         let cell = |values: &arrow::array::ArrayRef| {
-            if values.is_null(row) { NULL.into() } else { array_value_to_string(values, row).unwrap() }
+            if values.is_null(row) {
+                NULL.into()
+            } else {
+                array_value_to_string(values, row).unwrap()
+            }
         };
         batch.columns().iter().map(cell).collect()
     };
-    batches.iter().flat_map(|batch| (0..batch.num_rows()).map(|index| row(batch, index))).collect()
+    batches
+        .iter()
+        .flat_map(|batch| (0..batch.num_rows()).map(|index| row(batch, index)))
+        .collect()
 }
 
 pub(crate) async fn sorted(frame: DataFrame) -> Vec<Vec<String>> {
@@ -43,5 +50,10 @@ pub(crate) fn files_of(rows: usize) -> Resources {
 }
 
 pub(crate) async fn in_memory(options: TableOptions) -> Table {
-    Table::open_or_create(Location::in_store(Arc::new(InMemory::new()), "memory://tests/t"), options).await.unwrap()
+    Table::open_or_create(
+        Location::in_store(Arc::new(InMemory::new()), "memory://tests/t"),
+        options,
+    )
+    .await
+    .unwrap()
 }

@@ -23,7 +23,10 @@ pub(crate) struct Outcome {
 impl Sandbox {
     /// It starts with the project's `data` folder in it.
     pub(crate) fn new() -> Self {
-        let sandbox = Self { folder: tempfile::tempdir().unwrap(), variables: vec![] };
+        let sandbox = Self {
+            folder: tempfile::tempdir().unwrap(),
+            variables: vec![],
+        };
         std::os::unix::fs::symlink(Path::new(PROJECT).join("data"), sandbox.path("data")).unwrap();
         sandbox
     }
@@ -39,19 +42,41 @@ impl Sandbox {
 
     /// The files below a folder, named from the sandbox.
     pub(crate) fn files(&self, folder: &str) -> Vec<String> {
-        let entries = walkdir::WalkDir::new(self.path(folder)).sort_by_file_name().into_iter().map(Result::unwrap);
+        let entries = walkdir::WalkDir::new(self.path(folder))
+            .sort_by_file_name()
+            .into_iter()
+            .map(Result::unwrap);
         let files = entries.filter(|entry| entry.file_type().is_file());
-        files.map(|file| file.path().strip_prefix(self.folder.path()).unwrap().display().to_string()).collect()
+        files
+            .map(|file| {
+                file.path()
+                    .strip_prefix(self.folder.path())
+                    .unwrap()
+                    .display()
+                    .to_string()
+            })
+            .collect()
     }
 
     /// A shell line with `zipper` on its path, and none of the caller's credentials or settings.
     pub(crate) fn shell(&self, line: &str) -> Command {
-        let binaries = Path::new(env!("CARGO_BIN_EXE_zipper")).parent().unwrap();
+        // `ZIPPER` names another build to test, such as a release.
+        let binary = std::env::var("ZIPPER").unwrap_or(env!("CARGO_BIN_EXE_zipper").into());
+        let binaries = Path::new(&binary).parent().unwrap();
         let mut command = Command::new("bash");
-        command.args(["-c", line]).current_dir(self.folder.path()).stdin(Stdio::null()).env_clear();
-        command.env("PATH", format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()));
+        command
+            .args(["-c", line])
+            .current_dir(self.folder.path())
+            .stdin(Stdio::null())
+            .env_clear();
+        command.env(
+            "PATH",
+            format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap()),
+        );
         // A zone that no table has, to show that the machine's does not matter.
-        command.env("TZ", "Pacific/Kiritimati").envs(self.variables.clone());
+        command
+            .env("TZ", "Pacific/Kiritimati")
+            .envs(self.variables.clone());
         command
     }
 
@@ -76,7 +101,10 @@ impl Sandbox {
     pub(crate) fn fails(&self, arguments: &str, status: i32, words: &[&str]) {
         let outcome = self.run(arguments);
         let is_named = words.iter().all(|word| outcome.stderr.contains(word));
-        assert!(outcome.status == Some(status) && is_named, "zipper {arguments} should name {words:?}: {outcome:?}");
+        assert!(
+            outcome.status == Some(status) && is_named,
+            "zipper {arguments} should name {words:?}: {outcome:?}"
+        );
     }
 
     #[track_caller]
@@ -87,7 +115,13 @@ impl Sandbox {
 
 impl Outcome {
     pub(crate) fn of(mut command: Command) -> Self {
-        let (output, text) = (command.output().unwrap(), |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned());
-        Self { status: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) }
+        let (output, text) = (command.output().unwrap(), |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes).into_owned()
+        });
+        Self {
+            status: output.status.code(),
+            stdout: text(&output.stdout),
+            stderr: text(&output.stderr),
+        }
     }
 }

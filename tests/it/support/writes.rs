@@ -27,8 +27,20 @@ pub(crate) enum Write {
 
 use Write::*;
 
-pub(crate) const WRITES: [Write; 12] =
-    [Init, FirstLoad, Import, Apply, LateSnapshot, Replace, Evolve, Undo, Rollback, Erase, Expire, Compact];
+pub(crate) const WRITES: [Write; 12] = [
+    Init,
+    FirstLoad,
+    Import,
+    Apply,
+    LateSnapshot,
+    Replace,
+    Evolve,
+    Undo,
+    Rollback,
+    Erase,
+    Expire,
+    Compact,
+];
 
 /// What a reader sees: the history, and the kinds of the log's entries. `None` if there is no table.
 pub(crate) type Seen = Option<(Vec<Vec<String>>, Vec<String>)>;
@@ -37,7 +49,9 @@ pub(crate) type Seen = Option<(Vec<Vec<String>>, Vec<String>)>;
 pub(crate) fn prepare(backend: &Backend) {
     let (sandbox, table) = (&backend.sandbox, backend.url(BASE));
     let file = |name, header: &str, every: usize, line: &dyn Fn(usize) -> String| {
-        let lines = (0..60).step_by(every).map(|id| format!("{id},{}\n", line(id)));
+        let lines = (0..60)
+            .step_by(every)
+            .map(|id| format!("{id},{}\n", line(id)));
         sandbox.write(name, format!("{header}\n{}", lines.collect::<String>()));
     };
     file("first.csv", "id,v", 1, &|_| "a".into());
@@ -46,7 +60,9 @@ pub(crate) fn prepare(backend: &Backend) {
     file("changes.csv", "id,v", 7, &|_| "d".into());
     file("more.csv", "id,v", 5, &|_| "e".into());
     file("wider.csv", "id,v,w", 5, &|_| "e,1".into());
-    file("old.csv", "id,v,start_time,end_time", 1, &|id| format!("a,{},{}", day(0), day(id as u64 + 1)));
+    file("old.csv", "id,v,start_time,end_time", 1, &|id| {
+        format!("a,{},{}", day(0), day(id as u64 + 1))
+    });
     sandbox.write("keys.csv", "id\n14\n");
     sandbox.write("rival.csv", "id,v\n7,rival\n1000,rival\n");
     for arguments in [
@@ -62,7 +78,13 @@ pub(crate) fn prepare(backend: &Backend) {
 impl Write {
     /// A fresh table to try it on.
     pub(crate) async fn start(self, backend: &Backend) -> String {
-        backend.copy(if matches!(self, Init | FirstLoad | Import) { "nothing" } else { BASE }).await
+        backend
+            .copy(if matches!(self, Init | FirstLoad | Import) {
+                "nothing"
+            } else {
+                BASE
+            })
+            .await
     }
 
     pub(crate) fn arguments(self, table: &str) -> String {
@@ -85,8 +107,9 @@ impl Write {
 
     /// The same through the library.
     pub(crate) async fn run(self, sandbox: &Sandbox, table: Location) -> Result<()> {
-        let (keyed, file) =
-            (TableOptions::keyed_by(["id"]), |name| Input::files([sandbox.path(name)], ReadOptions::default()));
+        let (keyed, file) = (TableOptions::keyed_by(["id"]), |name| {
+            Input::files([sandbox.path(name)], ReadOptions::default())
+        });
         let at = |number| {
             let mut options = LoadOptions::at(day(number));
             (options.replace, options.evolve) = (self == Replace, self == Evolve);
@@ -95,10 +118,15 @@ impl Write {
         if self == Init {
             return Table::create(table, keyed).await.map(drop);
         }
-        let mut table = Table::open_or_create(table, keyed).await?.with_resources(rows::files_of(FILE_ROWS));
+        let mut table = Table::open_or_create(table, keyed)
+            .await?
+            .with_resources(rows::files_of(FILE_ROWS));
         match self {
             Init | FirstLoad => table.snapshot(file("first.csv"), &at(0)).await.map(drop),
-            Import => table.import(file("old.csv"), &LoadOptions::default()).await.map(drop),
+            Import => table
+                .import(file("old.csv"), &LoadOptions::default())
+                .await
+                .map(drop),
             Apply => table.apply(file("more.csv"), &at(4)).await.map(drop),
             LateSnapshot => table.snapshot(file("late.csv"), &at(1)).await.map(drop),
             Replace => table.snapshot(file("late.csv"), &at(2)).await.map(drop),
@@ -120,8 +148,14 @@ pub(crate) async fn look(backend: &Backend, name: &str) -> (Seen, bool) {
     };
     let found = table.verify().await.unwrap();
     assert_eq!(found.faults, [""; 0]);
-    let kinds = rows::cells(&[table.log().unwrap()]).into_iter().map(|line| line[1].clone()).collect();
-    (Some((rows::history(&table).await, kinds)), found.notes.iter().any(|note| note.contains("interrupted")))
+    let kinds = rows::cells(&[table.log().unwrap()])
+        .into_iter()
+        .map(|line| line[1].clone())
+        .collect();
+    (
+        Some((rows::history(&table).await, kinds)),
+        found.notes.iter().any(|note| note.contains("interrupted")),
+    )
 }
 
 /// A write's table before and after it.
@@ -132,12 +166,31 @@ pub(crate) struct Ends {
 
 impl Ends {
     /// After a run that may have gone wrong: the table is old or new, and a rerun makes it new and tidy.
-    pub(crate) async fn check(&self, backend: &Backend, write: Write, name: &str, said_done: bool, what: &str) {
+    pub(crate) async fn check(
+        &self,
+        backend: &Backend,
+        write: Write,
+        name: &str,
+        said_done: bool,
+        what: &str,
+    ) {
         let (seen, _) = look(backend, name).await;
-        assert!(seen == self.new || (seen == self.old && !said_done), "{write:?}, {what}: {seen:?}");
-        let rerun = write.run(&backend.sandbox, backend.location(backend.store.clone(), name)).await;
+        assert!(
+            seen == self.new || (seen == self.old && !said_done),
+            "{write:?}, {what}: {seen:?}"
+        );
+        let rerun = write
+            .run(
+                &backend.sandbox,
+                backend.location(backend.store.clone(), name),
+            )
+            .await;
         rerun.unwrap_or_else(|error| panic!("{write:?}, {what}, run again: {error}"));
-        assert_eq!(look(backend, name).await, (self.new.clone(), false), "{write:?}, {what}, run again");
+        assert_eq!(
+            look(backend, name).await,
+            (self.new.clone(), false),
+            "{write:?}, {what}, run again"
+        );
     }
 
     /// Runs the write undisturbed, in whatever way `run` does.

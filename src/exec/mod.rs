@@ -1,0 +1,5 @@
+//! Running plans: the threads, memory and progress of one command.
+
+pub(crate) mod context;
+pub(crate) mod resources;
+pub(crate) mod rows;

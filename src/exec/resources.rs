@@ -1,0 +1,95 @@
+//! The memory and threads that work may use, and how they are shared out.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::workspace::Remote;
+
+const MIB: u64 = 1 << 20;
+const DEFAULT_FILE_ROWS: usize = 1 << 20;
+const LEAST_MEMORY_PER_THREAD: u64 = 64 * MIB;
+
+/// Told the name of a step, how many of its tasks are done, and how many there are.
+pub type Progress = Arc<dyn Fn(&str, usize, usize) + Send + Sync>;
+
+/// What a table's work may use. None of it changes an answer.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Resources {
+    /// Bytes of memory, beyond which work spills to the temporary folder. By default, half of the machine's.
+    pub memory: Option<u64>,
+    /// Worker threads, of which at most one runs for each 64 MiB of memory. By default, one a core.
+    pub threads: Option<usize>,
+    /// The rows that a data file should hold. By default, about a million.
+    pub file_rows: Option<usize>,
+    /// Called as long work advances.
+    pub progress: Option<Progress>,
+    pub(crate) remote: Option<Arc<dyn Remote>>,
+}
+
+impl Resources {
+    pub(crate) fn tuning(&self) -> Tuning {
+        let memory = self.memory.unwrap_or_else(|| machine_memory() / 2);
+        let threads = self
+            .threads
+            .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        Tuning {
+            memory,
+            threads: threads
+                .min((memory / LEAST_MEMORY_PER_THREAD) as usize)
+                .max(1),
+            file_rows: self
+                .file_rows
+                .unwrap_or(DEFAULT_FILE_ROWS)
+                .clamp(1, 1 << 28),
+        }
+    }
+}
+
+fn machine_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system
+        .cgroup_limits()
+        .map_or(system.total_memory(), |limits| limits.total_memory)
+        .max(512 * MIB)
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Tuning {
+    pub memory: u64,
+    pub threads: usize,
+    pub file_rows: usize,
+}
+
+/// A quarter of the memory holds rows between steps and a quarter a snapshot's sieve. The rest is
+/// for tasks, each of which has its rows about three times over: as read, as sorted and as encoded.
+impl Tuning {
+    pub(crate) fn scratch_bytes(&self) -> u64 {
+        self.memory / 4
+    }
+
+    pub(crate) fn sieve_bytes(&self) -> u64 {
+        self.memory / 4
+    }
+
+    pub(crate) fn task_bytes(&self) -> u64 {
+        (self.memory / 6 / self.threads as u64).clamp(MIB, 192 * MIB)
+    }
+
+    /// A share of `total`, at most `most`, that gives every thread as many.
+    pub(crate) fn even_share(&self, total: u64, most: u64) -> u64 {
+        let (count, threads) = (total.div_ceil(most), self.threads as u64);
+        if count < threads {
+            most
+        } else {
+            total.div_ceil(count.next_multiple_of(threads))
+        }
+    }
+
+    /// Whether rows of so many bytes in memory are too few for a file of their own.
+    pub(crate) fn is_small(&self, rows: usize, bytes: u64) -> bool {
+        rows < self.file_rows / 4 && bytes < self.task_bytes() / 4
+    }
+}

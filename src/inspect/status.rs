@@ -1,0 +1,158 @@
+//! What a table is, how large it is, and what it saves.
+
+use std::collections::BTreeMap;
+
+use chrono::NaiveDate;
+
+use super::chains;
+use crate::error::Result;
+use crate::model::clock::{OPEN, OpenEnd, Tick};
+use crate::model::layout::Layout;
+use crate::store::commit::state::State;
+use crate::store::names::Area;
+use crate::store::workspace::Workspace;
+
+/// The hash that only live files carry, and that a plain copy would not.
+const HASH_BYTES: u64 = 8;
+
+/// A table's settings and size.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Each table option by its name, with its value if it has one.
+    pub settings: Vec<(&'static str, Option<String>)>,
+    /// The first and last day of which the table knows.
+    pub period: Option<(NaiveDate, NaiveDate)>,
+    /// The loads in force.
+    pub loads: u64,
+    /// The keys that ever had a version.
+    pub keys: u64,
+    /// The keys that have an open version.
+    pub open_keys: u64,
+    /// The rows of the history.
+    pub versions: u64,
+    /// The data files.
+    pub files: u64,
+    /// The size of the whole folder, journal and log included.
+    pub bytes: u64,
+    /// An estimate of the size of the open rows alone, as Parquet.
+    pub latest_copy_bytes: u64,
+    /// An estimate of the size of a full copy of every day of the period.
+    pub daily_copies_bytes: u64,
+    /// The inserts, updates and deletes of each day that has any.
+    pub changes_per_day: BTreeMap<NaiveDate, u64>,
+}
+
+#[derive(Default)]
+struct Tally {
+    keys: u64,
+    row_days: u64,
+    changes: BTreeMap<NaiveDate, u64>,
+}
+
+pub(crate) fn run(workspace: &Workspace, state: &State) -> Result<Status> {
+    let layout = Layout::new(&state.settings)?;
+    let (clock, ledger) = (layout.clock(), &state.ledger);
+    let first = ledger
+        .in_force()
+        .map(|load| load.span.0)
+        .min()
+        .map(|first| first.max(ledger.earliest.unwrap_or(first)));
+    let period = first
+        .zip(ledger.horizon())
+        .map(|(first, last)| (first, last.max(first)));
+    let (first, last) = period.unwrap_or_default();
+    let visit = |tally: &mut Tally, chain: &[(Tick, Tick)], _: &dyn Fn() -> String| {
+        tally.keys += 1;
+        let mut lasting = chain.iter().filter(|(start, end)| start < end).peekable();
+        while let Some(&(start, end)) = lasting.next() {
+            let is_deleted = end != OPEN && lasting.peek().is_none_or(|next| next.0 != end);
+            for tick in [start]
+                .into_iter()
+                .chain(is_deleted.then_some(end))
+                .filter(|tick| *tick >= first)
+            {
+                *tally.changes.entry(clock.day(tick)).or_default() += 1;
+            }
+            tally.row_days += (clock.day(end.min(last)) - clock.day(start.max(first)))
+                .num_days()
+                .max(0) as u64
+                + u64::from(end == OPEN);
+        }
+    };
+    let files: Vec<_> = state.history_files().cloned().collect();
+    let mut status = Status {
+        settings: settings(state),
+        period: period.map(|(first, last)| (clock.day(first), clock.day(last))),
+        loads: ledger.in_force().count() as u64,
+        open_keys: files.iter().map(|file| file.open_rows).sum(),
+        versions: files.iter().map(|file| file.rows).sum(),
+        files: files.len() as u64,
+        bytes: workspace
+            .storage
+            .list("")?
+            .iter()
+            .map(|file| file.bytes)
+            .sum(),
+        ..Status::default()
+    };
+    let plain_bytes: u64 = files
+        .iter()
+        .map(|file| {
+            file.bytes.saturating_sub(if file.area == Area::Live {
+                HASH_BYTES * file.rows
+            } else {
+                0
+            })
+        })
+        .sum();
+    let row_bytes = plain_bytes as f64 / status.versions.max(1) as f64;
+    status.latest_copy_bytes = (status.open_keys as f64 * row_bytes) as u64;
+    for tally in chains::walk(workspace, &layout, &files, visit)? {
+        status.keys += tally.keys;
+        status.daily_copies_bytes += (tally.row_days as f64 * row_bytes) as u64;
+        tally
+            .changes
+            .into_iter()
+            .for_each(|(day, count)| *status.changes_per_day.entry(day).or_default() += count);
+    }
+    Ok(status)
+}
+
+fn settings(state: &State) -> Vec<(&'static str, Option<String>)> {
+    let (settings, clock) = (&state.settings, &state.settings.clock);
+    let list = |items: Vec<String>| (!items.is_empty()).then(|| items.join(", "));
+    vec![
+        ("key", list(settings.key.clone())),
+        ("time", settings.time.clone()),
+        ("sequence", settings.sequence.clone()),
+        ("ignore", list(settings.ignore.clone())),
+        (
+            "columns",
+            list(
+                settings
+                    .columns
+                    .iter()
+                    .map(|column| format!("{} {}", column.name, column.kind))
+                    .collect(),
+            ),
+        ),
+        ("grain", Some(format!("{:?}", clock.grain).to_lowercase())),
+        ("timezone", Some(clock.zone.name().into())),
+        ("start_column", Some(settings.start_column.clone())),
+        ("end_column", Some(settings.end_column.clone())),
+        (
+            "open_end",
+            Some(if let OpenEnd::Date(date) = clock.open_end {
+                date.to_string()
+            } else {
+                "null".into()
+            }),
+        ),
+        ("end_inclusive", Some(clock.end_inclusive.to_string())),
+        (
+            "expired_before",
+            state.ledger.earliest.map(|tick| clock.show(tick)),
+        ),
+    ]
+}

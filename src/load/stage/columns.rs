@@ -1,0 +1,201 @@
+//! Which columns a load may bring, and what it makes of the table's.
+
+use crate::error::{Result, refuse};
+use crate::input::reader::Reader;
+use crate::input::recipe::{ColumnProfiles, Recipe};
+use crate::model::clock::Tick;
+use crate::model::settings::{Settings, TableOptions};
+use crate::model::types::{Column, Type};
+use crate::model::{column_list, is_among, same_name};
+
+/// The table's settings after the options that a load repeats. Under `--evolve` they may add to them.
+pub(crate) fn redeclared(
+    table: &Settings,
+    repeated: &TableOptions,
+    evolve: bool,
+) -> Result<Settings> {
+    let (mut settings, ignored) = (table.clone(), table.check_repeated(repeated)?);
+    if let (Some(name), false) = (ignored.first(), evolve) {
+        refuse!(
+            "[`ignore`] has '{name}' here, but the table's has not; it is fixed at creation, except for a column that [`evolve`] adds"
+        );
+    }
+    settings.ignore.extend(ignored);
+    let Some(given) = repeated
+        .columns
+        .as_deref()
+        .map(column_list::parse)
+        .transpose()?
+    else {
+        return Ok(settings);
+    };
+    if !evolve && !table.columns.is_empty() {
+        return table.check_repeated_columns(&given).map(|()| settings);
+    }
+    for column in given {
+        match settings
+            .columns
+            .iter_mut()
+            .find(|own| same_name(&own.name, &column.name))
+        {
+            None => settings.columns.push(column),
+            Some(own) => match own.kind.widen(&column.kind) {
+                Some(wider) => widen(own, wider),
+                None if own.former.is_some() => {}
+                None if column.kind == Type::String && can_be_text(&own.kind) => {
+                    widen(own, Type::String)
+                }
+                None => refuse!(
+                    "[`columns`] makes '{}' {}, but the table has it as {}, which does not widen to that",
+                    own.name,
+                    column.kind,
+                    own.kind
+                ),
+            },
+        }
+    }
+    settings.check()?;
+    Ok(settings)
+}
+
+fn can_be_text(kind: &Type) -> bool {
+    !kind.is_nested() && *kind != Type::Binary
+}
+
+fn widen(column: &mut Column, wider: Type) {
+    if wider != column.kind {
+        let narrow = std::mem::replace(&mut column.kind, wider);
+        column.former = (column.kind == Type::String).then_some(narrow);
+        column.since = column.since.or(Some(Tick::MIN));
+    }
+}
+
+/// Refuses inputs whose columns cannot be the table's, before any row is read. Returns notes.
+pub(crate) fn check_names(
+    table: &Settings,
+    readers: &[Reader],
+    recipe: &Recipe,
+    unstored: &[String],
+    evolve: bool,
+) -> Result<Vec<String>> {
+    let mut first: Option<(&str, Vec<String>)> = None;
+    for reader in readers.iter().filter(|reader| !reader.columns.is_empty()) {
+        let mut names = recipe.names(reader);
+        if let Some(key) = table.key.iter().find(|key| !is_among(key, &names)) {
+            let is_log = ["op", "type"].iter().any(|name| is_among(name, &names))
+                && ["after", "data", "payload"]
+                    .iter()
+                    .any(|name| is_among(name, &names));
+            let advice = if is_log || is_among("payload", &names) {
+                "; if it is a change log, name its producer with [`format`]"
+            } else {
+                ""
+            };
+            refuse!(
+                "{} lacks the key column '{key}'; it has {}{advice}",
+                reader.name,
+                names.join(", ")
+            );
+        }
+        if let Some(key) = table.key.iter().find(|key| is_among(key, unstored)) {
+            refuse!("the key column '{key}' cannot be in [`exclude`]");
+        }
+        names.retain(|name| !is_among(name, unstored));
+        for name in names.iter().filter(|name| table.column(name).is_none()) {
+            table
+                .check_name(name)
+                .map_err(|error| error.within(&reader.name))?;
+            let lacked_by = match &first {
+                _ if evolve => continue,
+                _ if !table.columns.is_empty() => "the table",
+                Some((first, known)) if !is_among(name, known) => first,
+                _ => continue,
+            };
+            refuse!(
+                "{} has the column '{name}', which {lacked_by} lacks; pass [`evolve`] to add it, or [`exclude`] {name}",
+                reader.name
+            );
+        }
+        first.get_or_insert((&reader.name, names));
+    }
+    let Some((name, _)) = first.filter(|_| table.columns.is_empty()) else {
+        return Ok(vec![]);
+    };
+    let is_unknown = |column: &&String| {
+        readers
+            .iter()
+            .all(|reader| !is_among(column, recipe.names(reader)))
+    };
+    let named = [
+        ("[`exclude`]", &recipe.excluded[..]),
+        ("[`time`]", table.time.as_slice()),
+        ("[`sequence`]", table.sequence.as_slice()),
+    ];
+    let notes = named.into_iter().flat_map(|(option, columns)| {
+        columns
+            .iter()
+            .filter(is_unknown)
+            .map(move |column| (option, column))
+    });
+    Ok(notes
+        .map(|(option, column)| format!("{name} has no column '{column}', which {option} names"))
+        .collect())
+}
+
+/// `base` with the columns that were seen added, and those that did not hold their values widened.
+pub(crate) fn settled(base: &Settings, stored: &ColumnProfiles) -> Result<Settings> {
+    let mut settings = base.clone();
+    for (name, seen) in &stored.0 {
+        match settings
+            .columns
+            .iter_mut()
+            .find(|column| same_name(&column.name, name))
+        {
+            None => settings.columns.push(Column::new(name, seen.guess.kind())),
+            Some(column) if seen.misfits.contains(&column.kind) => {
+                let needed = seen.guess.kind_given(Some(&column.kind));
+                // Text would turn `1,5` or `04/07/2024` into new values; those want an option instead.
+                let is_text = needed == Type::String
+                    && can_be_text(&column.kind)
+                    && seen.guess.ambiguous.is_none();
+                if let Some(wider) = column
+                    .kind
+                    .widen(&needed)
+                    .or(is_text.then_some(Type::String))
+                {
+                    widen(column, wider);
+                }
+            }
+            Some(_) => {}
+        }
+    }
+    // A sample may not show the ignored columns yet; `evolve::adopt` checks them.
+    Settings {
+        ignore: vec![],
+        ..settings.clone()
+    }
+    .check()?;
+    Ok(settings)
+}
+
+pub(crate) fn notes(old: &Settings, new: &Settings, stored: &ColumnProfiles) -> Vec<String> {
+    let mut notes = Vec::new();
+    for Column { name, kind, .. } in &new.columns {
+        match old.column(name) {
+            Some(old) if old.kind != *kind => notes.push(format!(
+                "widened the column '{name}' from {} to {kind}",
+                old.kind
+            )),
+            Some(_) => continue,
+            None if old.columns.is_empty() => {}
+            None => notes.push(format!("added the column '{name}' as {kind}")),
+        }
+        if let Some(value) = stored
+            .get(name)
+            .and_then(|seen| seen.guess.ambiguous.as_ref())
+        {
+            notes.push(format!("'{name}' is kept as text because of '{value}'; [`date_format`], [`decimal_comma`] or [`thousands`] would read such values"));
+        }
+    }
+    notes
+}

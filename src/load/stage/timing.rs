@@ -1,0 +1,288 @@
+//! When each staged row speaks: its tick, its exact time and its sequence.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder, Int64Array, StringArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
+use chrono::Utc;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, refusal, refuse};
+use crate::input::convert::Converter;
+use crate::input::reader::{Raw, Reader};
+use crate::model::clock::{Clock, Grain, OPEN, Tick};
+use crate::model::ledger::Kind;
+use crate::model::settings::Settings;
+use crate::model::time::{DAY, Form, Time};
+use crate::model::{same_name, sequence};
+
+/// The last day of 9998: any later end is open, whatever zone it was written in.
+const OPEN_FROM: i64 = 2_932_531 * DAY;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Timing {
+    pub kind: Kind,
+    pub at: Tick,
+    at_instant: i64,
+    /// The latest instant that is not too far ahead.
+    latest: i64,
+    /// The start and end columns of an import.
+    pub span_columns: Vec<String>,
+}
+
+/// A batch on its way through staging.
+pub(crate) struct Rows<'a> {
+    pub raw: &'a Raw,
+    pub reader: &'a Reader,
+    pub names: &'a [String],
+    pub converter: Converter<'a>,
+}
+
+impl Rows<'_> {
+    pub(crate) fn column(&self, name: &str) -> Option<&ArrayRef> {
+        self.names
+            .iter()
+            .position(|other| same_name(other, name))
+            .map(|place| &self.raw.columns[place])
+    }
+
+    pub(crate) fn blame(&self, row: usize, column: &str, what: impl std::fmt::Display) -> Error {
+        self.raw.blame(self.reader, row, column, what)
+    }
+
+    fn times(&self, name: &str, values: &ArrayRef) -> Result<Vec<Option<Time>>> {
+        self.converter.times(values).map_err(|misfit| {
+            let advice = match misfit.ambiguity() {
+                Some(advice) => advice.to_owned(),
+                None if misfit.value.parse::<i64>().is_ok() => {
+                    format!("if it counts from 1970, pass [`set`] '{name} = to_timestamp_seconds({name})' or its _millis")
+                }
+                None => "write it year first, or pass [`date_format`]".to_owned(),
+            };
+            self.blame(misfit.row, name, format!("'{}' is not a time; {advice}", misfit.value))
+        })
+    }
+
+    fn required_times(&self, name: &str) -> Result<Vec<Time>> {
+        let values = self
+            .column(name)
+            .ok_or_else(|| refusal!("{} lacks the time column '{name}'", self.reader.name))?;
+        let missing = |row| {
+            self.blame(
+                row,
+                name,
+                "the time is missing; fill it in with [`set`], or drop such rows with [`filter`]",
+            )
+        };
+        self.times(name, values)?
+            .into_iter()
+            .enumerate()
+            .map(|(row, time)| time.ok_or_else(|| missing(row)))
+            .collect()
+    }
+}
+
+impl Timing {
+    pub(crate) fn new(clock: &Clock, kind: Kind, at: Time, allow_future: bool) -> Result<Self> {
+        let latest = if allow_future {
+            i64::MAX
+        } else {
+            Utc::now().timestamp_micros() + DAY
+        };
+        let timing = Self {
+            kind,
+            at: clock.tick(at),
+            at_instant: clock.zone.instant(at),
+            latest,
+            span_columns: Vec::new(),
+        };
+        timing
+            .checked(clock, clock.limit(), at)
+            .map_err(|error| error.within("[`at`]"))?;
+        Ok(timing)
+    }
+
+    /// A time's tick and instant, unless it is too late.
+    #[inline]
+    fn checked(&self, clock: &Clock, limit: Tick, time: Time) -> Result<(Tick, i64)> {
+        let (tick, instant) = (clock.tick(time), clock.zone.instant(time));
+        if tick >= limit {
+            refuse!(
+                "{} is at or past the table's open end, {}",
+                clock.show(tick),
+                clock.show(limit)
+            );
+        }
+        if instant > self.latest {
+            refuse!(
+                "{} is more than a day in the future; pass [`allow_future`] if that is right",
+                clock.show(tick)
+            );
+        }
+        Ok((tick, instant))
+    }
+
+    fn ticks(
+        &self,
+        clock: &Clock,
+        rows: &Rows<'_>,
+        name: &str,
+        times: Vec<Time>,
+    ) -> Result<(Vec<Tick>, Vec<i64>)> {
+        let limit = clock.limit();
+        times
+            .into_iter()
+            .enumerate()
+            .map(|(row, time)| {
+                self.checked(clock, limit, time)
+                    .map_err(|error| rows.blame(row, name, error))
+            })
+            .collect()
+    }
+
+    /// The tick, time and sequence columns of changes.
+    pub(crate) fn changes(&self, settings: &Settings, rows: &Rows<'_>) -> Result<[ArrayRef; 3]> {
+        let count = rows.raw.rows();
+        let (ticks, instants) = match (&rows.raw.events, &settings.time) {
+            (Some(events), _) => {
+                let times = events
+                    .instants
+                    .iter()
+                    .map(|instant| Time::new(*instant, Form::Instant))
+                    .collect();
+                self.ticks(&settings.clock, rows, "the log's time", times)?
+            }
+            (None, Some(name)) => {
+                self.ticks(&settings.clock, rows, name, rows.required_times(name)?)?
+            }
+            (None, None) => (vec![self.at; count], vec![self.at_instant; count]),
+        };
+        let values = match settings
+            .sequence
+            .as_ref()
+            .map(|name| (name, rows.column(name)))
+        {
+            Some((name, None)) if rows.raw.events.is_none() => {
+                refuse!("{} lacks the sequence column '{name}'", rows.reader.name)
+            }
+            Some((_, Some(values))) if values.data_type().is_signed_integer() => {
+                Some(cast(values, &DataType::Int64)?)
+            }
+            Some((_, Some(values))) => Some(cast(values, &DataType::Utf8)?),
+            _ => None,
+        };
+        let (mut sequences, mut bytes) = (BinaryBuilder::with_capacity(count, 0), Vec::new());
+        for row in 0..count {
+            bytes.clear();
+            // The log's own order comes first: its deletes may hold no sequence value.
+            bytes.extend(
+                rows.raw
+                    .events
+                    .iter()
+                    .flat_map(|events| events.positions.value(row)),
+            );
+            match &values {
+                None => {}
+                Some(values) if values.is_null(row) => sequence::push_null(&mut bytes),
+                Some(values) => match values.as_primitive_opt::<Int64Type>() {
+                    Some(integers) => {
+                        sequence::push_integer(&mut bytes, integers.value(row).into())
+                    }
+                    None => sequence::push_text(&mut bytes, values.as_string::<i32>().value(row)),
+                },
+            }
+            sequences.append_value(&bytes);
+        }
+        Ok([
+            integers(ticks),
+            integers(instants),
+            Arc::new(sequences.finish()),
+        ])
+    }
+
+    /// The start tick and time and the end tick and time of imported versions, as half-open intervals.
+    pub(crate) fn spans(&self, clock: &Clock, rows: &Rows<'_>) -> Result<[ArrayRef; 4]> {
+        let [start, end] = &self.span_columns[..] else {
+            return Err(Error::bug("an import has no span columns"));
+        };
+        let (starts, mut start_times) =
+            self.ticks(clock, rows, start, rows.required_times(start)?)?;
+        let mut values = rows
+            .column(end)
+            .ok_or_else(|| refusal!("{} lacks the end column '{end}'", rows.reader.name))?
+            .clone();
+        if !values.data_type().is_temporal() {
+            let is_open = |text: &&str| {
+                text.trim().starts_with("9999")
+                    || text.contains("/9999")
+                    || text.contains(".9999 ")
+                    || text.ends_with("-9999")
+            };
+            let texts = cast(&values, &DataType::Utf8)?;
+            values = Arc::new(
+                texts
+                    .as_string::<i32>()
+                    .iter()
+                    .map(|text| text.filter(|text| !is_open(text)))
+                    .collect::<StringArray>(),
+            );
+        }
+        let (limit, mut ends, mut end_times) = (clock.limit(), Vec::new(), Vec::new());
+        for (row, time) in rows.times(end, &values)?.into_iter().enumerate() {
+            let (tick, instant) = match time.filter(|time| {
+                time.micros < OPEN_FROM && clock.day(clock.tick(*time)) != clock.day(limit)
+            }) {
+                None => (OPEN, OPEN),
+                Some(time) => {
+                    let advise = |error| {
+                        rows.blame(
+                            row,
+                            end,
+                            format!(
+                                "{error}; if it marks an open version, name it with [`open_end`]"
+                            ),
+                        )
+                    };
+                    let (tick, instant) = self.checked(clock, limit, time).map_err(advise)?;
+                    let whole_day = if clock.grain == Grain::Timestamp && time.form == Form::Date {
+                        clock.tick(Time {
+                            micros: time.micros + DAY,
+                            ..time
+                        })
+                    } else {
+                        tick + 1
+                    };
+                    if clock.end_inclusive {
+                        (whole_day, clock.zone.instant(clock.time(whole_day)))
+                    } else {
+                        (tick, instant)
+                    }
+                }
+            };
+            if clock.end_inclusive {
+                start_times[row] = clock.zone.instant(clock.time(starts[row]));
+            }
+            // A bare date as the end of a version that began later that day.
+            if tick < starts[row]
+                || (instant < start_times[row] && time.is_some_and(|time| time.form != Form::Date))
+            {
+                return Err(rows.blame(
+                    row,
+                    end,
+                    format!(
+                        "the version ends before it starts, on {}; mend it with [`set`], or drop it with [`filter`]",
+                        clock.show(starts[row])
+                    ),
+                ));
+            }
+            ends.push(tick);
+            end_times.push(instant.max(start_times[row]));
+        }
+        Ok([starts, start_times, ends, end_times].map(integers))
+    }
+}
+
+fn integers(values: Vec<i64>) -> ArrayRef {
+    Arc::new(Int64Array::from(values))
+}

@@ -1,0 +1,241 @@
+//! Writes rows as a folder of plain files that appears whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use object_store::buffered::BufWriter;
+use tokio::io::AsyncWriteExt;
+
+use super::writer::{OutputFormat, RowWriter};
+use crate::error::{Result, refuse};
+use crate::model::time::Time;
+use crate::storage::location::Root;
+use crate::storage::{Storage, create_folder, key, sync_folder};
+use crate::store::names::LOG_FOLDER;
+
+const FILE_ROWS: u64 = 8 << 20;
+/// S3 allows 10,000 parts, so an export can reach 625 GiB.
+const PART_BYTES: usize = 64 << 20;
+
+/// The kind of files in an export.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ExportFormat {
+    /// Parquet, compressed with zstd.
+    #[default]
+    Parquet,
+    /// CSV with a header.
+    Csv,
+    /// One JSON object a line.
+    Jsonl,
+    /// Byte 0x01 between fields, `\N` for NULL, no header.
+    Hive,
+}
+
+/// What to export, and how.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// The kind of files.
+    pub format: ExportFormat,
+    /// Only the rows valid at this time, with the source's columns. By default, the whole history.
+    pub at: Option<Time>,
+    /// With `at`, add the start and the end.
+    pub versions: bool,
+    /// Write the start and the end as text in this strftime pattern.
+    pub span_format: Option<String>,
+    /// In CSV, the text for NULL; by default an empty field.
+    pub null: Option<String>,
+    /// In CSV, keep cells such as `=1+1` from being read as formulas, and mark the file as UTF-8.
+    pub for_spreadsheet: bool,
+    /// Replace a folder that already holds files.
+    pub overwrite: bool,
+}
+
+/// What an export wrote.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExportReport {
+    /// The rows.
+    pub rows: u64,
+    /// The files.
+    pub files: u64,
+    /// Things worth telling whoever ran it.
+    pub notes: Vec<String>,
+}
+
+type Batches<'a> = std::iter::Peekable<&'a mut dyn Iterator<Item = Result<RecordBatch>>>;
+
+struct Export<'a> {
+    folder: &'a Storage,
+    layout: OutputFormat,
+    extension: &'static str,
+    schema: &'a SchemaRef,
+    batches: Batches<'a>,
+    report: ExportReport,
+}
+
+pub(crate) fn run<'a>(
+    table: &Storage,
+    folder: &'a Storage,
+    schema: &'a SchemaRef,
+    batches: &'a mut dyn Iterator<Item = Result<RecordBatch>>,
+    options: &ExportOptions,
+) -> Result<ExportReport> {
+    let (shown, old) = (folder.show(""), folder.list("")?);
+    if Path::new(&folder.absolute("")?).starts_with(table.absolute("")?)
+        || old
+            .iter()
+            .any(|file| file.name.split('/').any(|part| part == LOG_FOLDER))
+    {
+        refuse!("{shown} is a table, holds one or lies inside one; export to another folder");
+    }
+    if folder.file_size()?.is_some() {
+        refuse!(
+            "{shown} is a file, and an export is a folder; for one file, use `zipper history --output`"
+        );
+    }
+    if let Some(other) = old.iter().find(|file| {
+        options.overwrite
+            && !["part-", "_", "."]
+                .iter()
+                .any(|prefix| file.name.starts_with(prefix))
+    }) {
+        refuse!(
+            "{shown} holds {}, which no export wrote; [`overwrite`] replaces only an earlier export",
+            other.name
+        );
+    }
+    if !old.is_empty() && !options.overwrite {
+        refuse!("{shown} already holds files; pass [`overwrite`] to replace an earlier export");
+    }
+    let (layout, extension) = match options.format {
+        ExportFormat::Parquet => (OutputFormat::Parquet, "parquet"),
+        ExportFormat::Csv => (
+            OutputFormat::Csv {
+                null: options.null.clone().unwrap_or_default(),
+                for_spreadsheet: options.for_spreadsheet,
+            },
+            "csv",
+        ),
+        ExportFormat::Jsonl => (OutputFormat::JsonLines, "jsonl"),
+        ExportFormat::Hive => (OutputFormat::Hive, "txt"),
+    };
+    let mut export = Export {
+        folder,
+        layout,
+        extension,
+        schema,
+        batches: batches.peekable(),
+        report: ExportReport::default(),
+    };
+    match &folder.root {
+        Root::Local(_) => {
+            export.write_folder(Path::new(&folder.absolute("")?), options.overwrite)?
+        }
+        // An object store cannot rename a folder, but one object appears whole.
+        Root::Remote { store, prefix, .. } => {
+            let name = export.next_name();
+            let mut upload = Upload(
+                folder,
+                BufWriter::with_capacity(store.clone(), key(prefix, &name), PART_BYTES)
+                    .with_max_concurrency(2),
+            );
+            if let Err(error) = export.fill(&mut upload, u64::MAX) {
+                // The first error is the one to report, whether or not the abort gets through.
+                let _ = folder.wait(upload.1.abort());
+                return Err(error);
+            }
+            folder
+                .wait(upload.1.shutdown())
+                .map_err(|error| folder.cannot("write", &name, error))?;
+            folder.delete(
+                &old.into_iter()
+                    .map(|file| file.name)
+                    .filter(|other| *other != name)
+                    .collect::<Vec<_>>(),
+            )?;
+        }
+    }
+    Ok(export.report)
+}
+
+impl Export<'_> {
+    fn next_name(&self) -> String {
+        format!("part-{:05}.{}", self.report.files, self.extension)
+    }
+
+    fn fill(&mut self, out: impl Write, most_rows: u64) -> Result<()> {
+        let mut writer = RowWriter::new(self.layout.clone(), self.schema, out)?;
+        while writer.rows < most_rows
+            && let Some(batch) = self.batches.next()
+        {
+            writer.write(&batch?)?;
+        }
+        (self.report.files, self.report.rows) =
+            (self.report.files + 1, self.report.rows + writer.rows);
+        if writer.has_blurred_null && self.report.notes.is_empty() {
+            self.report.notes.push(
+                "empty text is written as \"\", which many readers take for NULL; pass [`null`] '\\N' to keep them apart"
+                    .into(),
+            );
+        }
+        writer.finish().map(drop)
+    }
+
+    fn write_folder(&mut self, target: &Path, overwrite: bool) -> Result<()> {
+        let folder = self.folder;
+        let failed = |error| folder.cannot("write", "", error);
+        let (parent, prefix) = (
+            target.parent().unwrap_or(target),
+            format!(
+                ".{}.zipper-export-",
+                target.file_name().unwrap_or_default().display()
+            ),
+        );
+        create_folder(parent).map_err(failed)?;
+        for leftover in fs::read_dir(parent)
+            .map_err(failed)?
+            .flatten()
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with(&prefix))
+        {
+            fs::remove_dir_all(leftover.path()).map_err(failed)?;
+        }
+        // Dropping it removes whatever is still in it: a failed export, or the one that was replaced.
+        let work = tempfile::Builder::new()
+            .prefix(&prefix)
+            .tempdir_in(parent)
+            .map_err(failed)?;
+        let new = work.path().join("new");
+        fs::create_dir(&new).map_err(failed)?;
+        while self.report.files == 0 || self.batches.peek().is_some() {
+            let file = File::create_new(new.join(self.next_name())).map_err(failed)?;
+            self.fill(&file, FILE_ROWS)?;
+            file.sync_all().map_err(failed)?;
+        }
+        sync_folder(&new).map_err(failed)?;
+        if overwrite && target.exists() {
+            fs::rename(target, work.path().join("old")).map_err(failed)?;
+        }
+        fs::rename(&new, target)
+            .and_then(|()| sync_folder(parent))
+            .map_err(failed)
+    }
+}
+
+struct Upload<'a>(&'a Storage, BufWriter);
+
+impl Write for Upload<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0
+            .wait(self.1.put(bytes::Bytes::copy_from_slice(bytes)))?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,4 @@
+//! Rows on their way out, as files.
+
+pub(crate) mod export;
+pub(crate) mod writer;

@@ -1,0 +1,150 @@
+//! Removing history on purpose: `erase` for keys, `expire` for time.
+
+use super::compact;
+use crate::error::{Result, counted, refuse};
+use crate::input::Input;
+use crate::input::keys::read_keys;
+use crate::load::options::Revision;
+use crate::load::splice;
+use crate::model::clock::{OPEN, Tick};
+use crate::model::ledger::Kind;
+use crate::model::time::Time;
+use crate::store::commit::draft::{Decision, Draft};
+use crate::store::commit::erased::Erased;
+use crate::store::names::Area;
+
+pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Decision<Revision>> {
+    let layout = draft.layout()?;
+    let columns = read_keys(&draft.workspace.context, &layout, input)?;
+    let mut erased = Erased::read(&draft.workspace.storage, draft.state.erased.as_ref())?;
+    let new = erased.add(&layout, &columns)?;
+    if new == 0 {
+        return Ok(Decision::Discard(Revision {
+            notes: vec!["there is no key here that is not erased already".into()],
+            ..Revision::default()
+        }));
+    }
+    let keys = layout.codec.keys(&columns)?;
+    let mut wanted: Vec<_> = keys.iter().collect();
+    wanted.sort_unstable();
+    wanted.dedup();
+
+    let (workspace, is_dry_run) = (&draft.workspace, draft.is_dry_run);
+    let outcomes = workspace
+        .context
+        .each("erasing", draft.state.files.clone(), |entry| {
+            let file = workspace.open(&entry)?;
+            let edits: Vec<_> = file
+                .find(&workspace.storage, &layout, &wanted)?
+                .iter()
+                .map(|hit| (hit.row, None))
+                .collect();
+            let versions = if entry.is_history() {
+                edits.len() as u64
+            } else {
+                0
+            };
+            Ok((
+                versions,
+                if edits.is_empty() || is_dry_run {
+                    vec![entry]
+                } else {
+                    splice::edit(workspace, &layout, &file, edits)?
+                },
+            ))
+        })?;
+    let removed = outcomes.iter().map(|(versions, _)| versions).sum();
+    draft.state.files = outcomes.into_iter().flat_map(|(_, files)| files).collect();
+    if !is_dry_run {
+        erased.write(draft)?;
+    }
+    leave_no_trace(
+        draft,
+        Kind::Erase,
+        None,
+        format!(
+            "erased {} with {}",
+            counted(new, "key"),
+            counted(removed, "version")
+        ),
+    );
+    let notes = (removed == 0)
+        .then(|| "the table holds no such key; later loads will skip it all the same".into());
+    Ok(Decision::Commit(Revision {
+        removed,
+        notes: notes.into_iter().collect(),
+        ..Revision::default()
+    }))
+}
+
+pub(crate) fn expire(draft: &mut Draft, before: Time) -> Result<Decision<Revision>> {
+    let clock = draft.state.settings.clock.clone();
+    let earliest = clock.tick(before);
+    if earliest > clock.now() {
+        refuse!(
+            "[`before`] {} is in the future; no load of today could follow it",
+            clock.show(earliest)
+        );
+    }
+    if let Some(kept) = draft.state.ledger.earliest.filter(|kept| *kept >= earliest) {
+        return Ok(Decision::Discard(Revision {
+            notes: vec![format!(
+                "the earliest time kept is already {}",
+                clock.show(kept)
+            )],
+            ..Revision::default()
+        }));
+    }
+    draft.state.ledger.earliest = Some(earliest);
+    let mut removed = 0;
+    for area in [Area::Live, Area::Ended, Area::Journal] {
+        // A version that ends at `earliest` was last valid before it; a line at `earliest` still counts.
+        let last_gone = if area == Area::Journal {
+            earliest - 1
+        } else {
+            earliest
+        };
+        let first = |file: &crate::store::file::entry::FileEntry| {
+            if area == Area::Journal {
+                file.starts.0
+            } else {
+                file.ends.map_or(OPEN, |ends| ends.0)
+            }
+        };
+        let touched = draft
+            .state
+            .files_in(area)
+            .filter(|file| first(file) <= last_gone)
+            .cloned();
+        let (whole, partly): (Vec<_>, Vec<_>) = touched.partition(|file| file.reach() <= last_gone);
+        draft.state.replace_files(&whole, []);
+        let rows = whole.iter().map(|file| file.rows).sum::<u64>()
+            + compact::merge(
+                draft,
+                partly,
+                if area == Area::Live {
+                    Tick::MIN
+                } else {
+                    OPEN - 1
+                },
+            )?;
+        removed += if area == Area::Journal { 0 } else { rows };
+    }
+    leave_no_trace(
+        draft,
+        Kind::Expire,
+        Some(earliest),
+        format!("dropped {}", counted(removed, "version")),
+    );
+    Ok(Decision::Commit(Revision {
+        removed,
+        ..Revision::default()
+    }))
+}
+
+/// Retained files and the statistics in old log entries hold what was just removed.
+fn leave_no_trace(draft: &mut Draft, kind: Kind, at: Option<Tick>, note: String) {
+    draft.state.retained.clear();
+    draft.state.log_starts_at = draft.workspace.stamp.version;
+    draft.state.ledger.record(kind, at, note, draft.began);
+}

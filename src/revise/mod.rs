@@ -1,0 +1,5 @@
+//! Changing a table without new rows: undo, rollback, erase, expire and compact.
+
+pub(crate) mod compact;
+pub(crate) mod forget;
+pub(crate) mod withdraw;

@@ -1,0 +1,159 @@
+//! The two scalar functions that temporal plans need. Neither has state: the table's clock comes as
+//! an argument, so a plan means the same on any machine.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, BooleanArray, Int64Array};
+use arrow::datatypes::DataType;
+use datafusion::error::Result as PlanResult;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+use datafusion::scalar::ScalarValue;
+
+use crate::error::{Error, Result, refusal};
+use crate::input::ReadOptions;
+use crate::input::convert::Converter;
+use crate::model::clock::{Clock, Grain, Tick, Zone};
+use crate::model::hash;
+use crate::model::ledger::check_kept;
+use crate::model::types::{Column, Type};
+
+pub(super) const TICK: &str = "zipper_tick";
+
+pub(crate) fn all() -> [ScalarUDF; 2] {
+    [
+        TickOf(Signature::any(2, Volatility::Immutable)).into(),
+        Differs(Signature::any(2, Volatility::Immutable)).into(),
+    ]
+}
+
+/// The second argument of `zipper_tick`.
+pub(super) fn clock_argument(clock: &Clock, earliest: Option<Tick>) -> Result<String> {
+    Ok(serde_json::to_string(&(clock, earliest))?)
+}
+
+/// Times of any type as a table's ticks.
+pub(super) fn ticks(clock: &Clock, times: &arrow::array::ArrayRef) -> Result<Int64Array> {
+    let times = Converter {
+        zone: &clock.zone,
+        options: &ReadOptions::default(),
+        declared: true,
+    }
+    .times(times);
+    let times = times.map_err(|misfit| {
+        refusal!(
+            "'{}' is not a time; write it year first, as '2024-04-07'",
+            misfit.value
+        )
+    })?;
+    // Nothing starts at the open end or later, so the table stands then as it does just before.
+    let last = clock.limit() - 1;
+    Ok(times
+        .into_iter()
+        .map(|time| Some(clock.tick(time?).min(last)))
+        .collect())
+}
+
+/// Whether two values differ by the rules of row equality.
+pub(super) fn differs(kind: &Type, old: Expr, new: Expr) -> Expr {
+    if kind.is_nested() || matches!(kind, Type::Float | Type::Double) {
+        let [_, differs] = all();
+        differs.call(vec![old, new])
+    } else {
+        datafusion::logical_expr::binary_expr(
+            old,
+            datafusion::logical_expr::Operator::IsDistinctFrom,
+            new,
+        )
+    }
+}
+
+fn clock_of(argument: Option<&ScalarValue>) -> Result<(Clock, Option<Tick>)> {
+    let text = argument.and_then(|argument| argument.try_as_str().flatten());
+    text.and_then(|text| serde_json::from_str(text).ok())
+        .ok_or_else(|| refusal!("{TICK} is internal; write FOR SYSTEM_TIME AS OF"))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct TickOf(Signature);
+
+impl ScalarUDFImpl for TickOf {
+    fn name(&self) -> &str {
+        TICK
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, _: &[DataType]) -> PlanResult<DataType> {
+        Err(Error::bug("the type of a tick depends on the clock").into())
+    }
+
+    fn return_field_from_args(
+        &self,
+        arguments: datafusion::logical_expr::ReturnFieldArgs<'_>,
+    ) -> PlanResult<arrow::datatypes::FieldRef> {
+        let (clock, _) = clock_of(arguments.scalar_arguments.get(1).copied().flatten())?;
+        Ok(arrow::datatypes::Field::new(TICK, clock.data_type(), true).into())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> PlanResult<ColumnarValue> {
+        let (clock, earliest) = clock_of(if let ColumnarValue::Scalar(clock) = &call.args[1] {
+            Some(clock)
+        } else {
+            None
+        })?;
+        let times = call.args[0].to_array(call.number_rows)?;
+        let is_tick = clock.grain == Grain::Day
+            && earliest.is_none()
+            && *times.data_type() == DataType::Date32;
+        if is_tick
+            && arrow::compute::max(times.as_primitive::<arrow::datatypes::Date32Type>())
+                .is_none_or(|day| i64::from(day) < clock.limit())
+        {
+            return Ok(ColumnarValue::Array(times));
+        }
+        let ticks = ticks(&clock, &times)?;
+        arrow::compute::min(&ticks)
+            .map(|first| check_kept(earliest, &clock, first))
+            .transpose()?;
+        Ok(ColumnarValue::Array(clock.column(ticks)))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Differs(Signature);
+
+impl ScalarUDFImpl for Differs {
+    fn name(&self) -> &str {
+        "zipper_differs"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, _: &[DataType]) -> PlanResult<DataType> {
+        Ok(DataType::Boolean)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> PlanResult<ColumnarValue> {
+        let (column, zone, seed) = (
+            Column::new("", Type::String),
+            Zone::try_from("UTC".to_owned())?,
+            rand::random(),
+        );
+        let hashes = |side: usize| {
+            let values = call.args[side].to_array(call.number_rows)?;
+            hash::rows([(&column, &values)].into_iter(), values.len(), seed, &zone)
+        };
+        let differs: Vec<_> = hashes(0)?
+            .into_iter()
+            .zip(hashes(1)?)
+            .map(|(old, new)| old != new)
+            .collect();
+        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from(differs))))
+    }
+}

@@ -1,0 +1,233 @@
+//! Encodes columns as Parquet column chunks, in memory.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::concat;
+use arrow::datatypes::{DataType, Field, Schema};
+use arrow::row::{RowConverter, SortField};
+use bytes::Bytes;
+use parquet::arrow::ArrowSchemaConverter;
+use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
+use parquet::basic::{Compression, Encoding, Type as Physical, ZstdLevel};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::ColumnDescPtr;
+
+use super::assemble::ColumnChunk;
+use super::days;
+use super::texts::Texts;
+use crate::error::Result;
+use crate::exec::rows::BLOCK_ROWS;
+use crate::storage::Part;
+
+const SAMPLE_ROWS: usize = 2048;
+/// Reading one row means reading its column's whole dictionary.
+const DICTIONARY_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Key,
+    /// A start or an end.
+    Tick,
+    /// Random bits, which nothing compresses.
+    Hash,
+    Value,
+}
+
+/// One chunk for each leaf of `field`.
+pub(crate) fn column(field: &Field, role: Role, arrays: &[ArrayRef]) -> Result<Vec<ColumnChunk>> {
+    let mut encoder = Encoder::new(field, role, arrays)?;
+    arrays.iter().try_for_each(|array| encoder.push(array))?;
+    encoder.finish()
+}
+
+/// Encodes one column as its rows come.
+pub(crate) enum Encoder {
+    Days(Field, Vec<ArrayRef>),
+    Texts(Box<Texts>),
+    General(Box<General>),
+}
+
+impl Encoder {
+    /// `sample` only settles the encoding.
+    pub(crate) fn new(field: &Field, role: Role, sample: &[ArrayRef]) -> Result<Self> {
+        if (role, field.data_type()) == (Role::Tick, &DataType::Date32) {
+            return Ok(Self::Days(field.clone(), Vec::new()));
+        }
+        Ok(
+            match (
+                role,
+                field.data_type(),
+                role != Role::Hash && repeats(sample)?,
+            ) {
+                (Role::Value, DataType::Utf8, false) => {
+                    Self::Texts(Texts::new(leaf(field)?)?.into())
+                }
+                (_, _, repeats) => Self::General(General::new(field, role, repeats)?.into()),
+            },
+        )
+    }
+
+    pub(crate) fn push(&mut self, array: &ArrayRef) -> Result<()> {
+        match self {
+            Self::Days(_, arrays) => arrays.push(array.clone()),
+            Self::Texts(texts) => texts.push(array)?,
+            Self::General(general) => general.push(array)?,
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(self) -> Result<Vec<ColumnChunk>> {
+        let (field, all) = match self {
+            Self::Texts(texts) => return Ok(vec![texts.finish()?]),
+            Self::General(general) => return general.finish(),
+            Self::Days(field, arrays) => (
+                field,
+                concat(
+                    &arrays
+                        .iter()
+                        .map(|array| array.as_ref())
+                        .collect::<Vec<_>>(),
+                )?,
+            ),
+        };
+        if let Some(chunk) = days::chunk(leaf(&field)?, all.as_primitive())? {
+            return Ok(vec![chunk]);
+        }
+        let mut general = General::new(&field, Role::Tick, repeats(std::slice::from_ref(&all))?)?;
+        general.push(&all)?;
+        general.finish()
+    }
+}
+
+/// Parquet's column for a field that is not nested.
+pub(super) fn leaf(field: &Field) -> Result<ColumnDescPtr> {
+    Ok(ArrowSchemaConverter::new()
+        .convert(&Schema::new(vec![field.clone()]))?
+        .column(0))
+}
+
+/// Parquet's own writer, on a file of one column.
+pub(crate) struct General {
+    field: Field,
+    file: SerializedFileWriter<Vec<u8>>,
+    writers: Vec<ArrowColumnWriter>,
+}
+
+impl General {
+    fn new(field: &Field, role: Role, repeats: bool) -> Result<Self> {
+        let schema = Arc::new(Schema::new(vec![field.clone()]));
+        let parquet = ArrowSchemaConverter::new().convert(&schema)?;
+        let mut properties = WriterProperties::builder()
+            .set_data_page_row_count_limit(BLOCK_ROWS)
+            .set_write_batch_size(BLOCK_ROWS / 2)
+            .set_dictionary_enabled(repeats)
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+            .set_compression(if role == Role::Hash {
+                Compression::UNCOMPRESSED
+            } else {
+                Compression::ZSTD(ZstdLevel::try_new(1)?)
+            });
+        for leaf in parquet.columns() {
+            let (encoding, statistics) = match (role, leaf.physical_type()) {
+                (Role::Hash, _) => (Encoding::PLAIN, EnabledStatistics::None),
+                (Role::Value, Physical::INT32 | Physical::INT64) => {
+                    (Encoding::DELTA_BINARY_PACKED, EnabledStatistics::Chunk)
+                }
+                (Role::Value, Physical::BYTE_ARRAY) => {
+                    (Encoding::DELTA_LENGTH_BYTE_ARRAY, EnabledStatistics::None)
+                }
+                (_, Physical::INT32 | Physical::INT64) => {
+                    (Encoding::DELTA_BINARY_PACKED, EnabledStatistics::Page)
+                }
+                (_, Physical::BYTE_ARRAY) => {
+                    (Encoding::DELTA_LENGTH_BYTE_ARRAY, EnabledStatistics::Page)
+                }
+                // Bounds on floats leave NaN out, and would let a reader skip rows that match.
+                (Role::Value, _) | (_, Physical::FLOAT | Physical::DOUBLE) => {
+                    (Encoding::PLAIN, EnabledStatistics::None)
+                }
+                _ => (Encoding::PLAIN, EnabledStatistics::Page),
+            };
+            properties = properties
+                .set_column_encoding(leaf.path().clone(), encoding)
+                .set_column_statistics_enabled(leaf.path().clone(), statistics);
+        }
+
+        let file = SerializedFileWriter::new(
+            Vec::new(),
+            parquet.root_schema_ptr(),
+            Arc::new(properties.build()),
+        )?;
+        let writers = ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?;
+        Ok(Self {
+            field: field.clone(),
+            file,
+            writers,
+        })
+    }
+
+    fn push(&mut self, array: &ArrayRef) -> Result<()> {
+        for (writer, leaf) in self
+            .writers
+            .iter_mut()
+            .zip(compute_leaves(&self.field, array)?)
+        {
+            writer.write(&leaf)?;
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Vec<ColumnChunk>> {
+        let Self {
+            mut file, writers, ..
+        } = self;
+        let encoded = writers
+            .into_iter()
+            .map(|writer| writer.close())
+            .collect::<Result<Vec<_>, _>>()?;
+        file.inner_mut().reserve(
+            encoded
+                .iter()
+                .map(|chunk| chunk.close().bytes_written as usize + (64 << 10))
+                .sum(),
+        );
+        let mut group = file.next_row_group()?;
+        encoded
+            .into_iter()
+            .try_for_each(|chunk| chunk.append_to_row_group(&mut group))?;
+        group.close()?;
+        let metadata = file.finish()?;
+        let bytes = Bytes::from(std::mem::take(file.inner_mut()));
+        let chunk = |leaf| {
+            let range = ColumnChunk::range(metadata.row_group(0).column(leaf));
+            let bytes = bytes.slice(range.start as usize..range.end as usize);
+            ColumnChunk::new(
+                &metadata,
+                leaf,
+                ColumnChunk::checksums(&bytes),
+                Part::Bytes(bytes),
+            )
+        };
+        (0..metadata.row_group(0).num_columns())
+            .map(chunk)
+            .collect()
+    }
+}
+
+/// Whether values repeat enough for a dictionary, going by a sample.
+fn repeats(arrays: &[ArrayRef]) -> Result<bool> {
+    let Some(longest) = arrays
+        .iter()
+        .max_by_key(|array| array.len())
+        .filter(|array| !array.data_type().is_nested())
+    else {
+        return Ok(true);
+    };
+    let sample = longest.slice(0, longest.len().min(SAMPLE_ROWS));
+    let rows = RowConverter::new(vec![SortField::new(sample.data_type().clone())])?
+        .convert_columns(std::slice::from_ref(&sample))?;
+    Ok(rows.iter().collect::<HashSet<_>>().len() * 2 <= sample.len() - sample.null_count() + 2)
+}

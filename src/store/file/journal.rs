@@ -1,0 +1,126 @@
+//! The journal: the facts that the versions alone forget.
+//!
+//! Every change has a line. A line holds the row's values only if the table does not show them at
+//! that tick, so most lines are a key and a time. A snapshot has lines only where a change overrode it.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BinaryArray, Int8Array, Int64Array, RecordBatch};
+use arrow::datatypes::{Int8Type, Int64Type};
+
+use crate::error::Result;
+use crate::model::clock::{Grain, Tick};
+use crate::model::fold::{Fact, Rank, Row, Says};
+use crate::model::keys::Place;
+use crate::model::layout::Layout;
+
+/// The journal's own columns, counted from the end of the source's.
+pub(crate) const TICK: usize = 0;
+pub(crate) const LOAD: usize = 1;
+const TIME: usize = 2;
+const SEQUENCE: usize = 3;
+const FACT: usize = 4;
+const HASH: usize = 5;
+
+const CHANGED_AS_STORED: i8 = 0;
+const CHANGED_TO_ROW: i8 = 1;
+const DELETED: i8 = 2;
+const SNAPSHOT_HAD_ROW: i8 = 3;
+const SNAPSHOT_LACKED_KEY: i8 = 4;
+
+pub(crate) fn own_columns(layout: &Layout) -> Vec<usize> {
+    (layout.width()..layout.journal_file.fields().len()).collect()
+}
+
+/// Lines as read from [`own_columns`].
+pub(crate) struct Lines {
+    ticks: Vec<Tick>,
+    batch: RecordBatch,
+}
+
+impl Lines {
+    pub(crate) fn new(layout: &Layout, batch: RecordBatch) -> Self {
+        Self {
+            ticks: layout.clock().ticks(batch.column(TICK)),
+            batch,
+        }
+    }
+
+    /// The fact on a line, whose values, if it has any, can be fetched at `place`.
+    pub(crate) fn fact(&self, line: usize, place: Place) -> Fact<'_> {
+        let integer = |column| {
+            let values = self.batch.column(column).as_primitive::<Int64Type>();
+            arrow::array::Array::is_valid(values, line).then(|| values.value(line))
+        };
+        let (tick, kind) = (
+            self.ticks[line],
+            self.batch
+                .column(FACT)
+                .as_primitive::<Int8Type>()
+                .value(line),
+        );
+        let rank = Rank {
+            time: integer(TIME).unwrap_or(tick),
+            sequence: self.batch.column(SEQUENCE).as_binary::<i32>().value(line),
+        };
+        let says = match kind {
+            CHANGED_AS_STORED => Says::AsStored,
+            CHANGED_TO_ROW | SNAPSHOT_HAD_ROW => Says::Row(Row {
+                hash: integer(HASH).unwrap_or_default() as u64,
+                place,
+            }),
+            _ => Says::Absent,
+        };
+        Fact {
+            tick,
+            load: integer(LOAD).unwrap_or_default() as u64,
+            rank: (kind < SNAPSHOT_HAD_ROW).then_some(rank),
+            says,
+        }
+    }
+}
+
+/// Lines for `facts`, given the source's columns of each: its key, and its values or NULLs.
+pub(crate) fn lines(
+    layout: &Layout,
+    mut columns: Vec<ArrayRef>,
+    facts: &[Fact<'_>],
+) -> Result<RecordBatch> {
+    let kind = |fact: &Fact<'_>| match (fact.rank, fact.says) {
+        (Some(_), Says::AsStored) => CHANGED_AS_STORED,
+        (Some(_), Says::Row(_)) => CHANGED_TO_ROW,
+        (Some(_), Says::Absent) => DELETED,
+        (None, Says::Absent) => SNAPSHOT_LACKED_KEY,
+        (None, _) => SNAPSHOT_HAD_ROW,
+    };
+    let hash = |fact: &Fact<'_>| {
+        if let Says::Row(row) = fact.says {
+            Some(row.hash as i64)
+        } else {
+            None
+        }
+    };
+    // At timestamp grain the tick is the time.
+    let time = |fact: &Fact<'_>| {
+        fact.rank
+            .map(|rank| rank.time)
+            .filter(|_| layout.clock().grain == Grain::Day)
+    };
+    columns.extend([
+        layout.clock().column(Int64Array::from_iter_values(
+            facts.iter().map(|fact| fact.tick),
+        )),
+        Arc::new(Int64Array::from_iter_values(
+            facts.iter().map(|fact| fact.load as i64),
+        )),
+        Arc::new(facts.iter().map(time).collect::<Int64Array>()),
+        Arc::new(BinaryArray::from_iter_values(
+            facts
+                .iter()
+                .map(|fact| fact.rank.map_or(&[][..], |rank| rank.sequence)),
+        )),
+        Arc::new(Int8Array::from_iter_values(facts.iter().map(kind))),
+        Arc::new(facts.iter().map(hash).collect::<Int64Array>()),
+    ]);
+    Ok(RecordBatch::try_new(layout.journal_file.clone(), columns)?)
+}

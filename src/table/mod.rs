@@ -1,0 +1,220 @@
+//! The library's face. What changes a table is in `table/writing.rs`, what asks it in `table/reading.rs`.
+
+mod reading;
+mod writing;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use tokio::runtime::Handle;
+
+pub use self::writing::Mode;
+use crate::error::{Error, Result, refusal, refuse};
+use crate::exec::resources::Resources;
+use crate::model::column_list;
+use crate::model::layout::Layout;
+use crate::model::settings::{Settings, TableOptions};
+use crate::storage::Storage;
+use crate::storage::location::Location;
+use crate::store::commit::draft::Decision;
+use crate::store::commit::log::{self, Commit};
+use crate::store::commit::state::State;
+use crate::store::names::Stamp;
+
+/// A zipper table.
+///
+/// A write starts from the table's latest commit, and lands whole or not at all. A read answers from
+/// the commit that this value last saw, or from a newer one if that has been replaced; never from a mix.
+/// Every method needs a Tokio runtime, and does its heavy work on threads of its own.
+#[derive(Clone)]
+pub struct Table {
+    storage: Arc<Storage>,
+    head: Head,
+    /// Checked against the table's by each load.
+    options: TableOptions,
+    resources: Resources,
+}
+
+#[derive(Clone)]
+enum Head {
+    Committed(Arc<Commit>),
+    /// The first load will create it.
+    Planned(Arc<State>),
+}
+
+impl Table {
+    /// Opens a table that exists.
+    pub async fn open(location: impl Into<Location>) -> Result<Self> {
+        let location = location.into();
+        Self::open_if_there(location.clone())
+            .await?
+            .ok_or_else(|| refusal!("there is no table at {location}"))
+    }
+
+    /// Opens a table, or else prepares one that its first load creates in the same commit. If the
+    /// table exists, loads refuse `options` that differ from its own.
+    pub async fn open_or_create(
+        location: impl Into<Location>,
+        options: TableOptions,
+    ) -> Result<Self> {
+        let location = location.into();
+        if let Some(table) = Self::open_if_there(location.clone()).await? {
+            return Ok(Self { options, ..table });
+        }
+        if options.key.is_empty() {
+            refuse!(
+                "there is no table at {location}; to create one, pass [`key`] with the columns that identify a row"
+            );
+        }
+        let (storage, state) = (
+            Storage::new(&location, Handle::current())?,
+            State::new(Settings::new(&options, rand::random())?),
+        );
+        let storage = blocking(move || check_vacant(&storage).map(|()| storage)).await?;
+        Ok(Self {
+            options,
+            ..Self::new(storage.into(), Head::Planned(state.into()))
+        })
+    }
+
+    /// Creates an empty table. If one with the same options is there already, opens that.
+    pub async fn create(location: impl Into<Location>, options: TableOptions) -> Result<Self> {
+        Self::open_or_create(location, options).await?.init().await
+    }
+
+    pub(crate) async fn init(mut self) -> Result<Self> {
+        let options = self.options.clone();
+        let work = move |draft: &mut crate::store::commit::draft::Draft| {
+            let settings = &draft.state.settings;
+            if let Some(name) = settings.check_repeated(&options)?.first() {
+                refuse!(
+                    "[`ignore`] has '{name}' here, but the table's has not; it is fixed at creation"
+                );
+            }
+            options
+                .columns
+                .iter()
+                .try_for_each(|list| settings.check_repeated_columns(&column_list::parse(list)?))?;
+            Ok(if draft.workspace.stamp.version == 0 {
+                Decision::Commit(())
+            } else {
+                Decision::Discard(())
+            })
+        };
+        self.write("init", Mode::Write, work).await?;
+        Ok(self)
+    }
+
+    pub(crate) async fn open_if_there(location: Location) -> Result<Option<Self>> {
+        let storage = Arc::new(Storage::new(&location, Handle::current())?);
+        blocking(move || {
+            Ok(log::latest(&storage)?
+                .map(|commit| Self::new(storage, Head::Committed(commit.into()))))
+        })
+        .await
+    }
+
+    fn new(storage: Arc<Storage>, head: Head) -> Self {
+        Self {
+            storage,
+            head,
+            options: TableOptions::default(),
+            resources: Resources::default(),
+        }
+    }
+
+    /// Sets what the table's work may use.
+    #[must_use]
+    pub fn with_resources(self, resources: Resources) -> Self {
+        Self { resources, ..self }
+    }
+
+    /// Whether the table has been created; see [`Table::open_or_create`].
+    pub fn exists(&self) -> bool {
+        matches!(self.head, Head::Committed(_))
+    }
+
+    /// The columns of the stored history: the source's, then the start and the end.
+    pub fn schema(&self) -> Result<SchemaRef> {
+        Ok(self.layout()?.history)
+    }
+
+    /// The names of the key columns.
+    pub fn key(&self) -> &[String] {
+        &self.state().settings.key
+    }
+
+    /// Moves on to the table's latest commit.
+    pub async fn refresh(&mut self) -> Result<()> {
+        let table = self.clone();
+        *self = blocking(move || Ok(table.newer()?.unwrap_or(table))).await?;
+        Ok(())
+    }
+
+    pub(crate) fn layout(&self) -> Result<Layout> {
+        Layout::new(&self.state().settings)
+    }
+
+    fn state(&self) -> &State {
+        match &self.head {
+            Head::Committed(commit) => &commit.state,
+            Head::Planned(state) => state,
+        }
+    }
+
+    fn commit(&self) -> Option<Arc<Commit>> {
+        if let Head::Committed(commit) = &self.head {
+            Some(commit.clone())
+        } else {
+            None
+        }
+    }
+
+    /// The table at its latest commit, if that is another than this.
+    fn newer(&self) -> Result<Option<Self>> {
+        if log::head(&self.storage)? == self.commit().map(|commit| commit.head()) {
+            return Ok(None);
+        }
+        match log::latest(&self.storage)? {
+            Some(commit) => Ok(Some(Self {
+                head: Head::Committed(commit.into()),
+                ..self.clone()
+            })),
+            None => refuse!("the table at {} is gone", self.storage.show("")),
+        }
+    }
+}
+
+impl std::fmt::Debug for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Table({})", self.storage.show(""))
+    }
+}
+
+/// A table among other files would take them for strays; more likely the arguments are swapped.
+fn check_vacant(storage: &Storage) -> Result<()> {
+    let shown = storage.show("");
+    if storage.file_size()?.is_some() {
+        refuse!(
+            "{shown} is a file; the table comes first and is a folder, and the inputs follow it"
+        );
+    }
+    let is_ours = |name: &str| Stamp::of(name).is_some() || name.starts_with(['.', '_']);
+    match storage.list("")?.iter().find(|file| !is_ours(&file.name)) {
+        Some(file) => {
+            refuse!(
+                "{shown} is no table, and already holds {}; a new table needs an empty folder",
+                file.name
+            )
+        }
+        None => Ok(()),
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Error::failed("internal error, please report it", error))?
+}
