@@ -17,8 +17,9 @@ use arrow::util::display::array_value_to_string;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 
-use super::json::{self, Object};
-use super::{InputFormat, ReadOptions, hive};
+use super::hive;
+use super::json_value::{self as json, Object};
+use super::options::{InputFormat, ReadOptions};
 use crate::model::clock::Zone;
 use crate::model::number::{self, Number};
 use crate::model::same_name;

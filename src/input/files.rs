@@ -1,10 +1,11 @@
 //! Finds the files that paths, folders and globs name.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use chrono::NaiveDate;
 use glob::{MatchOptions, Pattern};
@@ -30,6 +31,34 @@ pub(crate) struct InputFile {
 }
 
 impl InputFile {
+    /// A file without a path, which goes when its last clone does.
+    pub(super) fn temporary(name: &str, file: File) -> io::Result<Self> {
+        Ok(Self {
+            name: name.into(),
+            bytes: file.metadata()?.len(),
+            address: None,
+            source: Some(Source::Local(Arc::new(file))),
+        })
+    }
+
+    /// A refusal of the whole file; `what` follows its name.
+    pub(super) fn refusal(&self, what: impl Display) -> Error {
+        refusal!("{} {what}", self.name).in_file(&self.name)
+    }
+
+    /// A refusal of one line; `what` follows its number.
+    pub(super) fn refusal_at(&self, line: u64, what: impl Display) -> Error {
+        self.refusal(format!("line {line} {what}")).at_line(line)
+    }
+
+    /// Places an error that arose on one line.
+    pub(super) fn place(&self, line: u64, error: Error) -> Error {
+        error
+            .within(format!("{} line {line}", self.name))
+            .in_file(&self.name)
+            .at_line(line)
+    }
+
     pub(crate) fn open(&self) -> Result<Source> {
         if let Some(source) = &self.source {
             return Ok(source.clone());
@@ -46,6 +75,9 @@ impl InputFile {
 
     /// Bytes that make no sense are the user's to fix; a failing disk or network is not.
     pub(crate) fn unreadable(&self, error: io::Error) -> Error {
+        let line = error
+            .get_ref()
+            .and_then(|cause| cause.downcast_ref::<Error>()?.line());
         let is_from_store = error
             .get_ref()
             .is_some_and(|cause| cause.is::<object_store::Error>());
@@ -54,7 +86,7 @@ impl InputFile {
             io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied
         );
         let is_refused = is_denied || (error.raw_os_error().is_none() && !is_from_store);
-        Error::caused(
+        let error = Error::caused(
             if is_refused {
                 ErrorKind::Refused
             } else {
@@ -63,41 +95,81 @@ impl InputFile {
             format!("cannot read {}", self.name),
             error,
         )
+        .in_file(&self.name);
+        line.into_iter().fold(error, Error::at_line)
     }
 }
 
-pub(crate) fn find(paths: &[Location], runtime: &Handle) -> Result<Vec<InputFile>> {
-    let mut files = Vec::new();
-    for path in paths {
-        files.extend(find_one(path, runtime)?);
+/// The copies of the pipes that have been read, by their paths. A pipe can be read only once, and a load
+/// may need to read twice.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Pipes(Arc<Mutex<HashMap<String, Option<InputFile>>>>);
+
+impl Pipes {
+    /// As [`find`], but a pipe that was read before gives the same rows again.
+    pub(super) fn find(&self, paths: &[Location], runtime: &Handle) -> Result<Vec<InputFile>> {
+        let mut files = Vec::new();
+        for path in paths {
+            files.extend(find_one(path, runtime, self)?);
+        }
+        distinct(files)
     }
+
+    fn copy<R: Read>(&self, name: &str, open: impl FnOnce() -> io::Result<R>) -> Result<InputFile> {
+        let mut copies = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(copy) = copies.get(name) {
+            let broken = || refusal!("{name} failed when it was first read").in_file(name);
+            return copy.clone().ok_or_else(broken);
+        }
+        let mut pipe =
+            open().map_err(|error| refusal!("cannot read {name}: {error}").in_file(name))?;
+        let slot = copies.entry(name.into()).or_default();
+        let copied = tempfile::tempfile().and_then(|mut file| {
+            io::copy(&mut pipe, &mut file)?;
+            InputFile::temporary(name, file)
+        });
+        let copy = copied.map_err(|error| {
+            Error::failed(format!("cannot copy {name} to a temporary file"), error).in_file(name)
+        })?;
+        Ok(slot.insert(copy).clone())
+    }
+}
+
+/// Text that makes no sense, as an error that a [`Read`] can give; `what` follows the line's number.
+pub(super) fn invalid_line(line: u64, what: impl Display) -> io::Error {
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        refusal!("line {line} {what}").at_line(line),
+    )
+}
+
+pub(crate) fn find(paths: &[Location], runtime: &Handle) -> Result<Vec<InputFile>> {
+    Pipes::default().find(paths, runtime)
+}
+
+fn distinct(mut files: Vec<InputFile>) -> Result<Vec<InputFile>> {
     // A file that two paths name is read once.
     let mut seen = HashSet::new();
-    files.retain(|file| {
-        file.address
-            .as_ref()
-            .is_none_or(|address| seen.insert(address.clone()))
-    });
+    files.retain(|file| seen.insert(file.address.as_ref().unwrap_or(&file.name).clone()));
     if files.is_empty() {
         refuse!("there is no input");
     }
     Ok(files)
 }
 
-fn find_one(path: &Location, runtime: &Handle) -> Result<Vec<InputFile>> {
+fn find_one(path: &Location, runtime: &Handle, pipes: &Pipes) -> Result<Vec<InputFile>> {
     let text = path.to_string();
     if text == "-" {
-        return Ok(vec![spool("standard input", io::stdin().lock())?]);
+        return Ok(vec![
+            pipes.copy("standard input", || Ok(io::stdin().lock()))?,
+        ]);
     }
     let storage = Storage::new(path, runtime.clone())?;
     if let Some(bytes) = storage.file_size()? {
         return Ok(vec![describe(&storage, "", bytes)?]);
     }
     if matches!(&storage.root, Root::Local(path) if path.exists() && !path.is_dir()) {
-        return Ok(vec![spool(
-            &text,
-            File::open(&text).map_err(|error| refusal!("cannot read {text}: {error}"))?,
-        )?]);
+        return Ok(vec![pipes.copy(&text, || File::open(&text))?]);
     }
     match text
         .find(['*', '?', '['])
@@ -190,20 +262,6 @@ fn describe(storage: &Storage, name: &str, bytes: u64) -> Result<InputFile> {
         bytes,
         address: Some(storage.absolute(name)?),
         source,
-    })
-}
-
-/// A pipe can be read only once, and a load may need to read twice.
-fn spool(name: &str, mut pipe: impl Read) -> Result<InputFile> {
-    let copied =
-        tempfile::tempfile().and_then(|mut file| Ok((io::copy(&mut pipe, &mut file)?, file)));
-    let (bytes, file) = copied
-        .map_err(|error| Error::failed(format!("cannot copy {name} to a temporary file"), error))?;
-    Ok(InputFile {
-        name: name.into(),
-        bytes,
-        address: None,
-        source: Some(Source::Local(Arc::new(file))),
     })
 }
 

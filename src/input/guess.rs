@@ -4,9 +4,9 @@ use arrow::array::StringArray;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::ReadOptions;
 use super::convert::plain_number;
-use super::json::{self, Object};
+use super::json_value::{self as json, Object};
+use super::options::ReadOptions;
 use crate::error::{Result, refuse};
 use crate::model::column_list::MAX_NESTING;
 use crate::model::number::{self, Number};

@@ -1,127 +1,32 @@
 //! JSON Lines and change logs, as columns of text. Numbers keep their digits, and lists and objects
 //! stay JSON until their column's type is known.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::io::{BufRead, Read};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayBuilder, ArrayRef, BinaryBuilder, BooleanBuilder, StringBuilder};
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::{Deserialize, Serialize};
 
-use super::change_log::{self, Event};
-use super::delimited::BATCH_BYTES;
+use super::change_log::{self, Event, LogOptions};
 use super::guess::Guess;
-use super::reader::{Body, Emit, Events, ExpectedColumns, Piece, Places, Raw, RawColumn, Reader};
-use super::text::Text;
-use super::{InputFormat, MAX_ROW_BYTES, ReadOptions};
-use crate::error::{Result, refusal, refuse};
+use super::json_value::{Cell, Cells, cells, parse};
+use super::options::{InputFormat, ReadOptions};
+use super::raw::{BATCH_BYTES, Emit, Events, ExpectedColumns, Piece, Places, Raw, RawColumn};
+use super::text::{LineEnds, MAX_ROW_BYTES, Text};
+use crate::error::{Result, refuse};
 use crate::exec::context::Context;
 use crate::exec::rows::BLOCK_ROWS;
 use crate::model::settings::{MAX_COLUMNS, check_distinct};
-use crate::model::types::Type;
 
-/// An object's members in order, with their values unparsed.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Object<'a>(pub Vec<(Cow<'a, str>, &'a RawValue)>);
-
-impl<'a> Object<'a> {
-    /// A member that is there and not null.
-    pub(super) fn get(&self, name: &str) -> Option<&'a RawValue> {
-        self.0
-            .iter()
-            .find(|(key, value)| key == name && value.get() != "null")
-            .map(|(_, value)| *value)
-    }
-
-    pub(super) fn text(&self, name: &str) -> Option<Cow<'a, str>> {
-        text(self.get(name)?).ok()?
-    }
-}
-
-impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(serde::Deserialize)]
-        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-        struct Members;
-        impl<'de> Visitor<'de> for Members {
-            type Value = Object<'de>;
-
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str("a JSON object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object<'de>, A::Error> {
-                std::iter::from_fn(|| map.next_entry().transpose())
-                    .map(|entry| entry.map(|(Name(name), value)| (name, value)))
-                    .collect::<Result<_, _>>()
-                    .map(Object)
-            }
-        }
-        deserializer.deserialize_map(Members)
-    }
-}
-
-pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
-    serde_json::from_str(json).map_err(|error| {
-        let message = error.to_string();
-        refusal!(
-            "{} at column {}; each line must be one JSON object",
-            message.split(" at line ").next().unwrap_or(&message),
-            error.column()
-        )
-    })
-}
-
-/// A string's content, any other value's JSON, and `None` for null.
-pub(super) fn text(value: &RawValue) -> Result<Option<Cow<'_, str>>> {
-    let json = value.get();
-    Ok(
-        match json
-            .strip_prefix('"')
-            .and_then(|rest| rest.strip_suffix('"'))
-        {
-            Some(content) if !content.contains('\\') => Some(content.into()),
-            Some(_) => Some(parse::<String>(json)?.into()),
-            None => (json != "null").then_some(json.into()),
-        },
-    )
-}
-
-#[derive(Clone, Debug)]
-pub(super) enum Cell<'a> {
-    Json(&'a RawValue),
-    /// A value whose producer says what type it has.
-    Typed(Option<Cow<'a, str>>, Type),
-}
-
-impl Cell<'_> {
-    pub(super) fn text(&self) -> Result<Option<Cow<'_, str>>> {
-        match self {
-            Self::Json(value) => text(value),
-            Self::Typed(text, _) => Ok(text.as_deref().map(Cow::from)),
-        }
-    }
-}
-
-pub(super) type Cells<'a> = Vec<(Cow<'a, str>, Cell<'a>)>;
-
-pub(super) fn cells(object: Object<'_>) -> Cells<'_> {
-    object
-        .0
-        .into_iter()
-        .map(|(name, value)| (name, Cell::Json(value)))
-        .collect()
-}
-
-pub(super) struct Lines<'a> {
-    pub context: &'a Context,
-    pub text: &'a Text,
-    pub format: InputFormat,
-    pub options: &'a ReadOptions,
-    pub expected: &'a ExpectedColumns,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Json {
+    pub text: Text,
+    /// `None` for plain objects.
+    log: Option<LogOptions>,
+    /// The source table that a change log speaks of.
+    pub table: Option<Vec<String>>,
 }
 
 /// Finds a column by name; at once if it is where it was in the row before.
@@ -150,32 +55,32 @@ impl Names {
     }
 }
 
-/// JSON has no header, so its columns and their types come from a first pass over all of it.
-pub(super) fn open(
-    context: &Context,
-    text: Text,
-    format: InputFormat,
-    options: &ReadOptions,
-    expected: &ExpectedColumns,
-) -> Result<Reader> {
-    let (mut names, mut guesses, mut last_rows, mut row) =
-        (Names::default(), Vec::<Guess>::new(), Vec::new(), 0_u64);
-    let lines = Lines {
-        context,
-        text: &text,
-        format,
-        options,
-        expected,
-    };
-    let table = lines.each_row(
-        &Piece {
-            span: 0..u64::MAX,
-            first: 1,
-        },
-        |line, cells, _| {
-            row += 1;
-            let mut observe =
-                |(expected, (name, cell)): (usize, &(Cow<'_, str>, Cell<'_>))| -> Result<()> {
+impl Json {
+    /// JSON has no header, so its columns and their types come from a first pass over all of it.
+    pub(super) fn open(
+        context: &Context,
+        text: Text,
+        format: InputFormat,
+        options: &ReadOptions,
+        expected: &ExpectedColumns,
+    ) -> Result<(Self, Vec<RawColumn>)> {
+        let log = format
+            .is_change_log()
+            .then(|| LogOptions::new(format, options, expected));
+        let mut json = Self {
+            text,
+            log,
+            table: None,
+        };
+        let mut names = Names::default();
+        let mut guesses = Vec::<Guess>::new();
+        // For each column, the last row that had it.
+        let mut last_rows = Vec::new();
+        let mut row = 0_u64;
+        let mut observe =
+            |cells: &Cells<'_>| {
+                row += 1;
+                for (expected, (name, cell)) in cells.iter().enumerate() {
                     let column = names.place(name, expected)?;
                     guesses.resize_with(names.names.len(), Guess::default);
                     last_rows.resize(names.names.len(), 0);
@@ -185,101 +90,100 @@ pub(super) fn open(
                     match cell {
                         Cell::Json(value) => guesses[column]
                             .observe_json(value, options, 0)
-                            .map_err(|error| error.within(format!("column '{name}'")))?,
+                            .map_err(|error| {
+                                error.within(format!("column '{name}'")).in_column(name)
+                            })?,
                         Cell::Typed(_, kind) => guesses[column].observe_type(kind),
                     }
-                    Ok(())
-                };
-            cells
-                .iter()
-                .enumerate()
-                .try_for_each(&mut observe)
-                .map_err(|error| error.within(lines.place(line)))?;
-            Ok(ControlFlow::Continue(()))
-        },
-    )?;
-    let columns = names
-        .names
-        .into_iter()
-        .zip(guesses)
-        .map(|(name, guess)| RawColumn {
+                }
+                Ok(ControlFlow::Continue(()))
+            };
+        json.table = json.each_row(context, &Piece::WHOLE, |line, cells, _| {
+            observe(cells).map_err(|error| json.text.file.place(line, error))
+        })?;
+        let column = |(name, guess)| RawColumn {
             name,
             guess: Some(guess),
             is_spelled: true,
-        });
-    Ok(Reader {
-        name: text.file.name.clone(),
-        columns: columns.collect(),
-        body: Body::Json(text, format),
-        table,
-    })
-}
+        };
+        Ok((
+            json,
+            names.names.into_iter().zip(guesses).map(column).collect(),
+        ))
+    }
 
-impl Lines<'_> {
-    fn place(&self, line: u64) -> String {
-        format!("{} line {line}", self.text.file.name)
+    pub(super) fn pieces(&self, context: &Context) -> Result<Vec<Piece>> {
+        self.text.pieces(context, (0, 1), LineEnds::Always)
     }
 
     /// Visits every row with its line. Returns the source table that a change log speaks of.
     fn each_row(
         &self,
+        context: &Context,
         piece: &Piece,
         mut visit: impl FnMut(u64, &Cells<'_>, Option<&Event>) -> Result<ControlFlow<()>>,
     ) -> Result<Option<Vec<String>>> {
-        let (mut text, mut bytes) = (self.text.open(self.context, &piece.span)?, Vec::new());
-        let mut log = change_log::Decoder::new(self.format, self.options, self.expected)?;
+        let file = &self.text.file;
+        let mut text = self.text.open(context, &piece.span)?;
+        let mut log = self
+            .log
+            .as_ref()
+            .map(change_log::Decoder::new)
+            .transpose()?;
+        let mut bytes = Vec::new();
         for line in piece.first.. {
             bytes.clear();
-            match text
-                .by_ref()
-                .take(MAX_ROW_BYTES as u64 + 1)
+            let mut bounded = text.by_ref().take(MAX_ROW_BYTES as u64 + 1);
+            let length = bounded
                 .read_until(b'\n', &mut bytes)
-                .map_err(|error| self.text.file.unreadable(error))?
-            {
-                0 => break,
-                length if length > MAX_ROW_BYTES => {
-                    refuse!(
-                        "{} is longer than the limit of {} MiB",
-                        self.place(line),
-                        MAX_ROW_BYTES >> 20
-                    )
-                }
-                _ => {}
+                .map_err(|error| file.unreadable(error))?;
+            if length == 0 {
+                break;
+            }
+            if length > MAX_ROW_BYTES {
+                let what = format!("is longer than the limit of {} MiB", MAX_ROW_BYTES >> 20);
+                return Err(file.refusal_at(line, what));
             }
             let json = str::from_utf8(&bytes).map_err(|_| {
-                refusal!(
-                    "{} is not UTF-8 text; name its encoding with [`encoding`]",
-                    self.place(line)
+                file.refusal_at(
+                    line,
+                    "is not UTF-8 text; name its encoding with [`encoding`]",
                 )
             })?;
-            let rows = match json.trim() {
-                "" => continue,
-                json if self.format.is_change_log() => log.rows(json),
-                json => parse(json).map(|object| vec![(cells(object), None)]),
+            let rows = match (json.trim(), &mut log) {
+                ("", _) => continue,
+                (json, Some(log)) => log.rows(json),
+                (json, None) => parse(json).map(|object| vec![(cells(object), None)]),
             };
-            for (cells, event) in rows.map_err(|error| error.within(self.place(line)))? {
+            for (cells, event) in rows.map_err(|error| file.place(line, error))? {
                 if visit(line, &cells, event.as_ref())?.is_break() {
                     return Ok(None);
                 }
             }
         }
-        Ok(log.table)
+        Ok(log.and_then(|log| log.table))
     }
 
-    pub(super) fn read(&self, columns: &[RawColumn], piece: &Piece, emit: Emit<'_>) -> Result<()> {
+    pub(super) fn read(
+        &self,
+        context: &Context,
+        columns: &[RawColumn],
+        piece: &Piece,
+        emit: Emit<'_>,
+    ) -> Result<()> {
         let mut names = Names::default();
         columns
             .iter()
             .try_for_each(|column| names.place(&column.name, usize::MAX).map(drop))?;
         let mut batch = Batch::new(columns.len());
-        self.each_row(piece, |line, cells, event| {
+        self.each_row(context, piece, |line, cells, event| {
             for (expected, (name, cell)) in cells.iter().enumerate() {
                 let Some(column) = batch.columns.get_mut(names.place(name, expected)?) else {
-                    refuse!("{} changed while it was being read", self.text.file.name);
+                    return Err(self.text.file.refusal("changed while it was being read"));
                 };
                 let text = cell
                     .text()
-                    .map_err(|error| error.within(self.place(line)))?;
+                    .map_err(|error| self.text.file.place(line, error).in_column(name))?;
                 batch.bytes += text.as_deref().map_or(0, str::len);
                 column.append_option(text);
             }

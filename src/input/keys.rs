@@ -5,9 +5,10 @@ use std::ops::ControlFlow;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
 
-use super::Input;
 use super::convert::Converter;
-use super::reader::{ExpectedColumns, Reader};
+use super::origin::Input;
+use super::raw::ExpectedColumns;
+use super::reader::Reader;
 use crate::error::{Result, refusal, refuse};
 use crate::exec::context::Context;
 use crate::model::layout::Layout;
@@ -22,7 +23,7 @@ pub(crate) fn read_keys(
     if layout.width() == 0 {
         refuse!("the table has no columns yet, and so no keys");
     }
-    let (key, options) = (layout.settings.key.clone(), input.options());
+    let key = layout.settings.key.clone();
     let expected = ExpectedColumns {
         fields: key.clone(),
         least_fields: key.len(),
@@ -35,7 +36,7 @@ pub(crate) fn read_keys(
     );
     for reader in Reader::open_all(context, input, &expected)? {
         for piece in reader.pieces(context)? {
-            reader.read(context, &piece, options, &expected, &mut |raw| {
+            reader.read(context, &piece, &mut |raw| {
                 let convert = |&key: &usize| {
                     let column = &layout.settings.columns[key];
                     let place = reader
@@ -44,10 +45,12 @@ pub(crate) fn read_keys(
                         .position(|raw| same_name(&raw.name, &column.name));
                     let place = place.ok_or_else(|| {
                         refusal!("{} lacks the key column '{}'", reader.name, column.name)
+                            .in_file(&reader.name)
+                            .in_column(&column.name)
                     })?;
                     let converter = Converter {
                         zone: &layout.clock().zone,
-                        options,
+                        options: &reader.options,
                         declared: true,
                     };
                     let values = converter.convert(&raw.columns[place], &column.kind);
@@ -58,10 +61,16 @@ pub(crate) fn read_keys(
                             column.name,
                             column.kind
                         )
+                        .in_file(&reader.name)
+                        .in_column(&column.name)
                     })? {
-                        values if values.null_count() > 0 => {
-                            refuse!("{}: the key column '{}' is NULL", reader.name, column.name)
-                        }
+                        values if values.null_count() > 0 => Err(refusal!(
+                            "{}: the key column '{}' is NULL",
+                            reader.name,
+                            column.name
+                        )
+                        .in_file(&reader.name)
+                        .in_column(&column.name)),
                         values => Ok(crate::model::keys::canonical(&values)),
                     }
                 };

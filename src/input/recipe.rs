@@ -13,10 +13,10 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use serde::{Deserialize, Serialize};
 
-use super::ReadOptions;
 use super::convert::Converter;
 use super::guess::Guess;
-use super::reader::{Raw, Reader, definite};
+use super::raw::{Raw, definite};
+use super::reader::Reader;
 use crate::error::{Error, Result};
 use crate::model::expression::Expression;
 use crate::model::settings::Settings;
@@ -150,7 +150,7 @@ impl Recipe {
 pub(crate) struct Evaluator<'a> {
     pub recipe: &'a Recipe,
     pub reader: &'a Reader,
-    pub options: &'a ReadOptions,
+
     pub settings: &'a Settings,
     /// What earlier passes saw of the columns that expressions read.
     pub known: &'a ColumnProfiles,
@@ -261,7 +261,9 @@ impl Evaluator<'_> {
                     );
                     match &column.guess {
                         Some(guess) => seen.guess.merge(guess),
-                        None => seen.guess.observe_texts(values.as_string(), self.options),
+                        None => seen
+                            .guess
+                            .observe_texts(values.as_string(), &self.reader.options),
                     }
                     let declared = kind == Type::String
                         || self
@@ -270,7 +272,7 @@ impl Evaluator<'_> {
                             .is_some_and(|column| column.declared);
                     let converted = Converter {
                         zone: &self.settings.clock.zone,
-                        options: self.options,
+                        options: &self.reader.options,
                         declared,
                     }
                     .convert(values, &kind);

@@ -1,19 +1,21 @@
 //! A file's bytes as UTF-8 text: unpacked, decoded, and cut at line ends to be read side by side.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use serde::{Deserialize, Serialize};
 
-use super::files::InputFile;
-use super::reader::Piece;
-use super::{MAX_ROW_BYTES, ReadOptions};
+use super::files::{InputFile, invalid_line};
+use super::options::ReadOptions;
+use super::raw::Piece;
 use crate::error::{Result, refusal};
 use crate::exec::context::Context;
 use crate::storage::Source;
 
+/// The longest line or row.
+pub(super) const MAX_ROW_BYTES: usize = 64 << 20;
 /// A header must start within this many bytes.
 pub(super) const HEAD_BYTES: usize = 1 << 20;
 const LEAST_PIECE_BYTES: u64 = 4 << 20;
@@ -41,6 +43,20 @@ impl Read for Stretch<'_> {
         }
         self.range.start += length as u64;
         Ok(length)
+    }
+}
+
+impl Seek for Stretch<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let place = match to {
+            SeekFrom::Start(place) => Some(place),
+            SeekFrom::End(offset) => self.range.end.checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.range.start.checked_add_signed(offset),
+        };
+        self.range.start = place
+            .filter(|place| *place <= self.range.end)
+            .ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok(self.range.start)
     }
 }
 
@@ -282,12 +298,11 @@ impl Read for Decoded<'_> {
             self.line += memchr::memchr_iter(b'\n', &buffer[..written]).count();
             match result {
                 DecoderResult::Malformed(..) => {
-                    let message = format!(
-                        "line {} is not valid {}; check [`encoding`]",
-                        self.line,
+                    let what = format!(
+                        "is not valid {}; check [`encoding`]",
                         decoder.encoding().name()
                     );
-                    return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+                    return Err(invalid_line(self.line as u64, what));
                 }
                 DecoderResult::InputEmpty if is_last => self.decoder = None,
                 _ => {}

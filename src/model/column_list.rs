@@ -1,4 +1,7 @@
 //! Reads `--columns`: a short list, or one pasted from a Hive or MySQL `CREATE TABLE`.
+//!
+//! It takes only the tokenizer of sqlparser. No one dialect of its parser reads all that these engines print:
+//! MySQL's `zerofill`, comments on the fields of a Hive struct, or a column that is named `key`.
 
 use datafusion::sql::sqlparser::dialect::MySqlDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
@@ -86,7 +89,8 @@ impl Tokens {
                 self.comment_to_end_of_entry()?;
             } else {
                 let name = self.name()?;
-                let within = |error: crate::Error| error.within(format!("column '{name}'"));
+                let within =
+                    |error: crate::Error| error.within(format!("column '{name}'")).in_column(&name);
                 let kind = self.kind(0).map_err(within)?;
                 let comment = self.comment_to_end_of_entry().map_err(within)?;
                 columns.push(Column {

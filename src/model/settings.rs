@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::clock::{Clock, Grain, OpenEnd, Zone};
 use super::types::Column;
 use super::{column_list, is_among, same_name};
-use crate::error::{Result, refuse};
+use crate::error::{Result, refusal, refuse};
 
 pub(crate) const MAX_COLUMNS: usize = 10_000;
 
@@ -46,6 +46,76 @@ impl TableOptions {
             key: key.into_iter().map(Into::into).collect(),
             ..Self::default()
         }
+    }
+
+    /// Sets [`Self::time`].
+    #[must_use]
+    pub fn with_time(mut self, time: impl Into<String>) -> Self {
+        self.time = Some(time.into());
+        self
+    }
+
+    /// Sets [`Self::sequence`].
+    #[must_use]
+    pub fn with_sequence(mut self, sequence: impl Into<String>) -> Self {
+        self.sequence = Some(sequence.into());
+        self
+    }
+
+    /// Sets [`Self::ignore`].
+    #[must_use]
+    pub fn with_ignore(mut self, ignore: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.ignore = ignore.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Sets [`Self::columns`].
+    #[must_use]
+    pub fn with_columns(mut self, columns: impl Into<String>) -> Self {
+        self.columns = Some(columns.into());
+        self
+    }
+
+    /// Sets [`Self::grain`].
+    #[must_use]
+    pub fn with_grain(mut self, grain: Grain) -> Self {
+        self.grain = Some(grain);
+        self
+    }
+
+    /// Sets [`Self::timezone`].
+    #[must_use]
+    pub fn with_timezone(mut self, timezone: impl Into<String>) -> Self {
+        self.timezone = Some(timezone.into());
+        self
+    }
+
+    /// Sets [`Self::start_column`].
+    #[must_use]
+    pub fn with_start_column(mut self, start_column: impl Into<String>) -> Self {
+        self.start_column = Some(start_column.into());
+        self
+    }
+
+    /// Sets [`Self::end_column`].
+    #[must_use]
+    pub fn with_end_column(mut self, end_column: impl Into<String>) -> Self {
+        self.end_column = Some(end_column.into());
+        self
+    }
+
+    /// Sets [`Self::open_end`].
+    #[must_use]
+    pub fn with_open_end(mut self, open_end: OpenEnd) -> Self {
+        self.open_end = Some(open_end);
+        self
+    }
+
+    /// Sets [`Self::end_inclusive`].
+    #[must_use]
+    pub fn with_end_inclusive(mut self, end_inclusive: bool) -> Self {
+        self.end_inclusive = Some(end_inclusive);
+        self
     }
 }
 
@@ -314,10 +384,15 @@ pub(crate) fn check_distinct<'a>(names: impl Iterator<Item = &'a str>) -> Result
     for name in names {
         match seen.insert(name.to_lowercase(), name) {
             Some(first) if first == name => {
-                refuse!("the column '{name}' appears twice; rename one")
+                return Err(
+                    refusal!("the column '{name}' appears twice; rename one").in_column(name)
+                );
             }
             Some(first) => {
-                refuse!("the columns '{first}' and '{name}' differ only in case; rename one")
+                return Err(refusal!(
+                    "the columns '{first}' and '{name}' differ only in case; rename one"
+                )
+                .in_column(name));
             }
             None if seen.len() > MAX_COLUMNS => {
                 refuse!("there are more than {MAX_COLUMNS} columns, which is the limit")

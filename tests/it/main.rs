@@ -17,6 +17,7 @@ mod faults;
 mod forgetting;
 mod format;
 mod fuzz;
+mod inputs;
 mod model;
 mod questions;
 mod reads;

@@ -1,9 +1,9 @@
 //! Canal's flat message: several rows of one statement, every value a string, `es` milliseconds.
 //! Its `id` numbers batches and starts over with the server, so it is no log position.
 
-use super::{Action, Images, Message, instant, table_path};
+use super::message::{Action, Images, Message, instant, table_path};
 use crate::error::{Result, refuse};
-use crate::input::json::{self, Cell, Cells, Object};
+use crate::input::json_value::{self as json, Cell, Cells, Object};
 use crate::model::column_list::parse_type;
 use crate::model::types::Type;
 

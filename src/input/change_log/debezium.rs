@@ -9,9 +9,9 @@ use chrono::{DateTime, NaiveDate};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Action, Images, Message, binlog_position, instant, table_path};
+use super::message::{Action, Images, Message, binlog_position, instant, table_path};
 use crate::error::{Result, refusal, refuse};
-use crate::input::json::{self, Cell, Cells, Object};
+use crate::input::json_value::{self as json, Cell, Cells, Object};
 use crate::model::sequence;
 use crate::model::types::{MAX_PRECISION, Type};
 

@@ -1,8 +1,8 @@
 //! Maxwell's data format: `data` is the row, `old` the columns that an update changed, `ts` seconds.
 
-use super::{Action, Images, Message, binlog_position, instant, table_path};
+use super::message::{Action, Images, Message, binlog_position, instant, table_path};
 use crate::error::{Result, refuse};
-use crate::input::json::{self, Object};
+use crate::input::json_value::{self as json, Object};
 use crate::model::time::SECOND;
 
 pub(super) fn message<'a>(event: &Object<'a>) -> Result<Message<'a>> {

@@ -4,12 +4,15 @@
 mod canal;
 mod debezium;
 mod maxwell;
+mod message;
 
 use glob::Pattern;
+use serde::{Deserialize, Serialize};
 
-use super::json::{self, Cells, Object};
-use super::reader::ExpectedColumns;
-use super::{InputFormat, ReadOptions};
+use self::message::{Action, Images, Message};
+use super::json_value::{self as json, Cells, Object};
+use super::options::{InputFormat, ReadOptions};
+use super::raw::ExpectedColumns;
 use crate::error::{Result, refusal, refuse};
 use crate::model::{is_among, same_name};
 
@@ -21,27 +24,28 @@ pub(super) struct Event {
     pub position: Vec<u8>,
 }
 
-struct Message<'a> {
-    /// The database and the schema, as far as they are given, and then the table.
-    table: Option<Vec<String>>,
-    action: Action<'a>,
+/// What a decoder must know of the load.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct LogOptions {
+    format: InputFormat,
+    source_table: Option<String>,
+    key: Vec<String>,
+    whole_row: Option<Vec<String>>,
 }
 
-enum Action<'a> {
-    /// DDL, a heartbeat or a marker.
-    Nothing,
-    Truncate,
-    Change {
-        instant: i64,
-        position: Vec<u8>,
-        rows: Vec<Images<'a>>,
-    },
-}
-
-/// A row before and after. An update's `before` may hold only the columns that changed.
-struct Images<'a> {
-    before: Option<Cells<'a>>,
-    after: Option<Cells<'a>>,
+impl LogOptions {
+    pub(super) fn new(
+        format: InputFormat,
+        options: &ReadOptions,
+        expected: &ExpectedColumns,
+    ) -> Self {
+        Self {
+            format,
+            source_table: options.source_table.clone(),
+            key: expected.key.clone(),
+            whole_row: expected.whole_row.clone(),
+        }
+    }
 }
 
 pub(super) struct Decoder<'a> {
@@ -55,11 +59,7 @@ pub(super) struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub(super) fn new(
-        format: InputFormat,
-        options: &ReadOptions,
-        expected: &'a ExpectedColumns,
-    ) -> Result<Self> {
+    pub(super) fn new(options: &'a LogOptions) -> Result<Self> {
         let wanted_table = options
             .source_table
             .as_deref()
@@ -67,10 +67,10 @@ impl<'a> Decoder<'a> {
             .transpose()
             .map_err(|error| refusal!("[`source_table`]: {error}"))?;
         Ok(Self {
-            format,
-            key: &expected.key,
+            format: options.format,
+            key: &options.key,
             wanted_table,
-            whole_row: expected.whole_row.clone(),
+            whole_row: options.whole_row.clone(),
             debezium: Default::default(),
             table: None,
         })
@@ -164,9 +164,7 @@ impl<'a> Decoder<'a> {
             return Ok(());
         }
         if let Some(name) = must_have.find(|name| !is_among(name, names())) {
-            refuse!(
-                "the row image leaves out the column '{name}'; log full rows (binlog_row_image=FULL), or if the column was dropped, load the lines from here on by themselves with [`evolve`]"
-            );
+            return Err(refusal!( "the row image leaves out the column '{name}'; log full rows (binlog_row_image=FULL), or if the column was dropped, load the lines from here on by themselves with [`evolve`]").in_column(name));
         }
         if let Some(known) = &mut self.whole_row {
             *known = names().map(str::to_owned).collect();
@@ -196,18 +194,6 @@ impl<'a> Decoder<'a> {
     }
 }
 
-/// The members that place a table, if the last of them is there.
-fn table_path(object: &Object<'_>, members: &[&str]) -> Option<Vec<String>> {
-    object.get(members.last()?)?;
-    Some(
-        members
-            .iter()
-            .filter_map(|member| object.text(member))
-            .map(Into::into)
-            .collect(),
-    )
-}
-
 /// Refuses two paths that differ, and spells as much of them as tells them apart.
 pub(super) fn check_one_table(first: &[String], other: &[String]) -> Result<()> {
     let Some(alike) = first
@@ -227,23 +213,4 @@ pub(super) fn check_one_table(first: &[String], other: &[String]) -> Result<()> 
     refuse!(
         "the change log holds the tables {first} and {other}; pick one with [`source_table`]{shards}"
     )
-}
-
-/// A clock reading in units of `unit` microseconds.
-fn instant(object: &Object<'_>, name: &str, unit: i64) -> Result<i64> {
-    let count = object
-        .text(name)
-        .and_then(|text| crate::model::number::Number::read(&text)?.at_scale(unit.ilog10()));
-    count
-        .and_then(|count| count.try_into().ok())
-        .ok_or_else(|| refusal!("the event has no time in '{name}'"))
-}
-
-/// `mysql-bin.000012` and an offset in it, as bytes that sort.
-fn binlog_position(file: &str, offset: &str) -> Vec<u8> {
-    let mut position = Vec::new();
-    [file.rsplit('.').next().unwrap_or(file), offset]
-        .iter()
-        .for_each(|part| crate::model::sequence::push_text(&mut position, part));
-    position
 }

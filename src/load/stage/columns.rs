@@ -1,6 +1,6 @@
 //! Which columns a load may bring, and what it makes of the table's.
 
-use crate::error::{Result, refuse};
+use crate::error::{Result, refusal, refuse};
 use crate::input::reader::Reader;
 use crate::input::recipe::{ColumnProfiles, Recipe};
 use crate::model::clock::Tick;
@@ -91,30 +91,35 @@ pub(crate) fn check_names(
             } else {
                 ""
             };
-            refuse!(
+            let error = refusal!(
                 "{} lacks the key column '{key}'; it has {}{advice}",
                 reader.name,
                 names.join(", ")
             );
+            return Err(error.in_file(&reader.name).in_column(key));
         }
         if let Some(key) = table.key.iter().find(|key| is_among(key, unstored)) {
             refuse!("the key column '{key}' cannot be in [`exclude`]");
         }
         names.retain(|name| !is_among(name, unstored));
         for name in names.iter().filter(|name| table.column(name).is_none()) {
-            table
-                .check_name(name)
-                .map_err(|error| error.within(&reader.name))?;
+            table.check_name(name).map_err(|error| {
+                error
+                    .within(&reader.name)
+                    .in_file(&reader.name)
+                    .in_column(name)
+            })?;
             let lacked_by = match &first {
                 _ if evolve => continue,
                 _ if !table.columns.is_empty() => "the table",
                 Some((first, known)) if !is_among(name, known) => first,
                 _ => continue,
             };
-            refuse!(
+            let error = refusal!(
                 "{} has the column '{name}', which {lacked_by} lacks; pass [`evolve`] to add it, or [`exclude`] {name}",
                 reader.name
             );
+            return Err(error.in_file(&reader.name).in_column(name));
         }
         first.get_or_insert((&reader.name, names));
     }

@@ -15,10 +15,11 @@ use super::opener::{Opened, Opener};
 use super::sieve::Sieve;
 use super::timing::{Rows, Timing};
 use crate::error::{Error, ErrorKind, Result, refusal};
-use crate::input::ReadOptions;
+
 use crate::input::convert::{Converter, Misfit};
 use crate::input::guess::Guess;
-use crate::input::reader::{ExpectedColumns, Piece, Raw, Reader};
+use crate::input::raw::{ExpectedColumns, Piece, Raw};
+use crate::input::reader::Reader;
 use crate::input::recipe::{ColumnProfiles, Evaluator, Recipe};
 use crate::model::clock::Tick;
 use crate::model::layout::Layout;
@@ -31,7 +32,7 @@ use crate::store::workspace::{Job, Workspace};
 pub(crate) struct Stage {
     /// The table as it will be, if this pass's guesses hold.
     pub(crate) layout: Layout,
-    pub(crate) options: ReadOptions,
+
     pub(crate) expected: ExpectedColumns,
     pub(crate) recipe: Recipe,
     pub(crate) timing: Timing,
@@ -92,7 +93,6 @@ impl Job for Stage {
         let mut evaluator = Evaluator {
             recipe,
             reader: &reader,
-            options: &self.options,
             settings,
             known: &self.read,
             seen,
@@ -109,34 +109,28 @@ impl Job for Stage {
         let mut opener = self
             .streams
             .then(|| Opener::new(workspace, &self.layout, self.timing.at, !self.is_sample));
-        reader.read(
-            &workspace.context,
-            &piece,
-            &self.options,
-            &self.expected,
-            &mut |raw| {
-                match (self.prepare(raw, &mut evaluator, &mut staged), &mut opener) {
-                    (Ok(Some(batch)), Some(opener)) if staged.refusal.is_none() => {
-                        opener.push(&batch)?
-                    }
-                    (Ok(Some(batch)), None) if staged.refusal.is_none() && !self.is_sample => {
-                        chunker.push(batch)?
-                    }
-                    (Ok(_), _) => {}
-                    // Later rows may call for other types, under which this is no fault.
-                    (Err(error), _) if error.kind() == ErrorKind::Refused && self.is_guessing() => {
-                        staged.refusal.get_or_insert(error);
-                    }
-                    (Err(error), _) => return Err(error),
+        reader.read(&workspace.context, &piece, &mut |raw| {
+            match (self.prepare(raw, &mut evaluator, &mut staged), &mut opener) {
+                (Ok(Some(batch)), Some(opener)) if staged.refusal.is_none() => {
+                    opener.push(&batch)?
                 }
-                let is_in_vain = opener.as_ref().is_some_and(Opener::is_unsorted);
-                Ok(if self.is_sample || is_in_vain {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                })
-            },
-        )?;
+                (Ok(Some(batch)), None) if staged.refusal.is_none() && !self.is_sample => {
+                    chunker.push(batch)?
+                }
+                (Ok(_), _) => {}
+                // Later rows may call for other types, under which this is no fault.
+                (Err(error), _) if error.kind() == ErrorKind::Refused && self.is_guessing() => {
+                    staged.refusal.get_or_insert(error);
+                }
+                (Err(error), _) => return Err(error),
+            }
+            let is_in_vain = opener.as_ref().is_some_and(Opener::is_unsorted);
+            Ok(if self.is_sample || is_in_vain {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            })
+        })?;
         Ok(Staged {
             chunks: chunker.finish()?,
             opened: opener.map(Opener::finish).transpose()?,
@@ -168,7 +162,7 @@ impl Stage {
         }
         let converter = Converter {
             zone: &settings.clock.zone,
-            options: &self.options,
+            options: &evaluator.reader.options,
             declared: true,
         };
         let rows = Rows {
@@ -308,7 +302,7 @@ impl Stage {
                     .as_string_opt()
                     .filter(|_| self.is_spelled(reader, name))
                 {
-                    Some(texts) => guess.observe_texts(texts, &self.options),
+                    Some(texts) => guess.observe_texts(texts, &reader.options),
                     None if *values.data_type() == DataType::Null => {}
                     None => guess.merge(
                         &Type::from_arrow(values.data_type())

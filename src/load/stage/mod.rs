@@ -20,7 +20,8 @@ use super::merge::Merged;
 use super::options::LoadOptions;
 use crate::error::{Error, Result, refuse};
 use crate::input::Input;
-use crate::input::reader::{ExpectedColumns, Reader};
+use crate::input::raw::ExpectedColumns;
+use crate::input::reader::Reader;
 use crate::input::recipe::{ColumnProfiles, Recipe};
 use crate::model::clock::Tick;
 use crate::model::is_among;
@@ -96,10 +97,7 @@ pub(crate) fn run(
         timing,
         ..
     } = request;
-    let is_log = input
-        .options()
-        .format
-        .is_some_and(|format| format.is_change_log());
+    let is_log = input.is_change_log();
     if is_log && timing.kind != Kind::Apply {
         refuse!("a change log holds changes, not a full copy; load it with `zipper apply`");
     }
@@ -126,9 +124,7 @@ pub(crate) fn run(
         .collect();
     let mut notes = columns::check_names(&base, &readers, &recipe, &unstored, options.evolve)?;
     if let Some(glob) = input
-        .options()
-        .source_table
-        .as_ref()
+        .source_table()
         .filter(|_| readers.iter().all(|reader| reader.columns.is_empty()))
     {
         notes.push(format!(
@@ -157,14 +153,11 @@ pub(crate) fn run(
             .collect::<Vec<_>>()
     };
     let tasks: Vec<_> = pieces.into_iter().enumerate().flat_map(tasks_of).collect();
-    let (is_open, read_options) = (
-        options.evolve || base.columns.is_empty(),
-        input.options().clone(),
-    );
+    let is_open = options.evolve || base.columns.is_empty();
     let (layout, read) = (Layout::new(&base)?, ColumnProfiles::default());
     let stage = Stage {
         layout,
-        options: read_options,
+
         expected,
         recipe,
         timing,

@@ -2,19 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryBuilder, Int64Array, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BinaryBuilder, Int64Array, StringArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::DataType;
 use chrono::Utc;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, refusal, refuse};
 use crate::input::convert::Converter;
-use crate::input::reader::{Raw, Reader};
+use crate::input::raw::Raw;
+use crate::input::reader::Reader;
 use crate::model::clock::{Clock, Grain, OPEN, Tick};
 use crate::model::ledger::Kind;
 use crate::model::settings::Settings;
 use crate::model::time::{DAY, Form, Time};
+use crate::model::types::Type;
 use crate::model::{same_name, sequence};
 
 /// The last day of 9998: any later end is open, whatever zone it was written in.
@@ -48,7 +50,7 @@ impl Rows<'_> {
     }
 
     pub(crate) fn blame(&self, row: usize, column: &str, what: impl std::fmt::Display) -> Error {
-        self.raw.blame(self.reader, row, column, what)
+        self.raw.blame(&self.reader.name, row, column, what)
     }
 
     fn times(&self, name: &str, values: &ArrayRef) -> Result<Vec<Option<Time>>> {
@@ -65,9 +67,11 @@ impl Rows<'_> {
     }
 
     fn required_times(&self, name: &str) -> Result<Vec<Time>> {
-        let values = self
-            .column(name)
-            .ok_or_else(|| refusal!("{} lacks the time column '{name}'", self.reader.name))?;
+        let values = self.column(name).ok_or_else(|| {
+            refusal!("{} lacks the time column '{name}'", self.reader.name)
+                .in_file(&self.reader.name)
+                .in_column(name)
+        })?;
         let missing = |row| {
             self.blame(
                 row,
@@ -80,6 +84,74 @@ impl Rows<'_> {
             .enumerate()
             .map(|(row, time)| time.ok_or_else(|| missing(row)))
             .collect()
+    }
+}
+
+/// A batch's sequence column.
+enum Sequence {
+    Integers(Int64Array),
+    Decimals(StringArray),
+    Bytes(BinaryArray),
+    Texts(StringArray),
+}
+
+impl Sequence {
+    fn of(settings: &Settings, rows: &Rows<'_>) -> Result<Option<Self>> {
+        let Some(name) = &settings.sequence else {
+            return Ok(None);
+        };
+        let Some(values) = rows.column(name) else {
+            let file = &rows.reader.name;
+            let lack = refusal!("{file} lacks the sequence column '{name}'");
+            return match rows.raw.events {
+                Some(_) => Ok(None),
+                None => Err(lack.in_file(file).in_column(name)),
+            };
+        };
+        if values.data_type().is_signed_integer() {
+            return Ok(Some(Self::Integers(
+                cast(values, &DataType::Int64)?.as_primitive().clone(),
+            )));
+        }
+        let texts = || Ok::<_, Error>(cast(values, &DataType::Utf8)?.as_string().clone());
+        let stored = settings.column(name).map(|column| column.kind.clone());
+        Ok(Some(
+            match stored.or_else(|| Type::from_arrow(values.data_type())) {
+                Some(Type::Binary) => {
+                    let bytes =
+                        rows.converter
+                            .convert(values, &Type::Binary)
+                            .map_err(|misfit| {
+                                rows.blame(
+                                    misfit.row,
+                                    name,
+                                    format!("'{}' does not fit the type binary", misfit.value),
+                                )
+                            })?;
+                    Self::Bytes(bytes.as_binary().clone())
+                }
+                Some(Type::Float | Type::Double | Type::Decimal(..)) => Self::Decimals(texts()?),
+                _ => Self::Texts(texts()?),
+            },
+        ))
+    }
+
+    fn push(&self, out: &mut Vec<u8>, row: usize) {
+        match self {
+            Self::Integers(values) if values.is_valid(row) => {
+                sequence::push_integer(out, values.value(row).into())
+            }
+            Self::Decimals(values) if values.is_valid(row) => {
+                sequence::push_decimal(out, values.value(row))
+            }
+            Self::Bytes(values) if values.is_valid(row) => {
+                sequence::push_binary(out, values.value(row))
+            }
+            Self::Texts(values) if values.is_valid(row) => {
+                sequence::push_text(out, values.value(row))
+            }
+            _ => sequence::push_null(out),
+        }
     }
 }
 
@@ -158,20 +230,7 @@ impl Timing {
             }
             (None, None) => (vec![self.at; count], vec![self.at_instant; count]),
         };
-        let values = match settings
-            .sequence
-            .as_ref()
-            .map(|name| (name, rows.column(name)))
-        {
-            Some((name, None)) if rows.raw.events.is_none() => {
-                refuse!("{} lacks the sequence column '{name}'", rows.reader.name)
-            }
-            Some((_, Some(values))) if values.data_type().is_signed_integer() => {
-                Some(cast(values, &DataType::Int64)?)
-            }
-            Some((_, Some(values))) => Some(cast(values, &DataType::Utf8)?),
-            _ => None,
-        };
+        let values = Sequence::of(settings, rows)?;
         let (mut sequences, mut bytes) = (BinaryBuilder::with_capacity(count, 0), Vec::new());
         for row in 0..count {
             bytes.clear();
@@ -182,15 +241,8 @@ impl Timing {
                     .iter()
                     .flat_map(|events| events.positions.value(row)),
             );
-            match &values {
-                None => {}
-                Some(values) if values.is_null(row) => sequence::push_null(&mut bytes),
-                Some(values) => match values.as_primitive_opt::<Int64Type>() {
-                    Some(integers) => {
-                        sequence::push_integer(&mut bytes, integers.value(row).into())
-                    }
-                    None => sequence::push_text(&mut bytes, values.as_string::<i32>().value(row)),
-                },
+            if let Some(values) = &values {
+                values.push(&mut bytes, row);
             }
             sequences.append_value(&bytes);
         }
@@ -210,7 +262,11 @@ impl Timing {
             self.ticks(clock, rows, start, rows.required_times(start)?)?;
         let mut values = rows
             .column(end)
-            .ok_or_else(|| refusal!("{} lacks the end column '{end}'", rows.reader.name))?
+            .ok_or_else(|| {
+                refusal!("{} lacks the end column '{end}'", rows.reader.name)
+                    .in_file(&rows.reader.name)
+                    .in_column(end)
+            })?
             .clone();
         if !values.data_type().is_temporal() {
             let is_open = |text: &&str| {

@@ -13,6 +13,7 @@ use crate::model::clock::{Grain, Tick};
 use crate::model::fold::{Fact, Rank, Row, Says};
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
+use crate::model::sequence;
 
 /// The journal's own columns, counted from the end of the source's.
 pub(crate) const TICK: usize = 0;
@@ -35,6 +36,7 @@ pub(crate) fn own_columns(layout: &Layout) -> Vec<usize> {
 /// Lines as read from [`own_columns`].
 pub(crate) struct Lines {
     ticks: Vec<Tick>,
+    sequences: BinaryArray,
     batch: RecordBatch,
 }
 
@@ -42,6 +44,10 @@ impl Lines {
     pub(crate) fn new(layout: &Layout, batch: RecordBatch) -> Self {
         Self {
             ticks: layout.clock().ticks(batch.column(TICK)),
+            sequences: sequence::modernize_all(
+                batch.column(SEQUENCE).as_binary(),
+                &layout.settings,
+            ),
             batch,
         }
     }
@@ -61,7 +67,7 @@ impl Lines {
         );
         let rank = Rank {
             time: integer(TIME).unwrap_or(tick),
-            sequence: self.batch.column(SEQUENCE).as_binary::<i32>().value(line),
+            sequence: self.sequences.value(line),
         };
         let says = match kind {
             CHANGED_AS_STORED => Says::AsStored,

@@ -5,7 +5,8 @@ use std::io::{self, BufRead};
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::MAX_ROW_BYTES;
+use crate::input::files::invalid_line;
+use crate::input::text::MAX_ROW_BYTES;
 use crate::model::settings::MAX_COLUMNS;
 
 /// How a field holds a delimiter or a line end.
@@ -279,10 +280,7 @@ impl<R: BufRead> Records<R> {
     }
 
     fn fault(&self, what: &str) -> io::Error {
-        io::Error::new(
-            io::ErrorKind::InvalidData,
-            format!("line {} {what}", self.line),
-        )
+        invalid_line(self.line, what)
     }
 }
 

@@ -1,24 +1,53 @@
 //! Finds the header of delimited text, and with it the delimiter.
 
-use super::delimited::Dialect;
-use super::reader::ExpectedColumns;
+use serde::{Deserialize, Serialize};
+
 use super::records::{Escaping, Records};
-use super::{InputFormat, ReadOptions};
-use crate::error::{Result, refuse};
+use crate::error::Result;
+use crate::input::files::InputFile;
+use crate::input::options::{InputFormat, ReadOptions};
+use crate::input::raw::ExpectedColumns;
+use crate::input::text::{HEAD_BYTES, LineEnds};
 use crate::model::is_among;
+use crate::model::settings::MAX_COLUMNS;
 
 const DELIMITERS: &[u8] = b",;\t|";
 const HIVE_DELIMITER: u8 = 1;
 const MOST_TITLE_LINES: usize = 100;
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Dialect {
+    pub delimiter: u8,
+    pub escaping: Escaping,
+    pub null: Option<String>,
+    /// The place and line at which the rows start.
+    pub body_starts: (u64, u64),
+    /// Empty if there is none.
+    pub header: Vec<Vec<u8>>,
+    /// Fields without a name, as spreadsheets leave at the end of each line.
+    pub unnamed: Vec<usize>,
+}
+
+impl Dialect {
+    pub(super) fn line_ends(&self) -> LineEnds {
+        match self.escaping {
+            Escaping::Quotes => LineEnds::OutsideQuotes {
+                delimiter: self.delimiter,
+            },
+            Escaping::Backslashes => LineEnds::UnlessEscaped,
+            Escaping::None => LineEnds::Always,
+        }
+    }
+}
+
 /// The dialect and the column names of the text that starts with `head`.
 pub(super) fn read(
-    name: &str,
+    file: &InputFile,
     head: &[u8],
-    format: Option<InputFormat>,
     options: &ReadOptions,
     expected: &ExpectedColumns,
 ) -> Result<(Dialect, Vec<String>)> {
+    let format = options.format;
     let first_line = head.split(|byte| *byte == b'\n').next().unwrap_or_default();
     let looks_like_hive =
         format.is_none() && options.delimiter.is_none() && first_line.contains(&HIVE_DELIMITER);
@@ -34,7 +63,7 @@ pub(super) fn read(
         _ => (None, Escaping::Quotes, Some("")),
     };
     let delimiter = options.delimiter.or(delimiter);
-    let by_name = if name.to_lowercase().contains(".tsv") {
+    let by_name = if file.name.to_lowercase().contains(".tsv") {
         b'\t'
     } else {
         b','
@@ -49,18 +78,18 @@ pub(super) fn read(
         unnamed: vec![],
     };
     if options.no_header || escaping != Escaping::Quotes {
-        let names = positional_names(name, head, &dialect, expected)?;
+        let names = positional_names(file, head, &dialect, expected)?;
         return Ok((dialect, names));
     }
     if head.trim_ascii().is_empty() {
-        refuse!("{name} is empty: it does not even have a header");
+        return Err(file.refusal("is empty: it does not even have a header"));
     }
 
     let line_starts =
         std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', head).map(|end| end + 1));
     for start in line_starts
         .filter(|start| !matches!(head.get(*start), Some(b'\n' | b'\r')))
-        .take(MOST_TITLE_LINES)
+        .take(MOST_TITLE_LINES + 1)
     {
         let line = 1 + memchr::memchr_iter(b'\n', &head[..start]).count() as u64;
         let with_key = |delimiter: &u8| {
@@ -111,26 +140,35 @@ pub(super) fn read(
         .map(|error| error.valid_up_to());
     if let Some(at) = invalid.or(memchr::memchr(0, first_line)) {
         let line = 1 + memchr::memchr_iter(b'\n', &head[..at]).count();
-        refuse!("{name} line {line} is not UTF-8 text; name its encoding, as in [`encoding`] gbk");
+        return Err(file.refusal_at(
+            line as u64,
+            "is not UTF-8 text; name its encoding, as in [`encoding`] gbk",
+        ));
     }
-    if memchr::memchr_iter(dialect.delimiter, first_line).count()
-        >= crate::model::settings::MAX_COLUMNS
-    {
-        refuse!(
-            "{name} line 1 has more fields than the limit of {} columns",
-            crate::model::settings::MAX_COLUMNS
-        );
+    if memchr::memchr_iter(dialect.delimiter, first_line).count() >= MAX_COLUMNS {
+        return Err(file.refusal_at(
+            1,
+            format!("has more fields than the limit of {MAX_COLUMNS} columns"),
+        ));
     }
     let shown: String = String::from_utf8_lossy(first_line)
         .trim()
         .chars()
         .take(120)
         .collect();
-    refuse!(
-        "{name} has no header line with the key column{} {}; it starts with '{shown}'. Check [`key`] and [`delimiter`], or pass [`no_header`]",
+    let is_longer = head.len() == HEAD_BYTES
+        || memchr::memchr2_iter(b'\n', b'\r', head).count() > MOST_TITLE_LINES;
+    let searched = if is_longer {
+        format!(
+            " within the limit of {MOST_TITLE_LINES} title lines and {} MiB",
+            HEAD_BYTES >> 20
+        )
+    } else {
+        String::new()
+    };
+    Err(file.refusal(format!( "has no header line with the key column{} {}{searched}; it starts with '{shown}'. Check [`key`] and [`delimiter`], or pass [`no_header`]",
         if expected.key.len() == 1 { "" } else { "s" },
-        expected.key.join(", ")
-    )
+        expected.key.join(", "))))
 }
 
 /// What `--exclude` calls a column that has no name.
@@ -150,15 +188,13 @@ fn clean(field: &[u8]) -> String {
 }
 
 fn positional_names(
-    name: &str,
+    file: &InputFile,
     head: &[u8],
     dialect: &Dialect,
     expected: &ExpectedColumns,
 ) -> Result<Vec<String>> {
     if expected.fields.is_empty() {
-        refuse!(
-            "{name} has no header, so a new table needs [`columns`], as in [`columns`] 'id bigint, name string'"
-        );
+        return Err(file.refusal("has no header, so a new table needs [`columns`], as in [`columns`] 'id bigint, name string'"));
     }
     let mut records = Records::new(head, dialect.delimiter, dialect.escaping, 1);
     let count = if records.advance().unwrap_or(false) {

@@ -1,0 +1,139 @@
+//! What the caller says of an input's files.
+
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result, refusal};
+
+/// How an input's bytes are laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum InputFormat {
+    /// Apache Parquet.
+    Parquet,
+    /// Delimited text; the header settles the delimiter.
+    Csv,
+    /// Delimited text with tabs.
+    Tsv,
+    /// One JSON object a line.
+    Jsonl,
+    /// Apache ORC.
+    Orc,
+    /// Hive text: byte 0x01 between fields, `\N` for NULL, no header, no quoting.
+    Hive,
+    /// `mysqldump --tab`: tabs, `\N`, backslash escapes, no header.
+    Mysql,
+    /// Debezium's JSON change events, one a line.
+    Debezium,
+    /// Canal's flat messages, one a line.
+    Canal,
+    /// Maxwell's events, one a line.
+    Maxwell,
+}
+
+impl InputFormat {
+    pub(crate) fn is_change_log(self) -> bool {
+        matches!(self, Self::Debezium | Self::Canal | Self::Maxwell)
+    }
+}
+
+impl FromStr for InputFormat {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        serde_json::from_value(text.to_lowercase().into()).map_err(|_| {
+            refusal!("'{text}' is none of parquet, csv, tsv, jsonl, orc, hive, mysql, debezium, canal and maxwell")
+        })
+    }
+}
+
+/// How files are read. The defaults suit Parquet, ORC, JSON Lines and UTF-8 text with a header.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// By default, told from the file's name and first bytes.
+    pub format: Option<InputFormat>,
+    /// The byte between fields.
+    pub delimiter: Option<u8>,
+    /// Whether the text has no header, and its fields come in the order of the table's columns.
+    pub no_header: bool,
+    /// The text that stands for NULL; by default an empty field.
+    pub null: Option<String>,
+    /// An encoding such as `gbk`; by default UTF-8, or what a byte-order mark says.
+    pub encoding: Option<String>,
+    /// A strftime pattern for dates that are not written year first.
+    pub date_format: Option<String>,
+    /// Whether numbers are written as `12,30`.
+    pub decimal_comma: bool,
+    /// The character that groups thousands in numbers.
+    pub thousands: Option<char>,
+    /// In a change log of several tables, a glob for the one to read; one with a dot may name the database too.
+    pub source_table: Option<String>,
+}
+
+impl ReadOptions {
+    /// Sets [`Self::format`].
+    #[must_use]
+    pub fn with_format(mut self, format: InputFormat) -> Self {
+        self.format = Some(format);
+        self
+    }
+
+    /// Sets [`Self::delimiter`].
+    #[must_use]
+    pub fn with_delimiter(mut self, delimiter: u8) -> Self {
+        self.delimiter = Some(delimiter);
+        self
+    }
+
+    /// Sets [`Self::no_header`].
+    #[must_use]
+    pub fn with_no_header(mut self, no_header: bool) -> Self {
+        self.no_header = no_header;
+        self
+    }
+
+    /// Sets [`Self::null`].
+    #[must_use]
+    pub fn with_null(mut self, null: impl Into<String>) -> Self {
+        self.null = Some(null.into());
+        self
+    }
+
+    /// Sets [`Self::encoding`].
+    #[must_use]
+    pub fn with_encoding(mut self, encoding: impl Into<String>) -> Self {
+        self.encoding = Some(encoding.into());
+        self
+    }
+
+    /// Sets [`Self::date_format`].
+    #[must_use]
+    pub fn with_date_format(mut self, date_format: impl Into<String>) -> Self {
+        self.date_format = Some(date_format.into());
+        self
+    }
+
+    /// Sets [`Self::decimal_comma`].
+    #[must_use]
+    pub fn with_decimal_comma(mut self, decimal_comma: bool) -> Self {
+        self.decimal_comma = decimal_comma;
+        self
+    }
+
+    /// Sets [`Self::thousands`].
+    #[must_use]
+    pub fn with_thousands(mut self, thousands: char) -> Self {
+        self.thousands = Some(thousands);
+        self
+    }
+
+    /// Sets [`Self::source_table`].
+    #[must_use]
+    pub fn with_source_table(mut self, source_table: impl Into<String>) -> Self {
+        self.source_table = Some(source_table.into());
+        self
+    }
+}

@@ -1,0 +1,125 @@
+//! Where a load's rows come from.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchReader};
+use datafusion::dataframe::DataFrame;
+use datafusion::execution::SendableRecordBatchStream;
+use tokio::runtime::Handle;
+
+use super::files::{self, InputFile, Pipes};
+use super::options::{InputFormat, ReadOptions};
+use super::stream::{Batches, OneShot};
+use crate::error::{Error, Result, refuse};
+use crate::model::time::Time;
+use crate::storage::location::Location;
+
+/// Rows to load: files, a `DataFrame`, or record batches in memory or from a stream.
+///
+/// A load may read its input more than once. So a pipe, a reader or a stream is copied to a temporary
+/// file when it is first read, and that file lasts as long as the `Input` and its clones.
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub(super) origin: Origin,
+    pub(super) options: ReadOptions,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Origin {
+    Paths(Vec<Location>, Pipes),
+    Files(Vec<InputFile>),
+    Frame(Box<DataFrame>),
+    Batches(Vec<RecordBatch>),
+    Stream(Arc<OneShot>),
+}
+
+impl Input {
+    /// Files, folders, globs, `s3://` URLs, or `-` for standard input.
+    pub fn files(
+        paths: impl IntoIterator<Item = impl Into<Location>>,
+        options: ReadOptions,
+    ) -> Self {
+        Self {
+            origin: Origin::Paths(
+                paths.into_iter().map(Into::into).collect(),
+                Pipes::default(),
+            ),
+            options,
+        }
+    }
+
+    /// The batches of a reader, which are never all in memory.
+    pub fn from_reader(reader: impl RecordBatchReader + Send + 'static) -> Self {
+        Self::one_shot(Batches::Reader(Box::new(reader)))
+    }
+
+    /// The batches of a stream, which are never all in memory.
+    pub fn from_stream(stream: SendableRecordBatchStream) -> Self {
+        Self::one_shot(Batches::Stream(stream))
+    }
+
+    fn one_shot(batches: Batches) -> Self {
+        Self {
+            origin: Origin::Stream(Arc::new(OneShot::new(batches))),
+            options: ReadOptions::default(),
+        }
+    }
+
+    /// Splits files by the date in their paths, such as `2024-04-07.csv` or `dt=20240407/`, oldest first.
+    pub async fn by_date(self) -> Result<Vec<(Time, Self)>> {
+        let Origin::Paths(paths, pipes) = self.origin else {
+            refuse!("only files have dates in their paths")
+        };
+        let runtime = Handle::current();
+        let found =
+            tokio::task::spawn_blocking(move || files::by_date(pipes.find(&paths, &runtime)?));
+        let dated = found
+            .await
+            .map_err(|error| Error::failed("cannot list the inputs", error))??;
+        Ok(dated
+            .into_iter()
+            .map(|(date, files)| {
+                (
+                    date,
+                    Self {
+                        origin: Origin::Files(files),
+                        options: self.options.clone(),
+                    },
+                )
+            })
+            .collect())
+    }
+
+    pub(crate) fn is_change_log(&self) -> bool {
+        self.options.format.is_some_and(InputFormat::is_change_log)
+    }
+
+    pub(crate) fn source_table(&self) -> Option<&str> {
+        self.options.source_table.as_deref()
+    }
+}
+
+/// The frame may be run more than once, for instance to settle column types.
+impl From<DataFrame> for Input {
+    fn from(frame: DataFrame) -> Self {
+        Self {
+            origin: Origin::Frame(frame.into()),
+            options: ReadOptions::default(),
+        }
+    }
+}
+
+impl From<Vec<RecordBatch>> for Input {
+    fn from(batches: Vec<RecordBatch>) -> Self {
+        Self {
+            origin: Origin::Batches(batches),
+            options: ReadOptions::default(),
+        }
+    }
+}
+
+impl From<RecordBatch> for Input {
+    fn from(batch: RecordBatch) -> Self {
+        vec![batch].into()
+    }
+}

@@ -1,0 +1,166 @@
+//! What the reader of any format is given, and what it gives: rows that do not have the table's types yet.
+
+use std::ops::{ControlFlow, Range};
+
+use arrow::array::{ArrayRef, BinaryArray, BooleanArray, RecordBatch};
+use arrow::compute::{filter, prep_null_mask_filter};
+use serde::{Deserialize, Serialize};
+
+use super::guess::Guess;
+use crate::error::{Result, refusal};
+use crate::exec::rows::BLOCK_ROWS;
+
+/// Batches of wide rows are cut to about this size.
+pub(super) const BATCH_BYTES: usize = 8 << 20;
+
+/// What a reader must know of the table and the load.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ExpectedColumns {
+    /// The input's columns that make the key.
+    pub key: Vec<String>,
+    /// The fields of a line without a header.
+    pub fields: Vec<String>,
+    /// How many of those the table had at first.
+    pub least_fields: usize,
+    /// Names for any fields after those.
+    pub spare_fields: Vec<String>,
+    pub excluded: Vec<String>,
+    /// The columns that every row of a change log must have; `None` if columns may come and go.
+    pub whole_row: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RawColumn {
+    pub name: String,
+    /// What the input itself says of the type; `None` if only the values can tell.
+    pub guess: Option<Guess>,
+    /// Whether its values come as text that stands for other types.
+    pub is_spelled: bool,
+}
+
+/// A stretch of an input: bytes of text or of ORC, or row groups of Parquet.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Piece {
+    pub(super) span: Range<u64>,
+    /// The number of its first line or row, from 1.
+    pub(super) first: u64,
+}
+
+impl Piece {
+    pub(super) const WHOLE: Self = Self {
+        span: 0..u64::MAX,
+        first: 1,
+    };
+}
+
+/// Where each row of a batch came from.
+#[derive(Clone, Debug)]
+pub(crate) enum Places {
+    Lines(Vec<u64>),
+    Rows(Vec<u64>),
+}
+
+/// What a change log says of its rows besides their values.
+#[derive(Clone, Debug)]
+pub(crate) struct Events {
+    pub instants: Vec<i64>,
+    pub deleted: BooleanArray,
+    pub positions: BinaryArray,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Raw {
+    pub columns: Vec<ArrayRef>,
+    pub places: Places,
+    pub events: Option<Events>,
+}
+
+pub(crate) type Emit<'a> = &'a mut dyn FnMut(Raw) -> Result<ControlFlow<()>>;
+
+impl Raw {
+    pub(super) fn typed(batch: RecordBatch, next_row: &mut u64) -> Self {
+        let first = std::mem::replace(next_row, *next_row + batch.num_rows() as u64);
+        Self {
+            places: Places::Rows((first..*next_row).collect()),
+            columns: batch.into_parts().1,
+            events: None,
+        }
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        let (Places::Lines(numbers) | Places::Rows(numbers)) = &self.places;
+        numbers.len()
+    }
+
+    /// A refusal of one row's value in the input named `file`.
+    pub(crate) fn blame(
+        &self,
+        file: &str,
+        row: usize,
+        column: &str,
+        what: impl std::fmt::Display,
+    ) -> crate::Error {
+        let (unit, number) = match &self.places {
+            Places::Lines(lines) => ("line", lines[row]),
+            Places::Rows(rows) => ("row", rows[row]),
+        };
+        refusal!("{file} {unit} {number}, column '{column}': {what}")
+            .in_file(file)
+            .at_line(number)
+            .in_column(column)
+    }
+
+    pub(crate) fn retain(&mut self, mask: &BooleanArray) -> Result<()> {
+        fn retain<T>(items: &mut Vec<T>, mask: &BooleanArray) {
+            let mut stays = mask.values().iter();
+            items.retain(|_| stays.next() == Some(true));
+        }
+        let mask = &definite(mask);
+        if mask.true_count() == mask.len() {
+            return Ok(());
+        }
+        self.columns = self
+            .columns
+            .iter()
+            .map(|column| filter(column, mask))
+            .collect::<Result<_, _>>()?;
+        let (Places::Lines(numbers) | Places::Rows(numbers)) = &mut self.places;
+        retain(numbers, mask);
+        if let Some(events) = &mut self.events {
+            retain(&mut events.instants, mask);
+            events.deleted = filter(&events.deleted, mask)?.to_data().into();
+            events.positions = filter(&events.positions, mask)?.to_data().into();
+        }
+        Ok(())
+    }
+}
+
+/// NULL becomes false.
+pub(crate) fn definite(mask: &BooleanArray) -> BooleanArray {
+    if arrow::array::Array::nulls(mask).is_some() {
+        prep_null_mask_filter(mask)
+    } else {
+        mask.clone()
+    }
+}
+
+pub(super) fn emit_typed(
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    mut next_row: u64,
+    emit: Emit<'_>,
+) -> Result<()> {
+    for batch in batches {
+        let batch = batch?;
+        for start in (0..batch.num_rows()).step_by(BLOCK_ROWS) {
+            if emit(Raw::typed(
+                batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start)),
+                &mut next_row,
+            ))?
+            .is_break()
+            {
+                return Ok(());
+            }
+        }
+    }
+    Ok(())
+}
