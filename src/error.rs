@@ -260,8 +260,20 @@ impl From<DataFusionError> for Error {
         } else {
             ""
         };
-        Self::new(kind, format!("{}{advice}", root.strip_backtrace())).with_cause(error.into())
+        let message = without_blame(&root.strip_backtrace());
+        Self::new(kind, format!("{message}{advice}")).with_cause(error.into())
     }
+}
+
+/// When no signature of a function fits its arguments, DataFusion's refusal starts by quoting an
+/// internal error that asks for a bug report. What follows the quotation says it all.
+fn without_blame(message: &str) -> String {
+    let plea = DataFusionError::Internal(String::new())
+        .message()
+        .into_owned()
+        + ". ";
+    let rest = message.rsplit(&plea).next().unwrap_or(message);
+    rest.replace("\n\t", "\n  ")
 }
 
 impl From<Error> for DataFusionError {

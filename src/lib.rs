@@ -32,6 +32,12 @@
 //! copied. New versions go into a new file, and one Delta commit makes it all visible.
 //! `ARCHITECTURE.md` follows those steps through the code.
 
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, reason = "some of the crate serves only the command line")
+)]
+
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "cluster")]
@@ -61,7 +67,8 @@ pub use crate::load::options::{LoadOptions, LoadReport, MaxDeletes, Revision};
 pub use crate::model::clock::{Grain, OpenEnd};
 pub use crate::model::settings::TableOptions;
 pub use crate::model::time::Time;
-pub use crate::output::export::{ExportFormat, ExportOptions, ExportReport};
+pub use crate::output::export::ExportReport;
+pub use crate::output::export_options::{ExportFormat, ExportOptions};
 pub use crate::sql::planner::sql;
 pub use crate::storage::location::Location;
 pub use crate::table::{Mode, Table};

@@ -5,8 +5,8 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use clap::Subcommand;
 
 use super::console::Console;
+use crate::Result;
 use crate::error::refusal;
-use crate::{Resources, Result};
 
 #[derive(Subcommand)]
 pub(super) enum Process {
@@ -60,21 +60,9 @@ impl Process {
     }
 }
 
-#[cfg(feature = "cluster")]
-pub(super) fn attach(resources: Resources, scheduler: &str) -> Result<Resources> {
-    Ok(resources.on_cluster(scheduler))
-}
-
 #[cfg(not(feature = "cluster"))]
 impl Process {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
-        attach(console.resources.clone(), "").map(drop)
+        super::everywhere::on_cluster(console.resources.clone(), "").map(drop)
     }
-}
-
-#[cfg(not(feature = "cluster"))]
-pub(super) fn attach(_: Resources, _: &str) -> Result<Resources> {
-    Err(refusal!(
-        "this zipper was built without a cluster; install it with --features cluster"
-    ))
 }

@@ -13,7 +13,7 @@ use futures::TryStreamExt;
 use indicatif::{ProgressBar, ProgressStyle};
 use tempfile::NamedTempFile;
 
-use super::flags::{Everywhere, Format};
+use super::everywhere::{self, Everywhere, Format};
 use super::grid::Grid;
 use crate::error::{refusal, refuse};
 use crate::output::writer::{OutputFormat, RowWriter, cannot_write};
@@ -103,7 +103,7 @@ impl Console {
             resources.progress = Some(progress(bar.clone()));
         }
         if let Some(scheduler) = &flags.cluster {
-            resources = super::cluster::attach(resources, scheduler)?;
+            resources = everywhere::on_cluster(resources, scheduler)?;
         }
         Ok(Self {
             resources,

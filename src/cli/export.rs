@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::console::Console;
-use super::flags::{Format, Target};
+use super::everywhere::Format;
+use super::flags::Target;
 use crate::error::{counted, refuse};
 use crate::{ExportFormat, ExportOptions, Result, Time};
 

@@ -4,65 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
+use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, ValueEnum};
 
 use super::console::Console;
 use crate::error::{refusal, refuse};
 use crate::{Grain, InputFormat, LoadOptions, OpenEnd, ReadOptions, Result, Table, TableOptions};
-
-const LEAST_MEMORY: u64 = 64 << 20;
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(super) enum Format {
-    Table,
-    Csv,
-    Json,
-    Jsonl,
-    Parquet,
-    Hive,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Everywhere")]
-pub(super) struct Everywhere {
-    /// How rows are written [default: table, or what --output ends in; parquet for export]
-    #[arg(long, global = true, ignore_case = true)]
-    pub format: Option<Format>,
-    /// Write the result to a file
-    #[arg(long, short, global = true, value_name = "FILE")]
-    pub output: Option<PathBuf>,
-    /// In CSV, keep cells such as =1+1 as text and mark the file as UTF-8
-    #[arg(long, global = true)]
-    pub spreadsheet: bool,
-    /// Spill to TMPDIR beyond this, such as 2GiB [default: half of the machine's]
-    #[arg(long, global = true, value_name = "SIZE", value_parser = memory)]
-    pub memory: Option<u64>,
-    /// Worker threads, at most one for each 64MiB of memory [default: one a core]
-    #[arg(long, global = true, value_name = "N")]
-    pub threads: Option<std::num::NonZeroUsize>,
-    /// The rows that a data file should hold [default: 1048576]
-    #[arg(long, global = true, value_name = "N")]
-    pub file_rows: Option<std::num::NonZeroUsize>,
-    /// Run a load or an sql query on the Ballista scheduler at this address
-    #[arg(long, global = true, value_name = "HOST:PORT")]
-    pub cluster: Option<String>,
-    /// Print no progress and no notes
-    #[arg(long, short, global = true)]
-    pub quiet: bool,
-}
-
-fn memory(text: &str) -> Result<u64> {
-    let size = text
-        .parse::<bytesize::ByteSize>()
-        .map_err(|_| refusal!("write a size such as 512MiB or 2GiB"))?
-        .as_u64();
-    if size < LEAST_MEMORY * 9 / 10 {
-        refuse!("it must be at least 64MiB")
-    } else {
-        Ok(size)
-    }
-}
 
 #[derive(Args)]
 pub(super) struct Target {

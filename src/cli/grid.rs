@@ -6,7 +6,7 @@ use arrow::util::display::ArrayFormatter;
 use console::{measure_text_width, style, truncate_str};
 
 use crate::Result;
-use crate::output::writer::text_options;
+use crate::output::text;
 
 const TERMINAL_CELL_WIDTH: usize = 60;
 
@@ -36,7 +36,7 @@ pub(super) fn printable(text: &str) -> String {
 
 /// Each row's values as text.
 pub(super) fn cells(batch: &RecordBatch, is_terminal: bool) -> Result<Vec<Vec<String>>> {
-    let options = text_options().with_null("NULL");
+    let options = text::options().with_null("NULL");
     let formatters = batch
         .columns()
         .iter()

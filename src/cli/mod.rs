@@ -3,6 +3,8 @@
 mod changes;
 mod cluster;
 mod console;
+mod everywhere;
+mod explain;
 mod export;
 mod flags;
 mod grid;
@@ -17,13 +19,13 @@ mod sql;
 mod status;
 mod verify;
 
-use std::error::Error as _;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
 use self::console::Console;
 use crate::model::ledger::Kind;
+use crate::output::writer::is_closed_pipe;
 use crate::{Error, ErrorKind, Result};
 
 /// Keep the history of a table as partitioned Parquet, and ask it about any day.
@@ -42,7 +44,7 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    everywhere: flags::Everywhere,
+    everywhere: everywhere::Everywhere,
 }
 
 #[derive(Subcommand)]
@@ -194,14 +196,7 @@ pub fn main() -> ExitCode {
     let Err(error) = outcome else {
         return ExitCode::SUCCESS;
     };
-    let cause = error
-        .source()
-        .and_then(|cause| cause.downcast_ref::<std::io::Error>());
-    if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe)
-        && error
-            .to_string()
-            .starts_with(crate::output::writer::CANNOT_WRITE)
-    {
+    if is_closed_pipe(&error) {
         return ExitCode::SUCCESS;
     }
     console::tell(

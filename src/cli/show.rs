@@ -26,8 +26,8 @@ pub(super) struct Show {
 impl Show {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let table = self.target.open(console).await?;
-        let at = Some(self.at.unwrap_or_else(|| chrono::Utc::now().into()));
-        let mut frame = table.versions(at, at).await?;
+        let at = self.at.unwrap_or_else(|| chrono::Utc::now().into());
+        let mut frame = table.versions_at(at).await?;
         if let Some(filter) = &self.filter {
             let condition = Expression::new("--where", filter)?
                 .plan(&frame.clone().into_parts().0, frame.schema())?;

@@ -2,12 +2,21 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::util::pretty::pretty_format_batches;
 use clap::Args;
+use datafusion::dataframe::DataFrame;
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::execute_stream;
+use futures::TryStreamExt;
 
 use super::console::Console;
+use super::explain::ExplainFlag;
 use crate::error::{refusal, refuse};
+use crate::exec::explain::Explain;
 use crate::model::same_name;
 use crate::sql::plain;
 use crate::{Error, Result, Table};
@@ -23,6 +32,8 @@ pub(super) struct Sql {
     /// Read the query from a file
     #[arg(long, short)]
     file: Option<PathBuf>,
+    #[command(flatten)]
+    explain: ExplainFlag,
 }
 
 impl Sql {
@@ -51,24 +62,25 @@ impl Sql {
         for (name, path) in plains {
             crate::sql::register(&context, &name, plain::provider(&context, path).await?)?;
         }
-        let frame = crate::sql(&context, &query)
-            .await
-            .map_err(|error| name_missing_table(error, &names))?;
+        let frame = crate::sql(&context, &query).await?;
         let is_explain = matches!(
             frame.logical_plan(),
             LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)
         );
-        match console.resources.remote.clone() {
-            _ if is_explain && console.is_table() => console.text(&format!(
-                "{}\n",
-                arrow::util::pretty::pretty_format_batches(&frame.collect().await?)?
-            )),
-            Some(cluster) if !is_explain => {
-                console
-                    .stream(cluster.query(console.limited(frame)?).await?)
-                    .await
+        match self.explain.wanted() {
+            Some(_) if is_explain => refuse!("write EXPLAIN or pass --explain, but not both"),
+            Some(explain) => {
+                let plan = described(frame, explain, console).await?;
+                console.text(&plan)
             }
-            _ => console.frame(frame).await,
+            None if is_explain && console.is_table() => {
+                let rows: Vec<_> = run(frame, console).await?.try_collect().await?;
+                console.text(&format!("{}\n", pretty_format_batches(&rows)?))
+            }
+            None => {
+                let rows = run(console.limited(frame)?, console).await?;
+                console.stream(rows).await
+            }
         }
     }
 
@@ -94,19 +106,32 @@ impl Sql {
     }
 }
 
-/// DataFusion says only that it found no `datafusion.public.NAME`.
-fn name_missing_table(error: Error, given: &[String]) -> Error {
-    let message = error.to_string();
-    let missing = message
-        .split_once("table 'datafusion.public.")
-        .and_then(|(_, rest)| rest.strip_suffix("' not found"));
-    let Some(name) = missing else { return error };
-    let others = if given.is_empty() {
-        String::new()
-    } else {
-        format!(", only {}", given.join(", "))
-    };
-    refusal!("there is no table '{name}'{others}; add it with --table {name}=PATH")
+async fn run(frame: DataFrame, console: &Console) -> Result<SendableRecordBatchStream> {
+    match &console.resources.remote {
+        Some(cluster) => cluster.query(frame).await,
+        None => Ok(frame.execute_stream().await?),
+    }
+}
+
+async fn described(frame: DataFrame, explain: Explain, console: &Console) -> Result<String> {
+    if console.resources.remote.is_some() {
+        // The scheduler makes the plan. Its last row has the stages.
+        let frame = frame.explain(false, explain == Explain::Analyze)?;
+        let rows: Vec<_> = run(frame, console).await?.try_collect().await?;
+        let stages = rows.iter().rev().find_map(|rows| {
+            let plans = rows.column_by_name("plan")?.as_string_opt::<i32>()?;
+            plans.iter().next_back()?
+        });
+        let stages = stages.ok_or_else(|| Error::bug("the scheduler gave no plan"))?;
+        return Ok(format!("{}\n", stages.trim_end()));
+    }
+    let context = Arc::new(frame.task_ctx());
+    let plan = frame.create_physical_plan().await?;
+    if explain == Explain::Analyze {
+        let mut rows = execute_stream(plan.clone(), context)?;
+        while rows.try_next().await?.is_some() {}
+    }
+    Ok(explain.describe(plan.as_ref()))
 }
 
 /// Splits `NAME=PATH`. A path may hold `=` too, as `dt=20240407` does.

@@ -16,7 +16,8 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
-use super::checks::CheckedExec;
+use super::expressions::{Packer, Unpacker};
+use super::scans::SentScan;
 use super::tasks::TasksExec;
 use crate::error::{Error, Result};
 use crate::model::clock::Tick;
@@ -46,7 +47,7 @@ struct SentTable {
 #[derive(Serialize, Deserialize)]
 enum SentOperator {
     Tasks(Order),
-    Checked(Box<SentTable>),
+    Scan(Box<SentScan>),
 }
 
 impl SentTable {
@@ -97,15 +98,20 @@ impl PhysicalExtensionCodec for Codec {
         context: &TaskContext,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> PlanResult<Arc<dyn ExecutionPlan>> {
-        let (Some(json), [input]) = (bytes.strip_prefix(OURS), inputs) else {
+        let Some(json) = bytes.strip_prefix(OURS) else {
             return self.physical.try_decode(bytes, inputs, context, converter);
+        };
+        let unpacker = Unpacker {
+            codec: self,
+            converter,
+            context,
         };
         Ok(match serde_json::from_slice(json).map_err(Error::from)? {
             SentOperator::Tasks(order) => Arc::new(TasksExec {
                 order: order.into(),
-                input: input.clone(),
+                input: inputs[0].clone(),
             }),
-            SentOperator::Checked(table) => Arc::new(CheckedExec::restore(table.open()?, input)),
+            SentOperator::Scan(scan) => scan.open(unpacker)?,
         })
     }
 
@@ -115,13 +121,14 @@ impl PhysicalExtensionCodec for Codec {
         buffer: &mut Vec<u8>,
         converter: &dyn PhysicalProtoConverterExtension,
     ) -> PlanResult<()> {
+        let packer = Packer {
+            codec: self,
+            converter,
+        };
         if let Some(tasks) = node.downcast_ref::<TasksExec>() {
             encode(&SentOperator::Tasks(Order::clone(&tasks.order)), buffer)
-        } else if let Some(checked) = node.downcast_ref::<CheckedExec>() {
-            encode(
-                &SentOperator::Checked(SentTable::of(&checked.history)?.into()),
-                buffer,
-            )
+        } else if let Some(scan) = SentScan::of(node.as_ref(), packer)? {
+            encode(&SentOperator::Scan(scan.into()), buffer)
         } else {
             self.physical.try_encode(node, buffer, converter)
         }

@@ -3,9 +3,10 @@
 //! Ballista schedules, retries and transports. A load's steps are the same [`Job`](crate::store::workspace::Job)s
 //! that run on one machine, carried by one operator; a query is sent as its logical plan.
 
-mod checks;
 mod codec;
+mod expressions;
 pub(crate) mod processes;
+mod scans;
 mod tasks;
 
 use std::sync::Arc;
@@ -14,7 +15,9 @@ use std::time::Duration;
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
 use async_trait::async_trait;
-use ballista_core::execution_plans::{DistributedQueryExec, execute_physical_plan};
+use ballista_core::execution_plans::{
+    DistributedExplainAnalyzeExec, DistributedQueryExec, execute_physical_plan,
+};
 use ballista_core::extension::SessionConfigExt;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::dataframe::DataFrame;
@@ -179,13 +182,25 @@ impl Remote for Cluster {
         config.options_mut().execution.time_zone =
             state.config_options().execution.time_zone.clone();
         let codec = Arc::new(Codec::default());
-        let query = DistributedQueryExec::<LogicalPlanNode>::with_extension(
-            self.url().await?,
-            config.ballista_config(),
-            plan,
-            codec,
-            session_id(),
-        );
+        let url = self.url().await?;
+        let send = |plan| {
+            Arc::new(DistributedQueryExec::<LogicalPlanNode>::with_extension(
+                url.clone(),
+                config.ballista_config(),
+                plan,
+                codec,
+                session_id(),
+            ))
+        };
+        let query: Arc<dyn ExecutionPlan> = match plan {
+            LogicalPlan::Analyze(analyze) => Arc::new(DistributedExplainAnalyzeExec::new(
+                send(Arc::unwrap_or_clone(analyze.input)),
+                url,
+                analyze.schema.inner().clone(),
+                analyze.verbose,
+            )),
+            plan => send(plan),
+        };
         let rows = query.execute(
             0,
             Arc::new(TaskContext::default().with_session_config(config)),

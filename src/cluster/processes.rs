@@ -20,7 +20,6 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::unconstrained;
 use url::Url;
 
-use super::checks::CheckScans;
 use super::codec::Codec;
 use super::{MESSAGE_BYTES, check_reachable, config};
 use crate::error::{Error, Result, refusal};
@@ -130,9 +129,7 @@ pub(crate) async fn executor(
 fn session(config: SessionConfig) -> PlanResult<SessionState> {
     let state = SessionStateBuilder::new_from_existing(default_session_builder(config)?)
         .with_runtime_env(runtime()?);
-    let mut state = state
-        .with_physical_optimizer_rule(Arc::new(CheckScans))
-        .build();
+    let mut state = state.build();
     functions::all()
         .into_iter()
         .try_for_each(|function| state.register_udf(function.into()).map(drop))?;

@@ -185,6 +185,14 @@ impl Clock {
         }
     }
 
+    /// The last tick of a period that ends with `time`. A bare date means the whole of that day.
+    pub(crate) fn period_end(&self, time: Time) -> Tick {
+        match time.form {
+            Form::Date => self.tick(Time::new(time.micros.saturating_add(DAY), Form::Date)) - 1,
+            _ => self.tick(time),
+        }
+    }
+
     /// The first moment of a tick.
     pub(crate) fn time(&self, tick: Tick) -> Time {
         match self.grain {

@@ -9,9 +9,9 @@ use arrow::datatypes::SchemaRef;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
+use super::export_options::{ExportFormat, ExportOptions};
 use super::writer::{OutputFormat, RowWriter};
 use crate::error::{Result, refuse};
-use crate::model::time::Time;
 use crate::storage::location::Root;
 use crate::storage::{Storage, create_folder, key, sync_folder};
 use crate::store::names::LOG_FOLDER;
@@ -19,41 +19,6 @@ use crate::store::names::LOG_FOLDER;
 const FILE_ROWS: u64 = 8 << 20;
 /// S3 allows 10,000 parts, so an export can reach 625 GiB.
 const PART_BYTES: usize = 64 << 20;
-
-/// The kind of files in an export.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ExportFormat {
-    /// Parquet, compressed with zstd.
-    #[default]
-    Parquet,
-    /// CSV with a header.
-    Csv,
-    /// One JSON object a line.
-    Jsonl,
-    /// Byte 0x01 between fields, `\N` for NULL, no header.
-    Hive,
-}
-
-/// What to export, and how.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ExportOptions {
-    /// The kind of files.
-    pub format: ExportFormat,
-    /// Only the rows valid at this time, with the source's columns. By default, the whole history.
-    pub at: Option<Time>,
-    /// With `at`, add the start and the end.
-    pub versions: bool,
-    /// Write the start and the end as text in this strftime pattern.
-    pub span_format: Option<String>,
-    /// In CSV, the text for NULL; by default an empty field.
-    pub null: Option<String>,
-    /// In CSV, keep cells such as `=1+1` from being read as formulas, and mark the file as UTF-8.
-    pub for_spreadsheet: bool,
-    /// Replace a folder that already holds files.
-    pub overwrite: bool,
-}
 
 /// What an export wrote.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,4 +1,12 @@
-//! Rows on their way out, as files.
+//! Rows on their way out. Each format has a file, and `writer` chooses among them.
 
+mod csv;
+mod delimited;
 pub(crate) mod export;
+pub(crate) mod export_options;
+mod hive;
+mod json;
+pub(crate) mod names;
+mod parquet;
+pub(crate) mod text;
 pub(crate) mod writer;

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, BooleanArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::datatypes::DataType;
 use datafusion::error::Result as PlanResult;
 use datafusion::logical_expr::{
@@ -17,6 +17,7 @@ use crate::input::convert::Converter;
 use crate::model::clock::{Clock, Grain, Tick, Zone};
 use crate::model::hash;
 use crate::model::ledger::check_kept;
+use crate::model::time::Time;
 use crate::model::types::{Column, Type};
 
 pub(super) const TICK: &str = "zipper_tick";
@@ -33,26 +34,26 @@ pub(super) fn clock_argument(clock: &Clock, earliest: Option<Tick>) -> Result<St
     Ok(serde_json::to_string(&(clock, earliest))?)
 }
 
-/// Times of any type as a table's ticks.
-pub(super) fn ticks(clock: &Clock, times: &arrow::array::ArrayRef) -> Result<Int64Array> {
-    let times = Converter {
+/// Values of any type as times.
+pub(super) fn times(clock: &Clock, values: &ArrayRef) -> Result<Vec<Option<Time>>> {
+    let converter = Converter {
         zone: &clock.zone,
         options: &ReadOptions::default(),
         declared: true,
-    }
-    .times(times);
-    let times = times.map_err(|misfit| {
+    };
+    converter.times(values).map_err(|misfit| {
         refusal!(
             "'{}' is not a time; write it year first, as '2024-04-07'",
             misfit.value
         )
-    })?;
+    })
+}
+
+fn ticks(clock: &Clock, values: &ArrayRef) -> Result<Int64Array> {
     // Nothing starts at the open end or later, so the table stands then as it does just before.
     let last = clock.limit() - 1;
-    Ok(times
-        .into_iter()
-        .map(|time| Some(clock.tick(time?).min(last)))
-        .collect())
+    let tick = |time: Option<Time>| Some(clock.tick(time?).min(last));
+    Ok(times(clock, values)?.into_iter().map(tick).collect())
 }
 
 /// Whether two values differ by the rules of row equality.

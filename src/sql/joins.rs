@@ -19,11 +19,13 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::functions::{TICK, clock_argument};
-use super::planner::SPANS;
 use super::provider::History;
 use crate::error::{Error, Result, refuse};
 use crate::model::clock::OpenEnd;
 use crate::model::same_name;
+
+/// What stands in the place of a table that is joined at each row's own time.
+pub(super) const SPANS: &str = "zipper_spans";
 
 type Find<'a> = &'a dyn Fn(&ObjectName) -> Result<History>;
 

@@ -6,7 +6,7 @@ pub(crate) mod lookup;
 pub(crate) mod plain;
 pub(crate) mod planner;
 pub(crate) mod provider;
-pub(crate) mod pruning;
+pub(crate) mod scan;
 pub(crate) mod temporal;
 
 use std::sync::Arc;

@@ -1,6 +1,7 @@
 //! Temporal SQL: `as_of`, `versions`, `changes`, `diff` and `FOR SYSTEM_TIME AS OF`.
 
 use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::sync::{Arc, Weak};
 
 use datafusion::catalog::CatalogProviderList;
@@ -9,6 +10,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::dataframe::DataFrame;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::{DataFusionError, Result as PlanResult};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
@@ -23,16 +25,14 @@ use datafusion::sql::sqlparser::ast::{
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use futures::FutureExt;
 
+use super::joins::SPANS;
 use super::provider::History;
 use super::{functions, joins};
 use crate::error::{Result, refusal, refuse};
-use crate::model::clock::Tick;
 use crate::model::dialect::Temporal;
 use crate::model::same_name;
 use crate::model::sql_times::SqlTimes;
-
-/// What [`joins`] puts in the place of a table that is joined at each row's own time.
-pub(super) const SPANS: &str = "zipper_spans";
+use crate::model::time::Time;
 
 /// Teaches a session the temporal functions, unless it knows them.
 pub(crate) fn install(context: &SessionContext) -> Result<()> {
@@ -86,10 +86,64 @@ async fn plan(
     let mut statement = parse(tokens)?
         .remove(statement)
         .ok_or_else(|| crate::Error::bug("a statement is gone"))?;
+    check_tables(context, &state, &statement)?;
     joins::rewrite(&mut statement, &|name| {
         find(state.catalog_list().as_ref(), state.config_options(), name)
     })?;
     state.statement_to_plan(statement).await
+}
+
+/// Of a table that is missing, DataFusion says only that it found no `datafusion.public.NAME`.
+fn check_tables(
+    context: &SessionContext,
+    state: &SessionState,
+    statement: &Statement,
+) -> Result<()> {
+    let Statement::Statement(query) = statement else {
+        return Ok(());
+    };
+    // These leave out the names that WITH gives, but take in those of table functions.
+    let references = state.resolve_table_references(statement)?;
+    let options = state.config_options();
+    let mut visitor = PlainTables(Vec::new());
+    let _ = ast::Visit::visit(query, &mut visitor);
+    for name in visitor.0 {
+        let table =
+            object_name_to_table_reference(name, options.sql_parser.enable_ident_normalization)?;
+        if table.schema().is_some()
+            || !references.contains(&table)
+            || context.table_exist(table.clone())?
+        {
+            continue;
+        }
+        let mut known = state.schema_for_ref(table.clone())?.table_names();
+        known.sort_by_key(|name| (name.to_lowercase(), name.clone()));
+        known.dedup_by(|a, b| same_name(a, b));
+        let others = if known.is_empty() {
+            String::new()
+        } else {
+            format!(", only {}", known.join(", "))
+        };
+        refuse!("there is no table '{table}'{others}; add it with [`table`] {table}=PATH");
+    }
+    Ok(())
+}
+
+/// The names after FROM and JOIN that are not calls.
+struct PlainTables(Vec<ObjectName>);
+
+impl ast::Visitor for PlainTables {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, relation: &TableFactor) -> ControlFlow<()> {
+        if let TableFactor::Table {
+            name, args: None, ..
+        } = relation
+        {
+            self.0.push(name.clone());
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 /// Plans a statement, with as few of its names respelled as will do.
@@ -220,7 +274,11 @@ impl RelationPlanner for Planner {
         let (table, plan) = match (args, version) {
             (None, Some(TableVersion::ForSystemTimeAsOf(time))) => {
                 let history = scanned(&relation, context)?;
-                (name.clone(), history.as_of(tick(&history, time, context)?)?)
+                let tick = history
+                    .layout
+                    .clock()
+                    .tick(self::time(&history, time, context)?);
+                (name.clone(), history.as_of(tick)?)
             }
             (_, Some(version)) => Err(refusal!(
                 "'{version}' is not supported on {name}; write TABLE FOR SYSTEM_TIME AS OF TIME"
@@ -308,15 +366,18 @@ impl Planner {
             }
             return Ok((name, history.spans(&start.value, &end.value)?));
         }
-        let ticks = arguments[1..]
+        let clock = history.layout.clock();
+        let times = arguments[1..]
             .iter()
-            .map(|time| tick(&history, time, context))
+            .map(|argument| time(&history, argument, context))
             .collect::<Result<Vec<_>>>()?;
-        let plan = match (function, &ticks[..]) {
-            ("as_of", &[time]) => history.as_of(time),
-            ("versions", &[from, to]) => history.versions(Some(from), Some(to)),
-            ("changes", &[from, to]) => history.changes(from, to),
-            ("diff", &[from, to]) => history.diff(from, to),
+        let plan = match (function, &times[..]) {
+            ("as_of", &[time]) => history.as_of(clock.tick(time)),
+            ("versions", &[from, to]) => {
+                history.versions(Some(clock.tick(from)), Some(clock.period_end(to)))
+            }
+            ("changes", &[from, to]) => history.changes(clock.tick(from), clock.period_end(to)),
+            ("diff", &[from, to]) => history.diff(clock.tick(from), clock.tick(to)),
             _ => Err(usage()),
         };
         Ok((name, plan?))
@@ -324,11 +385,11 @@ impl Planner {
 }
 
 /// A constant time, such as `'2024-04-07'` or `current_date - 1`.
-fn tick(
+fn time(
     history: &History,
     time: &ast::Expr,
     context: &mut dyn RelationPlannerContext,
-) -> Result<Tick> {
+) -> Result<Time> {
     let not_constant = || {
         refusal!(
             "the time {time} is not a constant; a column may follow FOR SYSTEM_TIME AS OF only on the right of an inner or left JOIN ... ON"
@@ -357,8 +418,8 @@ fn tick(
     let Expr::Literal(value, _) = simplifier.simplify(simplifier.coerce(planned, &schema)?)? else {
         return Err(not_constant());
     };
-    functions::ticks(clock, &value.to_array()?)?
-        .iter()
+    functions::times(clock, &value.to_array()?)?
+        .into_iter()
         .next()
         .flatten()
         .ok_or_else(|| refusal!("{time} gives no time; write one such as '2024-04-07'"))

@@ -33,6 +33,8 @@ pub struct Table {
     /// Checked against the table's by each load.
     options: TableOptions,
     resources: Resources,
+    /// The caller's own, for the frames that a read returns.
+    session: Option<datafusion::prelude::SessionContext>,
 }
 
 #[derive(Clone)]
@@ -120,6 +122,7 @@ impl Table {
             head,
             options: TableOptions::default(),
             resources: Resources::default(),
+            session: None,
         }
     }
 

@@ -24,7 +24,8 @@ use crate::load;
 use crate::load::options::LoadOptions;
 use crate::model::clock::Tick;
 use crate::model::time::Time;
-use crate::output::export::{self, ExportOptions, ExportReport};
+use crate::output::export::{self, ExportReport};
+use crate::output::export_options::ExportOptions;
 use crate::sql::provider::History;
 use crate::sql::{self, lookup, temporal};
 use crate::storage::Storage;
@@ -32,6 +33,16 @@ use crate::storage::location::Location;
 use crate::store::workspace::Workspace;
 
 impl Table {
+    /// Makes the frames that this table returns run in your own session, with its settings, memory
+    /// pool and functions, instead of one made from the table's [`Resources`](crate::Resources).
+    #[must_use]
+    pub fn with_session(self, session: &SessionContext) -> Self {
+        Self {
+            session: Some(session.clone()),
+            ..self
+        }
+    }
+
     /// The rows valid at a time, with the source's columns, in no order.
     pub async fn as_of(&self, time: impl Into<Time>) -> Result<DataFrame> {
         let tick = self.tick(time.into());
@@ -39,18 +50,25 @@ impl Table {
     }
 
     /// The versions that are valid at any time of a period, with their start and end, in no order.
-    /// Periods include both ends; with neither, this is the whole stored history.
+    /// Periods include both ends, and the whole day of an end that is a date. With neither, this
+    /// is the whole stored history.
     pub async fn versions(&self, from: Option<Time>, to: Option<Time>) -> Result<DataFrame> {
         self.frame(&self.history_now().await?.versions(
             from.map(|time| self.tick(time)),
-            to.map(|time| self.tick(time)),
+            to.map(|time| self.period_end(time)),
         )?)
+    }
+
+    /// As [`Table::as_of`], with each row's start and end.
+    pub(crate) async fn versions_at(&self, time: Time) -> Result<DataFrame> {
+        let tick = Some(self.tick(time));
+        self.frame(&self.history_now().await?.versions(tick, tick)?)
     }
 
     /// Every insert, update and delete of a period, by time and key: `_time`, `_change`, `_changed`,
     /// then the row as it became or last was.
     pub async fn changes(&self, from: impl Into<Time>, to: impl Into<Time>) -> Result<DataFrame> {
-        let (from, to) = (self.tick(from.into()), self.tick(to.into()));
+        let (from, to) = (self.tick(from.into()), self.period_end(to.into()));
         let history = self.history_now().await?;
         Ok(self.frame(&history.changes(from, to)?)?.sort_by(
             [ident(temporal::TIME)]
@@ -86,7 +104,7 @@ impl Table {
         let (key, from, to) = (
             key.into(),
             from.map(|time| self.tick(time)),
-            to.map(|time| self.tick(time)),
+            to.map(|time| self.period_end(time)),
         );
         let find = move |table: &Self, workspace: &Workspace| {
             let layout = table.layout()?;
@@ -188,7 +206,8 @@ impl Table {
         let folder = Storage::new(&folder.into(), Handle::current())?;
         let mut frame = match options.at {
             Some(time) if !options.versions => self.as_of(time).await?,
-            at => self.versions(at, at).await?,
+            Some(time) => self.versions_at(time).await?,
+            None => self.versions(None, None).await?,
         };
         if let Some(pattern) = &options.span_format {
             StrftimeItems::new(pattern)
@@ -232,11 +251,16 @@ impl Table {
         self.state().settings.clock.tick(time)
     }
 
+    fn period_end(&self, time: Time) -> Tick {
+        self.state().settings.clock.period_end(time)
+    }
+
     fn frame(&self, plan: &LogicalPlan) -> Result<DataFrame> {
-        Ok(DataFrame::new(
-            sql::session(&self.resources, self.state().settings.clock.zone.name())?.state(),
-            plan.clone(),
-        ))
+        let state = match &self.session {
+            Some(session) => session.state(),
+            None => sql::session(&self.resources, self.state().settings.clock.zone.name())?.state(),
+        };
+        Ok(DataFrame::new(state, plan.clone()))
     }
 
     async fn history_now(&self) -> Result<History> {

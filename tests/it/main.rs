@@ -21,10 +21,12 @@ mod inputs;
 mod model;
 mod questions;
 mod reads;
+mod released_api;
 mod resources;
 mod round_trip;
 mod s3;
 mod saved_files;
+mod scans;
 mod transcripts;
 
 use rand::SeedableRng;

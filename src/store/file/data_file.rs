@@ -11,7 +11,7 @@ use bytes::Bytes;
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
-use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
+use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 
 use super::assemble::{CHECKED_BYTES, CHECKSUMS_KEY, ColumnChunk, FENCES_KEY, MAGIC};
@@ -38,6 +38,14 @@ pub(crate) struct DataFile {
     footer: ArrowReaderMetadata,
     /// Every checked stretch of the column chunks, in order.
     checked: Vec<(Range<u64>, u32)>,
+}
+
+/// How far a scan has come.
+pub(crate) struct Cursor {
+    /// One for each window that is left, the next one last.
+    decoders: Vec<ParquetPushDecoder>,
+    order: Vec<usize>,
+    pub bytes_read: usize,
 }
 
 /// A row that has one of the keys that were asked for.
@@ -229,6 +237,18 @@ impl DataFile {
         columns: &[usize],
         rows: R,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'a, R>> {
+        let mut cursor = self.cursor(columns, rows)?;
+        Ok(std::iter::from_fn(move || {
+            storage.wait(self.next(&mut cursor)).transpose()
+        }))
+    }
+
+    /// Begins a scan that [`DataFile::next`] carries on, for callers that must not block.
+    pub(crate) fn cursor(
+        &self,
+        columns: &[usize],
+        rows: impl IntoIterator<Item = Range<usize>>,
+    ) -> Result<Cursor> {
         let order: Vec<_> = columns
             .iter()
             .map(|column| columns.iter().filter(|other| *other < column).count())
@@ -251,24 +271,28 @@ impl DataFile {
                 .build()
         };
         let windows = windows(rows, window_rows.next_multiple_of(BLOCK_ROWS));
-        let mut decoders = windows
-            .iter()
-            .rev()
-            .map(|rows| decoder(rows))
-            .collect::<Result<Vec<_>, _>>()?;
-        let mut next = move || {
-            while let Some(decoder) = decoders.last_mut() {
-                match decoder.try_decode()? {
-                    DecodeResult::NeedsData(ranges) => {
-                        decoder.push_ranges(ranges.clone(), storage.wait(self.bytes(&ranges))?)?
-                    }
-                    DecodeResult::Data(batch) => return Ok(Some(batch.project(&order)?)),
-                    DecodeResult::Finished => drop(decoders.pop()),
+        let decoders = windows.iter().rev().map(|rows| decoder(rows));
+        Ok(Cursor {
+            decoders: decoders.collect::<Result<_, _>>()?,
+            order,
+            bytes_read: 0,
+        })
+    }
+
+    /// The next rows of a scan. Every decoded value of the file comes through here.
+    pub(crate) async fn next(&self, cursor: &mut Cursor) -> Result<Option<RecordBatch>> {
+        while let Some(decoder) = cursor.decoders.last_mut() {
+            match decoder.try_decode()? {
+                DecodeResult::NeedsData(ranges) => {
+                    let bytes = self.bytes(&ranges).await?;
+                    cursor.bytes_read += bytes.iter().map(Bytes::len).sum::<usize>();
+                    decoder.push_ranges(ranges, bytes)?;
                 }
+                DecodeResult::Data(batch) => return Ok(Some(batch.project(&cursor.order)?)),
+                DecodeResult::Finished => drop(cursor.decoders.pop()),
             }
-            Ok(None)
-        };
-        Ok(std::iter::from_fn(move || next().transpose()))
+        }
+        Ok(None)
     }
 
     /// The given columns of strictly ascending rows, as one batch.

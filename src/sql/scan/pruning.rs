@@ -16,7 +16,7 @@ use crate::model::layout::Layout;
 use crate::store::file::entry::FileEntry;
 
 /// The files that may hold a row that meets `predicate`.
-pub(super) fn files<'a>(
+pub(crate) fn files<'a>(
     layout: &Layout,
     files: &'a [FileEntry],
     predicate: Option<Arc<dyn PhysicalExpr>>,

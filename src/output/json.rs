@@ -1,0 +1,135 @@
+//! JSON: an object for each row, in one array or on a line each.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray, StructArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Float64Type, Schema};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+
+use super::{names, text};
+use crate::error::Result;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Framing {
+    Array,
+    Lines,
+}
+
+pub(super) struct Json {
+    fields: Fields,
+    framing: Framing,
+    has_rows: bool,
+}
+
+impl Json {
+    pub(super) fn array(schema: &Schema) -> Self {
+        Self {
+            fields: names::distinct_fields(schema),
+            framing: Framing::Array,
+            has_rows: false,
+        }
+    }
+
+    pub(super) fn lines(schema: &Schema) -> Self {
+        Self {
+            framing: Framing::Lines,
+            ..Self::array(schema)
+        }
+    }
+
+    pub(super) fn encode(&mut self, batch: &RecordBatch) -> Result<Vec<u8>> {
+        let named = self.fields.iter().zip(batch.columns());
+        let fields = named.map(|(field, v)| Field::new(field.name(), v.data_type().clone(), true));
+        let columns = batch.columns().to_vec();
+        let rows =
+            StructArray::try_new_with_length(fields.collect(), columns, None, batch.num_rows())?;
+        let field = Field::new("", rows.data_type().clone(), false).into();
+        let options = options();
+        let mut encoder = make_encoder(&field, &rows, &options)?;
+        let mut bytes = Vec::new();
+        for row in 0..batch.num_rows() {
+            if self.framing == Framing::Array {
+                bytes.extend(if self.has_rows { b",\n" } else { b"[\n" });
+            }
+            encoder.encode(row, &mut bytes);
+            bytes.extend((self.framing == Framing::Lines).then_some(b'\n'));
+            self.has_rows = true;
+        }
+        Ok(bytes)
+    }
+
+    pub(super) fn finish(self) -> &'static str {
+        match (self.framing, self.has_rows) {
+            (Framing::Lines, _) => "",
+            (Framing::Array, true) => "\n]\n",
+            (Framing::Array, false) => "[]\n",
+        }
+    }
+}
+
+/// Each value as JSON text.
+pub(super) fn texts(field: &FieldRef, values: &ArrayRef) -> Result<ArrayRef> {
+    let options = options();
+    let mut encoder = make_encoder(field, values, &options)?;
+    let encode = |row| {
+        values.is_valid(row).then(|| {
+            let mut bytes = Vec::new();
+            encoder.encode(row, &mut bytes);
+            String::from_utf8_lossy(&bytes).into_owned()
+        })
+    };
+    let texts: StringArray = (0..values.len()).map(encode).collect();
+    Ok(Arc::new(texts))
+}
+
+fn options() -> EncoderOptions {
+    EncoderOptions::default()
+        .with_explicit_nulls(true)
+        .with_encoder_factory(Arc::new(Spellings))
+}
+
+/// Arrow writes NaN and the infinities as null, which is another value, and a day as `PT86400S`.
+#[derive(Debug)]
+struct Spellings;
+
+/// Text that needs no escapes.
+struct Spelled {
+    texts: ArrayRef,
+    is_number: BooleanBuffer,
+}
+
+impl EncoderFactory for Spellings {
+    fn make_default_encoder<'a>(
+        &self,
+        _: &'a FieldRef,
+        values: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let spelled = if values.data_type().is_floating() {
+            let floats = cast(values, &DataType::Float64)?;
+            let floats = floats.as_primitive::<Float64Type>().values();
+            Spelled {
+                texts: cast(values, &DataType::Utf8)?,
+                is_number: floats.iter().map(|float| float.is_finite()).collect(),
+            }
+        } else if let Some(texts) = text::intervals(values)? {
+            let is_number = BooleanBuffer::new_unset(values.len());
+            Spelled { texts, is_number }
+        } else {
+            return Ok(None);
+        };
+        let nulls = values.nulls().cloned();
+        Ok(Some(NullableEncoder::new(Box::new(spelled), nulls)))
+    }
+}
+
+impl Encoder for Spelled {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        let quote = if self.is_number.value(row) { "" } else { "\"" };
+        let text = self.texts.as_string::<i32>().value(row);
+        out.extend([quote, text, quote].into_iter().flat_map(str::bytes));
+    }
+}

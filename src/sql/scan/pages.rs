@@ -1,0 +1,110 @@
+//! Narrows a scan to the pages that a file's own statistics do not rule out.
+//!
+//! The end column's statistics are never used: edits that wait may have moved its values.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::datasource::physical_plan::parquet::{
+    PagePruningAccessPlanFilter, ParquetAccessPlan, ParquetFileMetrics, RowGroupAccess,
+    RowGroupAccessPlanFilter,
+};
+use datafusion::physical_expr::utils::{collect_columns, conjunction_opt};
+use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
+use datafusion::physical_optimizer::pruning::PruningPredicateBuilder;
+use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
+use parquet::arrow::arrow_reader::RowSelection;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::file::metadata::ParquetMetaData;
+
+use super::validity::{Bounds, RowTest};
+use crate::error::Result;
+use crate::model::layout::Layout;
+
+/// The ranges of `rows` that may meet the predicate and pass the test. If all that are left are
+/// sure to start in time, the test forgets the start.
+pub(super) fn select(
+    layout: &Layout,
+    footer: &ParquetMetaData,
+    rows: Range<usize>,
+    predicate: Option<&Arc<dyn PhysicalExpr>>,
+    test: &mut RowTest,
+) -> Result<Vec<Range<usize>>> {
+    let total = footer.row_group(0).num_rows() as usize;
+    let select = |ranges: Vec<_>| RowSelection::from_consecutive_ranges(ranges.into_iter(), total);
+    let mut selected = select(Vec::from([rows]));
+    match predicate.map(|predicate| by_predicate(layout, footer, predicate)) {
+        None | Some(RowGroupAccess::Scan) => {}
+        Some(RowGroupAccess::Skip) => return Ok(Vec::new()),
+        Some(RowGroupAccess::Selection(pages)) => selected = selected.intersection(&pages),
+    }
+    if let Some(wanted) = test.starts
+        && let Some(pages) = start_pages(layout, footer)?
+    {
+        let pages_where = |holds: &dyn Fn(Bounds) -> bool| {
+            let pages = pages.iter().filter(|(_, starts)| holds(*starts));
+            select(pages.map(|(rows, _)| rows.clone()).collect())
+        };
+        selected = selected.intersection(&pages_where(&|starts| !wanted.and(starts).is_empty()));
+        let in_doubt = selected.intersection(&pages_where(&|starts| !wanted.covers(starts)));
+        test.starts = in_doubt.selects_any().then_some(wanted);
+    }
+    let mut next = 0;
+    let ranges = selected.iter().filter_map(|run| {
+        next += run.row_count;
+        (!run.skip).then_some(next - run.row_count..next)
+    });
+    Ok(ranges.collect())
+}
+
+fn by_predicate(
+    layout: &Layout,
+    footer: &ParquetMetaData,
+    predicate: &Arc<dyn PhysicalExpr>,
+) -> RowGroupAccess {
+    let reads_end = |part| {
+        collect_columns(part)
+            .iter()
+            .any(|c| c.index() == layout.end())
+    };
+    let parts = split_conjunction(predicate).into_iter();
+    let Some(predicate) = conjunction_opt(parts.filter(|part| !reads_end(part)).cloned()) else {
+        return RowGroupAccess::Scan;
+    };
+    let (schema, leaves) = (&layout.history, footer.file_metadata().schema_descr());
+    let unused = ParquetFileMetrics::new(0, "", &ExecutionPlanMetricsSet::new());
+    let mut groups = RowGroupAccessPlanFilter::new(ParquetAccessPlan::new_all(1));
+    let builder = PruningPredicateBuilder::new().with_file_schema(schema.clone());
+    if let Some(pruner) = builder.build(predicate.clone()) {
+        groups.prune_by_statistics(schema, leaves, footer.row_groups(), &pruner, &unused);
+    }
+    let pages = PagePruningAccessPlanFilter::new(&predicate, schema.clone());
+    let plan = pages.prune_plan_with_page_index(groups.build(), schema, leaves, footer, &unused);
+    plan.into_inner().pop().unwrap_or(RowGroupAccess::Scan)
+}
+
+type Page = (Range<usize>, Bounds);
+
+/// The rows and the starts of each page, if the file records them.
+fn start_pages(layout: &Layout, footer: &ParquetMetaData) -> Result<Option<Vec<Page>>> {
+    let Some((values, offsets)) = footer.column_index().zip(footer.offset_index()) else {
+        return Ok(None);
+    };
+    let leaves = footer.file_metadata().schema_descr();
+    let name = &layout.settings.start_column;
+    let statistics = StatisticsConverter::try_new(name, &layout.history, leaves)?;
+    let least = statistics.data_page_mins(values, offsets, &[0])?;
+    let greatest = statistics.data_page_maxes(values, offsets, &[0])?;
+    let counts = statistics.data_page_row_counts(offsets, footer.row_groups(), &[0])?;
+    let Some(counts) = counts.filter(|_| least.null_count() + greatest.null_count() == 0) else {
+        return Ok(None);
+    };
+    let clock = layout.clock();
+    let starts = clock.ticks(&least).into_iter().zip(clock.ticks(&greatest));
+    let mut next = 0;
+    let page = |(count, (least, greatest)): (&u64, _)| {
+        next += *count as usize;
+        (next - *count as usize..next, Bounds::new(least, greatest))
+    };
+    Ok(Some(counts.values().iter().zip(starts).map(page).collect()))
+}
