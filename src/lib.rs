@@ -71,4 +71,7 @@ pub use crate::output::export::ExportReport;
 pub use crate::output::export_options::{ExportFormat, ExportOptions};
 pub use crate::sql::planner::sql;
 pub use crate::storage::location::Location;
+#[doc(hidden)]
+pub use crate::storage::{DiskCall, DiskWatcher};
+pub use crate::store::commit::recover::Recovery;
 pub use crate::table::{Mode, Table};

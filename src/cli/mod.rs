@@ -13,6 +13,7 @@ mod history;
 mod huge_pages;
 mod load;
 mod manual;
+mod recover;
 mod revise;
 mod show;
 mod sql;
@@ -123,6 +124,9 @@ enum Command {
     /// Tidy the files now (loads do so on their own when it pays)
     #[command(after_help = "Example:\n  zipper compact members")]
     Compact(revise::Compact),
+    /// Rebuild a table's log, if it is lost or damaged or another engine has cleaned it
+    #[command(after_help = "Example:\n  zipper recover members")]
+    Recover(recover::Recover),
     /// Run Ballista's processes, which have no authentication
     #[command(
         subcommand,
@@ -160,6 +164,7 @@ impl Command {
             Self::Erase(erase) => erase.run(console).await,
             Self::Expire(expire) => expire.run(console).await,
             Self::Compact(compact) => compact.run(console).await,
+            Self::Recover(recover) => recover.run(console).await,
             Self::Cluster(process) => process.run(console).await,
             Self::Completions(completions) => completions.run(console),
             Self::Man(man) => man.run(console),

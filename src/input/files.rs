@@ -210,7 +210,22 @@ fn below(storage: &Storage, pattern: Option<&Pattern>, typed: &str) -> Result<Ve
         name.split('/')
             .any(|part| part.starts_with(['.', '_']) || part.starts_with("~$"))
     };
-    let mut listed = storage.list("")?;
+    let survey = storage.survey("")?;
+    // It may be a folder, of which only the first names can be matched.
+    let may_match = |name: &str| {
+        let parts = pattern.map_or("**", Pattern::as_str).split('/');
+        let mut pairs = parts.take_while(|part| *part != "**").zip(name.split('/'));
+        pairs.all(|(part, name)| Pattern::new(part).map_or(true, |part| part.matches(name)))
+    };
+    // In a snapshot, a file that is passed over would have all its keys deleted.
+    let mut unlisted = survey.unlisted.into_iter();
+    if let Some(entry) = unlisted.find(|entry| !is_hidden(&entry.name) && may_match(&entry.name)) {
+        let shown = storage.show(&entry.name);
+        let target = std::fs::read_link(&shown).map(|to| format!(", a link to {}", to.display()));
+        let what = format!("cannot read {shown}{}", target.unwrap_or_default());
+        return Err(Error::caused(ErrorKind::Refused, what, entry.why).in_file(shown));
+    }
+    let mut listed = survey.files;
     if pattern.is_none()
         && listed
             .iter()

@@ -9,9 +9,9 @@ use super::chains;
 use crate::error::{ErrorKind, Result, counted};
 use crate::model::clock::{Clock, OPEN, Tick};
 use crate::model::layout::Layout;
-use crate::store::commit::delta::DeltaLog;
+use crate::store::commit::delta;
 use crate::store::commit::erased::Erased;
-use crate::store::commit::log::{self, Author, Commit};
+use crate::store::commit::log::{self, Author, Change, Commit, Versions};
 use crate::store::commit::sweep;
 use crate::store::file::entry::FileEntry;
 use crate::store::names::{self, Area, LOG_FOLDER, Stamp};
@@ -84,15 +84,15 @@ fn damage<T>(result: Result<T>) -> Result<Result<T, String>> {
 
 fn check_log(workspace: &Workspace, commit: &Commit, faults: &mut Vec<String>) -> Result<()> {
     let storage = &workspace.storage;
-    let versions = log::versions(storage)?.0;
+    let versions = Versions::list(storage)?.entries;
     for (version, author) in versions.iter().zip(workspace.context.each(
         "verifying",
         versions.clone(),
         |version| damage(log::author(storage, version)),
     )?) {
         match author {
-            Ok(Some(Author::Other { changes_table }))
-                if changes_table || *version > commit.version =>
+            Ok(Some(Author::Other(change)))
+                if change != Change::Nothing || *version > commit.token.version =>
             {
                 faults.push(format!(
                     "{} is a commit by another engine",
@@ -103,7 +103,7 @@ fn check_log(workspace: &Workspace, commit: &Commit, faults: &mut Vec<String>) -
         }
     }
     if faults.is_empty() {
-        match damage(DeltaLog::new(storage, workspace.stamp)?.files(commit.version))? {
+        match damage(delta::files(storage, commit.token.version))? {
             Ok(mut listed) => {
                 let log = storage.show(LOG_FOLDER);
                 let unlisted: Vec<_> = commit
@@ -234,6 +234,7 @@ mod tests {
     use super::*;
     use crate::model::settings::{Settings, TableOptions};
     use crate::storage::Storage;
+    use crate::store::commit::command::Command;
     use crate::store::commit::draft::{Decision, Draft};
     use crate::store::commit::state::State;
     use crate::store::sink::Sink;
@@ -273,7 +274,7 @@ mod tests {
             false,
         )
         .unwrap();
-        let landed = draft.run("test", |draft| {
+        let landed = draft.run(Command::Apply, |draft| {
             let layout = draft.layout()?;
             let columns: Vec<ArrayRef> = vec![
                 Arc::new(Int64Array::from(rows.map(|row| row.0).to_vec())),

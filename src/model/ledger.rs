@@ -36,7 +36,7 @@ pub(crate) enum Standing {
     RolledBack,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Load {
     pub number: u64,
     pub kind: Kind,

@@ -9,12 +9,12 @@ use arrow::datatypes::SchemaRef;
 use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 
+use super::destination::{self, MARKER};
 use super::export_options::{ExportFormat, ExportOptions};
 use super::writer::{OutputFormat, RowWriter};
-use crate::error::{Result, refuse};
+use crate::error::Result;
 use crate::storage::location::Root;
 use crate::storage::{Storage, create_folder, key, sync_folder};
-use crate::store::names::LOG_FOLDER;
 
 const FILE_ROWS: u64 = 8 << 20;
 /// S3 allows 10,000 parts, so an export can reach 625 GiB.
@@ -50,33 +50,8 @@ pub(crate) fn run<'a>(
     batches: &'a mut dyn Iterator<Item = Result<RecordBatch>>,
     options: &ExportOptions,
 ) -> Result<ExportReport> {
-    let (shown, old) = (folder.show(""), folder.list("")?);
-    if Path::new(&folder.absolute("")?).starts_with(table.absolute("")?)
-        || old
-            .iter()
-            .any(|file| file.name.split('/').any(|part| part == LOG_FOLDER))
-    {
-        refuse!("{shown} is a table, holds one or lies inside one; export to another folder");
-    }
-    if folder.file_size()?.is_some() {
-        refuse!(
-            "{shown} is a file, and an export is a folder; for one file, use `zipper history --output`"
-        );
-    }
-    if let Some(other) = old.iter().find(|file| {
-        options.overwrite
-            && !["part-", "_", "."]
-                .iter()
-                .any(|prefix| file.name.starts_with(prefix))
-    }) {
-        refuse!(
-            "{shown} holds {}, which no export wrote; [`overwrite`] replaces only an earlier export",
-            other.name
-        );
-    }
-    if !old.is_empty() && !options.overwrite {
-        refuse!("{shown} already holds files; pass [`overwrite`] to replace an earlier export");
-    }
+    destination::check_outside_tables(table, folder)?;
+    let old = destination::replaced(folder, options.overwrite)?;
     let (layout, extension) = match options.format {
         ExportFormat::Parquet => (OutputFormat::Parquet, "parquet"),
         ExportFormat::Csv => (
@@ -104,6 +79,7 @@ pub(crate) fn run<'a>(
         // An object store cannot rename a folder, but one object appears whole.
         Root::Remote { store, prefix, .. } => {
             let name = export.next_name();
+            folder.write(MARKER, Vec::new())?;
             let mut upload = Upload(
                 folder,
                 BufWriter::with_capacity(store.clone(), key(prefix, &name), PART_BYTES)
@@ -117,12 +93,7 @@ pub(crate) fn run<'a>(
             folder
                 .wait(upload.1.shutdown())
                 .map_err(|error| folder.cannot("write", &name, error))?;
-            folder.delete(
-                &old.into_iter()
-                    .map(|file| file.name)
-                    .filter(|other| *other != name)
-                    .collect::<Vec<_>>(),
-            )?;
+            folder.delete(old.iter().filter(|file| file.name != name))?;
         }
     }
     Ok(export.report)
@@ -130,7 +101,7 @@ pub(crate) fn run<'a>(
 
 impl Export<'_> {
     fn next_name(&self) -> String {
-        format!("part-{:05}.{}", self.report.files, self.extension)
+        destination::file_name(self.report.files, self.extension)
     }
 
     fn fill(&mut self, out: impl Write, most_rows: u64) -> Result<()> {
@@ -181,8 +152,11 @@ impl Export<'_> {
             self.fill(&file, FILE_ROWS)?;
             file.sync_all().map_err(failed)?;
         }
+        File::create_new(new.join(MARKER)).map_err(failed)?;
         sync_folder(&new).map_err(failed)?;
-        if overwrite && target.exists() {
+        // Writing took a while, and something else may have been put there since.
+        destination::replaced(folder, overwrite)?;
+        if target.exists() {
             fs::rename(target, work.path().join("old")).map_err(failed)?;
         }
         fs::rename(&new, target)

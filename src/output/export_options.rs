@@ -40,7 +40,7 @@ pub struct ExportOptions {
     pub null: Option<String>,
     /// In CSV, keep cells such as `=1+1` from being read as formulas, and mark the file as UTF-8.
     pub for_spreadsheet: bool,
-    /// Replace a folder that already holds files.
+    /// Replace an earlier export. A folder that holds anything else is always refused.
     pub overwrite: bool,
 }
 

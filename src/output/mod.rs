@@ -2,6 +2,7 @@
 
 mod csv;
 mod delimited;
+mod destination;
 pub(crate) mod export;
 pub(crate) mod export_options;
 mod hive;

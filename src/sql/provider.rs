@@ -40,7 +40,7 @@ pub(crate) struct History {
 }
 
 impl History {
-    /// Also says whether every file that it tried to hold open was there.
+    /// Also says whether it holds every file open. If not, a writer may have replaced some.
     pub(crate) fn new(storage: Arc<Storage>, state: &State) -> Result<(Self, bool)> {
         let room = rlimit::Resource::NOFILE
             .get_soft()
@@ -60,7 +60,7 @@ impl History {
             .iter()
             .filter_map(|file| Some((file.name.clone(), storage.open(&file.name).ok()?)))
             .collect();
-        let is_whole = pinned.len() == to_pin;
+        let is_whole = pinned.len() == files.len();
         Ok((
             Self {
                 storage,

@@ -3,21 +3,20 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::{ObjectStore, RetryConfig};
+use object_store::ObjectStore;
 
-use crate::error::{Error, ErrorKind, Result, refusal, refuse};
-
-/// Without keys the S3 client would ask the instance metadata address, and hang where there is none.
-const INSTANCE_CREDENTIALS: &str = "ZIPPER_INSTANCE_CREDENTIALS";
+use super::disk::DiskWatcher;
+use super::part_copy::PartCopier;
+use super::s3;
+use crate::error::{Result, refusal, refuse};
 
 /// A local folder, an `s3://` URL, or a prefix in any object store.
 #[derive(Clone)]
 pub struct Location {
     text: PathBuf,
     store: Option<Arc<dyn ObjectStore>>,
+    pub(super) watcher: Option<DiskWatcher>,
 }
 
 #[derive(Clone)]
@@ -37,8 +36,17 @@ impl Location {
     /// conditional puts.
     pub fn in_store(store: Arc<dyn ObjectStore>, url: &str) -> Self {
         Self {
-            text: url.into(),
             store: Some(store),
+            ..Self::from(url)
+        }
+    }
+
+    /// A local folder whose every use goes through `watcher`. It is for the project's own tests.
+    #[doc(hidden)]
+    pub fn watched(folder: impl AsRef<Path>, watcher: DiskWatcher) -> Self {
+        Self {
+            watcher: Some(watcher),
+            ..Self::from(folder)
         }
     }
 
@@ -46,14 +54,19 @@ impl Location {
     pub(crate) fn with_text(&self, text: &str) -> Self {
         Self {
             text: text.into(),
-            store: self.store.clone(),
+            ..self.clone()
         }
     }
 
     pub(crate) fn resolve(&self) -> Result<Root> {
+        Ok(self.connect()?.0)
+    }
+
+    /// The root, and a way to copy within its store if there is one.
+    pub(super) fn connect(&self) -> Result<(Root, Option<Arc<PartCopier>>)> {
         let Some((scheme, rest)) = self.text.to_str().and_then(|text| text.split_once("://"))
         else {
-            return Ok(Root::Local(self.text.clone()));
+            return Ok((Root::Local(self.text.clone()), None));
         };
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         if bucket.contains('@') {
@@ -61,62 +74,26 @@ impl Location {
                 "a URL cannot hold credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
             );
         }
-        let store = match (&self.store, scheme) {
-            (Some(store), _) => store.clone(),
-            (None, "file") => return Ok(Root::Local(rest.into())),
-            (None, "s3" | "s3a") => s3(bucket).map_err(|error| error.within(self))?,
+        let (store, copier) = match (&self.store, scheme) {
+            (Some(store), _) => (store.clone(), None),
+            (None, "file") => return Ok((Root::Local(rest.into()), None)),
+            (None, "s3" | "s3a") => {
+                let (store, copier) = s3::connect(bucket).map_err(|error| error.within(self))?;
+                (Arc::new(store) as _, copier.map(Arc::new))
+            }
             (None, _) => refuse!(
-                "{self}: only local paths and s3:// URLs are supported; for OSS, COS or MinIO set AWS_ENDPOINT_URL"
+                "{self}: only local paths and s3:// URLs are supported; for another service that speaks S3 set AWS_ENDPOINT_URL"
             ),
         };
         let prefix =
             object_store::path::Path::parse(prefix).map_err(|error| refusal!("{self}: {error}"))?;
-        Ok(Root::Remote {
+        let root = Root::Remote {
             store,
             bucket: format!("{scheme}://{bucket}"),
             prefix,
-        })
+        };
+        Ok((root, copier))
     }
-}
-
-fn s3(bucket: &str) -> Result<Arc<dyn ObjectStore>> {
-    use AmazonS3ConfigKey as Key;
-    let retry = RetryConfig {
-        max_retries: 6,
-        retry_timeout: Duration::from_secs(120),
-        ..RetryConfig::default()
-    };
-    let mut builder = AmazonS3Builder::from_env()
-        .with_bucket_name(bucket)
-        .with_retry(retry);
-    let has = |key| {
-        builder
-            .get_config_value(&key)
-            .is_some_and(|value| !value.is_empty() && value != "false")
-    };
-    let may_ask = std::env::var(INSTANCE_CREDENTIALS)
-        .is_ok_and(|value| matches!(value.as_str(), "1" | "true"));
-    if !(has(Key::AccessKeyId) && has(Key::SecretAccessKey) || has(Key::SkipSignature) || may_ask) {
-        refuse!(
-            "no S3 credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or {INSTANCE_CREDENTIALS}=1 to use this machine's role"
-        );
-    }
-    if let Some(endpoint) = builder
-        .get_config_value(&Key::S3Endpoint)
-        .or_else(|| builder.get_config_value(&Key::Endpoint))
-    {
-        match url::Url::parse(&endpoint) {
-            Ok(url) if url.password().is_some() || !url.username().is_empty() => {
-                refuse!("AWS_ENDPOINT_URL cannot hold credentials")
-            }
-            Ok(url) if url.scheme() == "http" => builder = builder.with_allow_http(true),
-            Ok(url) if url.scheme() == "https" => {}
-            _ => refuse!("AWS_ENDPOINT_URL must start with https:// or http://"),
-        }
-    }
-    Ok(Arc::new(builder.build().map_err(|error| {
-        Error::caused(ErrorKind::Refused, "cannot set up S3", error)
-    })?))
 }
 
 impl fmt::Display for Location {
@@ -136,6 +113,7 @@ impl<T: AsRef<Path>> From<T> for Location {
         Self {
             text: text.as_ref().into(),
             store: None,
+            watcher: None,
         }
     }
 }

@@ -1,83 +1,87 @@
 //! Files under one root, on a local disk or in an object store.
-//!
-//! The local disk is used directly: `object_store` never calls fsync, reopens a file for each read,
-//! and cannot let the kernel copy bytes from one file to another.
 
+mod bucket;
+mod disk;
+mod http;
 pub(crate) mod location;
+mod part_copy;
+mod s3;
+mod source;
 
+use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind as IoKind, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
-use object_store::buffered::BufWriter;
-use object_store::path::Path as Key;
-use object_store::{ObjectStore, ObjectStoreExt};
-use tokio::io::AsyncWriteExt;
+use object_store::PutMode;
 use tokio::runtime::Handle;
 
+use self::bucket::Bucket;
+pub(crate) use self::bucket::key;
+use self::disk::{Disk, under};
+pub use self::disk::{DiskCall, DiskWatcher};
+pub(crate) use self::disk::{create_folder, sync_folder};
 use self::location::{Location, Root};
+pub(crate) use self::source::{Listed, Part, Source, Survey};
+use self::source::{is_absence, unless_absent};
 use crate::error::{Error, Result};
-
-const DELETING_THREADS: usize = 4;
 
 pub(crate) struct Storage {
     pub root: Root,
+    medium: Medium,
+    access: Access,
     runtime: Handle,
-    /// Syncs run beside the work that follows each write.
-    syncs: Mutex<Vec<(PathBuf, JoinHandle<io::Result<()>>)>>,
 }
 
-/// An open file. A local one stays readable after it is deleted.
-#[derive(Clone, Debug)]
-pub(crate) enum Source {
-    Local(Arc<File>),
-    Remote(Arc<dyn ObjectStore>, Key),
+enum Medium {
+    Disk(Disk),
+    Bucket(Bucket),
 }
 
-/// A stretch of a file to be written.
-pub(crate) enum Part {
-    Bytes(Bytes),
-    Copied(Source, Range<u64>),
+#[derive(Clone)]
+enum Access {
+    Write,
+    /// Nothing under the root can change. What is written goes to temporary files that have no name.
+    DryRun(Arc<Mutex<HashMap<String, Arc<File>>>>),
 }
 
-pub(crate) struct Listed {
-    /// Relative to the root, with `/` between folders.
-    pub name: String,
-    pub bytes: u64,
+/// A small file that is ready to appear whole under its real name.
+pub(crate) struct Staged {
+    name: String,
+    bytes: Bytes,
 }
 
-impl Source {
-    pub(crate) async fn read(&self, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
-        match self {
-            Self::Remote(store, key) => Ok(store.get_ranges(key, ranges).await?),
-            Self::Local(file) => {
-                let read = |range: &Range<u64>| {
-                    let mut bytes = vec![0; (range.end - range.start) as usize];
-                    file.read_exact_at(&mut bytes, range.start)
-                        .map(|()| bytes.into())
-                };
-                ranges.iter().map(read).collect()
-            }
-        }
+impl Staged {
+    pub(crate) fn name(&self) -> &str {
+        &self.name
     }
+}
 
-    pub(crate) async fn read_one(&self, range: Range<u64>) -> io::Result<Bytes> {
-        Ok(self.read(&[range]).await?.pop().unwrap_or_default())
-    }
+pub(crate) enum Replacement {
+    Done,
+    /// Another writer's sweep has taken it, and nothing was replaced.
+    StagedFileGone,
 }
 
 impl Storage {
     pub(crate) fn new(location: &Location, runtime: Handle) -> Result<Self> {
+        let (root, copier) = location.connect()?;
+        let medium = match &root {
+            Root::Local(folder) => {
+                Medium::Disk(Disk::new(folder.clone(), location.watcher.clone()))
+            }
+            Root::Remote { store, prefix, .. } => Medium::Bucket(Bucket {
+                store: store.clone(),
+                prefix: prefix.clone(),
+                copier,
+            }),
+        };
         Ok(Self {
-            root: location.resolve()?,
+            root,
+            medium,
+            access: Access::Write,
             runtime,
-            syncs: Mutex::default(),
         })
     }
 
@@ -85,9 +89,47 @@ impl Storage {
     pub(crate) fn fork(&self) -> Self {
         Self {
             root: self.root.clone(),
+            medium: match &self.medium {
+                Medium::Disk(disk) => Medium::Disk(disk.fork()),
+                Medium::Bucket(bucket) => Medium::Bucket(bucket.clone()),
+            },
+            access: self.access.clone(),
             runtime: self.runtime.clone(),
-            syncs: Mutex::default(),
         }
+    }
+
+    /// The same root, which nothing can change through the result.
+    pub(crate) fn for_dry_run(&self) -> Self {
+        Self {
+            access: Access::DryRun(Arc::default()),
+            ..self.fork()
+        }
+    }
+
+    /// The same root. On a local disk it deletes and replaces files only in the folder that is there
+    /// now, even if another is put in its place.
+    pub(crate) fn pinned(&self) -> Result<Self> {
+        let mut pinned = self.fork();
+        if let Medium::Disk(disk) = &mut pinned.medium {
+            *disk = disk
+                .pinned()
+                .map_err(|error| self.cannot("open", "", error))?;
+        }
+        Ok(pinned)
+    }
+
+    /// Whether the path no longer leads to the folder that was pinned.
+    pub(crate) fn has_moved(&self) -> Result<bool> {
+        match &self.medium {
+            Medium::Disk(disk) => disk
+                .has_moved()
+                .map_err(|error| self.cannot("open", "", error)),
+            Medium::Bucket(_) => Ok(false),
+        }
+    }
+
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.medium, Medium::Disk(_))
     }
 
     pub(crate) fn runtime(&self) -> &Handle {
@@ -125,241 +167,203 @@ impl Storage {
         name: &str,
         cause: impl Into<Box<dyn std::error::Error + Send + Sync>>,
     ) -> Error {
-        Error::failed(format!("cannot {verb} {}", self.show(name)), cause)
+        let shown = self.show(name);
+        Error::failed(format!("cannot {verb} {shown}"), cause).in_file(shown)
     }
+}
 
+/// Reading.
+impl Storage {
     pub(crate) fn open(&self, name: &str) -> io::Result<Source> {
-        Ok(match &self.root {
-            Root::Local(root) => Source::Local(File::open(under(root, name))?.into()),
-            Root::Remote { store, prefix, .. } => Source::Remote(store.clone(), key(prefix, name)),
+        if let Access::DryRun(files) = &self.access
+            && let Some(file) = files
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .get(name)
+        {
+            return Ok(Source::Local(file.clone()));
+        }
+        Ok(match &self.medium {
+            Medium::Disk(disk) => Source::Local(disk.open(name)?.into()),
+            Medium::Bucket(bucket) => bucket.open(name),
         })
     }
 
     /// A whole file, or `None` if there is none.
     pub(crate) fn read(&self, name: &str) -> Result<Option<Bytes>> {
-        let bytes = match &self.root {
-            Root::Local(root) => fs::read(under(root, name)).map(Bytes::from),
-            Root::Remote { store, prefix, .. } => self
-                .wait(async { store.get(&key(prefix, name)).await?.bytes().await })
-                .map_err(io::Error::from),
+        Ok(self.read_all(&[name])?.pop().flatten())
+    }
+
+    /// Several whole files, which an object store is asked for at once.
+    pub(crate) fn read_all(&self, names: &[&str]) -> Result<Vec<Option<Bytes>>> {
+        let results: Vec<_> = match &self.medium {
+            Medium::Disk(disk) => names
+                .iter()
+                .map(|name| Ok(disk.read(name)?.into()))
+                .collect(),
+            Medium::Bucket(bucket) => {
+                let reads = names.iter().map(|name| bucket.read(name));
+                self.wait(futures::future::join_all(reads))
+            }
         };
-        unless_absent(bytes).map_err(|error| self.cannot("read", name, error))
+        let explain = |(result, name): (_, &&str)| {
+            unless_absent(result).map_err(|error| self.cannot("read", name, error))
+        };
+        results.into_iter().zip(names).map(explain).collect()
     }
 
     /// The size of the file that the root itself names, if it is one.
     pub(crate) fn file_size(&self) -> Result<Option<u64>> {
-        let size = match &self.root {
-            Root::Local(root) => {
-                fs::metadata(root).map(|found| found.is_file().then_some(found.len()))
-            }
-            Root::Remote { prefix, .. } if prefix.as_ref().is_empty() => Ok(None),
-            Root::Remote { store, prefix, .. } => self
-                .wait(store.head(prefix))
-                .map(|found| Some(found.size))
-                .map_err(io::Error::from),
-        };
-        Ok(unless_absent(size)
-            .map_err(|error| self.cannot("read", "", error))?
-            .flatten())
+        self.size("")
     }
 
-    /// Every file below a folder, by name.
-    pub(crate) fn list(&self, folder: &str) -> Result<Vec<Listed>> {
-        let listed: io::Result<Vec<_>> = match &self.root {
-            Root::Local(root) => {
-                let describe = |entry: walkdir::Result<walkdir::DirEntry>| {
-                    let entry = entry?;
-                    let found = entry.metadata()?;
-                    let name = entry
-                        .path()
-                        .strip_prefix(root)
-                        .unwrap_or(entry.path())
-                        .to_string_lossy()
-                        .into_owned();
-                    Ok(found.is_file().then_some(Listed {
-                        name,
-                        bytes: found.len(),
-                    }))
-                };
-                let entries = walkdir::WalkDir::new(under(root, folder))
-                    .min_depth(1)
-                    .follow_links(true)
-                    .into_iter();
-                entries
-                    .filter_map(|entry| {
-                        unless_absent(describe(entry))
-                            .map(Option::flatten)
-                            .transpose()
-                    })
-                    .collect()
-            }
-            Root::Remote { store, prefix, .. } => {
-                let relative = |key: &Key| {
-                    key.as_ref()[prefix.as_ref().len()..]
-                        .trim_start_matches('/')
-                        .to_owned()
-                };
-                let objects = store.list(Some(&key(prefix, folder))).map_ok(|o| Listed {
-                    name: relative(&o.location),
-                    bytes: o.size,
-                });
-                self.wait(objects.try_collect()).map_err(io::Error::from)
-            }
+    pub(crate) fn has(&self, name: &str) -> Result<bool> {
+        Ok(self.size(name)?.is_some())
+    }
+
+    fn size(&self, name: &str) -> Result<Option<u64>> {
+        let size = match &self.medium {
+            Medium::Disk(disk) => disk.size(name),
+            Medium::Bucket(bucket) => self.wait(bucket.size(name)),
         };
-        let mut listed = listed.map_err(|error| self.cannot("list", folder, error))?;
-        listed.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-        Ok(listed)
+        let size = unless_absent(size).map_err(|error| self.cannot("read", name, error))?;
+        Ok(size.flatten())
+    }
+
+    /// Every file below a folder that writers may be changing, by name. What is no file, or is gone
+    /// by the time that it is looked at, is left out.
+    pub(crate) fn list(&self, folder: &str) -> Result<Vec<Listed>> {
+        let Survey { files, unlisted } = self.survey(folder)?;
+        let is_no_file =
+            |why: &io::Error| is_absence(why) || why.kind() == io::ErrorKind::Unsupported;
+        match unlisted.into_iter().find(|entry| !is_no_file(&entry.why)) {
+            Some(entry) => Err(self.cannot("list", &entry.name, entry.why)),
+            None => Ok(files),
+        }
+    }
+
+    /// As [`Storage::list`], for a caller to whom an entry that is left out would be data lost.
+    pub(crate) fn survey(&self, folder: &str) -> Result<Survey> {
+        let survey = match &self.medium {
+            Medium::Disk(disk) => disk.survey(folder),
+            Medium::Bucket(bucket) => self.wait(bucket.list(folder)).map(|files| Survey {
+                files,
+                unlisted: Vec::new(),
+            }),
+        };
+        let mut survey = survey.map_err(|error| self.cannot("list", folder, error))?;
+        // A folder that is not there is empty.
+        survey
+            .unlisted
+            .retain(|entry| entry.name != folder || !is_absence(&entry.why));
+        survey.unlisted.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        survey.files.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(survey)
+    }
+}
+
+/// Writing. Every change goes through [`Storage::writable`].
+impl Storage {
+    fn writable(&self) -> io::Result<&Medium> {
+        match self.access {
+            Access::Write => Ok(&self.medium),
+            Access::DryRun(_) => Err(io::Error::other("a dry run changes nothing")),
+        }
     }
 
     /// Writes a file under a name that nothing else uses. It is durable after [`Storage::flush`].
     pub(crate) fn write(&self, name: &str, parts: Vec<Part>) -> Result<()> {
-        let written = match &self.root {
-            Root::Local(root) => self.write_local(under(root, name), parts),
-            Root::Remote { store, prefix, .. } => self.wait(upload(
-                BufWriter::new(store.clone(), key(prefix, name)),
-                parts,
-            )),
-        };
+        if let Access::DryRun(files) = &self.access {
+            let file = self
+                .write_aside(&parts)
+                .map_err(|error| Error::failed("cannot write a temporary file", error))?;
+            let mut files = files.lock().unwrap_or_else(PoisonError::into_inner);
+            files.insert(name.to_owned(), file.into());
+            return Ok(());
+        }
+        let written = self.writable().and_then(|medium| match medium {
+            Medium::Disk(disk) => disk.write(name, parts),
+            Medium::Bucket(bucket) => self.wait(bucket.write(name, &parts)),
+        });
         written.map_err(|error| self.cannot("write", name, error))
     }
 
-    fn write_local(&self, path: PathBuf, parts: Vec<Part>) -> io::Result<()> {
-        path.parent().map(create_folder).transpose()?;
-        let mut file = File::create_new(&path)?;
+    fn write_aside(&self, parts: &[Part]) -> io::Result<File> {
+        let mut file = tempfile::tempfile()?;
         for part in parts {
-            match part {
-                Part::Bytes(bytes) => file.write_all(&bytes)?,
-                // Between two files this is `copy_file_range`, which shares blocks on XFS and Btrfs.
-                // It moves the source's cursor, which nothing else uses: other reads name their offset.
-                Part::Copied(Source::Local(from), range) => {
-                    let (mut from, length) = (&*from, range.end - range.start);
-                    from.seek(SeekFrom::Start(range.start))?;
-                    if io::copy(&mut from.take(length), &mut file)? < length {
-                        return Err(IoKind::UnexpectedEof.into());
-                    }
-                }
-                Part::Copied(from, range) => file.write_all(&self.wait(from.read_one(range))?)?,
-            }
+            disk::fill(&mut file, &[Part::Bytes(self.wait(part.fetch())?)])?;
         }
-        let sync = thread::Builder::new().spawn(move || file.sync_all())?;
-        self.syncs
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push((path, sync));
-        Ok(())
+        Ok(file)
     }
 
     /// Waits until everything written so far would survive a loss of power.
     pub(crate) fn flush(&self) -> Result<()> {
-        let syncs = std::mem::take(&mut *self.syncs.lock().unwrap_or_else(PoisonError::into_inner));
-        let failed =
-            |path: &Path, error| Error::failed(format!("cannot write {}", path.display()), error);
-        let mut folders = std::collections::BTreeSet::new();
-        for (path, sync) in syncs {
-            sync.join()
-                .map_err(|_| Error::bug("a sync panicked"))?
-                .map_err(|error| failed(&path, error))?;
-            folders.extend(path.parent().map(Path::to_owned));
+        match &self.medium {
+            Medium::Disk(disk) => disk
+                .flush()
+                .map_err(|(name, error)| self.cannot("write", &name, error)),
+            Medium::Bucket(_) => Ok(()),
         }
-        folders
-            .iter()
-            .try_for_each(|folder| sync_folder(folder).map_err(|error| failed(folder, error)))
     }
 
-    pub(crate) fn delete(&self, names: &[String]) -> Result<()> {
-        match &self.root {
-            _ if names.is_empty() => Ok(()),
-            // Freeing a large file's cached pages takes a while.
-            Root::Local(root) => thread::scope(|scope| {
-                let delete = |name: &String| {
-                    unless_absent(fs::remove_file(under(root, name)))
-                        .map(drop)
-                        .map_err(|e| self.cannot("delete", name, e))
-                };
-                let share = |first| {
-                    scope.spawn(move || {
-                        names
-                            .iter()
-                            .skip(first)
-                            .step_by(DELETING_THREADS)
-                            .try_for_each(delete)
-                    })
-                };
-                let threads: Vec<_> = (0..DELETING_THREADS.min(names.len())).map(share).collect();
-                threads.into_iter().try_for_each(|thread| {
-                    thread.join().map_err(|_| Error::bug("a delete panicked"))?
-                })
-            }),
-            Root::Remote { store, prefix, .. } => {
-                let keys: Vec<_> = names.iter().map(|name| Ok(key(prefix, name))).collect();
-                let results = self.wait(
-                    store
-                        .delete_stream(stream::iter(keys).boxed())
-                        .collect::<Vec<_>>(),
-                );
-                let deleted = results.into_iter().try_for_each(|result| {
-                    unless_absent(result.map_err(io::Error::from)).map(drop)
-                });
-                deleted.map_err(|error| self.cannot("delete files in", "", error))
+    /// Gets `bytes` ready to appear whole, once flushed. A local disk writes them as `name` for that.
+    pub(crate) fn stage(&self, name: String, bytes: Bytes) -> Result<Staged> {
+        if self.is_local() {
+            self.write(&name, vec![Part::Bytes(bytes.clone())])?;
+        }
+        Ok(Staged { name, bytes })
+    }
+
+    /// Makes a staged file appear as `name`, durably, unless that is taken. On a local disk it also
+    /// fails if the staged file has been deleted. An error does not prove that nothing happened.
+    pub(crate) fn create(&self, staged: &Staged, name: &str) -> io::Result<()> {
+        match self.writable()? {
+            Medium::Disk(disk) => disk.link(&staged.name, name),
+            Medium::Bucket(bucket) => {
+                self.wait(bucket.put(name, staged.bytes.clone(), PutMode::Create))
             }
         }
     }
-}
 
-async fn upload(mut writer: BufWriter, parts: Vec<Part>) -> io::Result<()> {
-    for part in parts {
-        let bytes = match part {
-            Part::Bytes(bytes) => Ok(bytes),
-            Part::Copied(from, range) => from.read_one(range).await,
-        };
-        if let Err(error) = async { io::Result::Ok(writer.put(bytes?).await?) }.await {
-            // The first error is the one to report, whether or not the abort gets through.
-            let _ = writer.abort().await;
-            return Err(error);
+    /// Makes a staged file appear as `name`, durably, in place of whatever is there.
+    pub(crate) fn replace(&self, staged: Staged, name: &str) -> Result<Replacement> {
+        let replaced = self.writable().and_then(|medium| match medium {
+            Medium::Disk(disk) => disk.rename(&staged.name, name),
+            Medium::Bucket(bucket) => self.wait(bucket.put(name, staged.bytes, PutMode::Overwrite)),
+        });
+        match replaced {
+            Ok(()) => Ok(Replacement::Done),
+            Err(error) if self.is_local() && is_absence(&error) => Ok(Replacement::StagedFileGone),
+            Err(error) => Err(self.cannot("write", name, error)),
         }
     }
-    writer.shutdown().await
-}
 
-fn under(root: &Path, name: &str) -> PathBuf {
-    if name.is_empty() {
-        root.to_owned()
-    } else {
-        root.join(name)
+    pub(crate) fn delete<'a>(&self, files: impl IntoIterator<Item = &'a Listed>) -> Result<()> {
+        let files: Vec<_> = files.into_iter().collect();
+        let failed = |error| self.cannot("delete files in", "", error);
+        if files.is_empty() {
+            return Ok(());
+        }
+        match self.writable().map_err(failed)? {
+            Medium::Disk(disk) => disk
+                .delete(&files)
+                .map_err(|(name, error)| self.cannot("delete", &name, error)),
+            Medium::Bucket(bucket) => {
+                let names = files.iter().map(|file| file.name.as_str());
+                self.wait(bucket.delete(names)).map_err(failed)
+            }
+        }
     }
-}
 
-pub(crate) fn key(prefix: &Key, name: &str) -> Key {
-    // Names come from a listing or from this library, so they are valid as they are.
-    let joined = format!("{prefix}/{name}");
-    Key::parse(&joined).unwrap_or_else(|_| joined.into())
-}
-
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if matches!(error.kind(), IoKind::NotFound | IoKind::NotADirectory) => Ok(None),
-        other => other.map(Some),
+    pub(crate) fn delete_one(&self, name: &str) -> Result<()> {
+        self.delete([&Listed {
+            name: name.to_owned(),
+            bytes: 0,
+        }])
     }
-}
 
-pub(crate) fn sync_folder(folder: &Path) -> io::Result<()> {
-    File::open(if folder.as_os_str().is_empty() {
-        Path::new(".")
-    } else {
-        folder
-    })?
-    .sync_all()
-}
-
-/// Creates a folder and its parents, so that each survives a loss of power.
-pub(crate) fn create_folder(folder: &Path) -> io::Result<()> {
-    let missing: Vec<_> = folder
-        .ancestors()
-        .take_while(|path| !path.as_os_str().is_empty() && !path.exists())
-        .collect();
-    fs::create_dir_all(folder)?;
-    missing
-        .iter()
-        .filter_map(|path| path.parent())
-        .try_for_each(sync_folder)
+    /// Says whether the folder is gone. One that holds anything stays.
+    pub(crate) fn remove_empty_folder(&self, folder: &str) -> bool {
+        matches!(self.writable(), Ok(Medium::Disk(disk)) if disk.remove_empty_folder(folder))
+    }
 }

@@ -287,7 +287,8 @@ pub(crate) fn put(
     chunks: Vec<ColumnChunk>,
     fences: &[KeyText],
 ) -> Result<FileEntry> {
-    let file = assemble::file(schema(layout, entry.area), entry.rows, chunks, fences)?;
+    let end = entry.is_history().then(|| layout.end());
+    let file = assemble::file(schema(layout, entry.area), end, entry.rows, chunks, fences)?;
     let name = workspace.stamp.data_file(entry.area);
     workspace.storage.write(&name, file.parts)?;
     Ok(FileEntry {

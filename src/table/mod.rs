@@ -16,8 +16,10 @@ use crate::model::layout::Layout;
 use crate::model::settings::{Settings, TableOptions};
 use crate::storage::Storage;
 use crate::storage::location::Location;
+use crate::store::commit::command::Command;
 use crate::store::commit::draft::Decision;
 use crate::store::commit::log::{self, Commit};
+use crate::store::commit::recover::{self, Recovery};
 use crate::store::commit::state::State;
 use crate::store::names::Stamp;
 
@@ -84,6 +86,33 @@ impl Table {
         Self::open_or_create(location, options).await?.init().await
     }
 
+    /// Rebuilds a table's Delta log from the newest state file whose data files are all there. That
+    /// mends a log that is missing or damaged, or that another engine has cleaned. It refuses to drop
+    /// rows that another engine has changed, and leaves a sound log alone.
+    pub async fn recover(location: impl Into<Location>, mode: Mode) -> Result<Recovery> {
+        let storage = Storage::new(&location.into(), Handle::current())?;
+        blocking(move || {
+            let Some(plan) = recover::plan(&storage)? else {
+                return Ok(Recovery {
+                    rebuilt: false,
+                    notes: vec!["the log is sound, and stays as it is".into()],
+                });
+            };
+            let notes = plan.notes.clone();
+            // Until its checkpoint is written, other engines cannot read the new log.
+            if mode != Mode::DryRun
+                && let Some(untidy) = plan.commit(&storage)?
+            {
+                return Err(Error::failed("run this again to finish it", untidy));
+            }
+            Ok(Recovery {
+                rebuilt: true,
+                notes,
+            })
+        })
+        .await
+    }
+
     pub(crate) async fn init(mut self) -> Result<Self> {
         let options = self.options.clone();
         let work = move |draft: &mut crate::store::commit::draft::Draft| {
@@ -103,7 +132,7 @@ impl Table {
                 Decision::Discard(())
             })
         };
-        self.write("init", Mode::Write, work).await?;
+        self.write(Command::Init, Mode::Write, work).await?;
         Ok(self)
     }
 
@@ -175,7 +204,9 @@ impl Table {
 
     /// The table at its latest commit, if that is another than this.
     fn newer(&self) -> Result<Option<Self>> {
-        if log::head(&self.storage)? == self.commit().map(|commit| commit.head()) {
+        if let Some(commit) = self.commit()
+            && commit.is_latest(&self.storage)?
+        {
             return Ok(None);
         }
         match log::latest(&self.storage)? {
@@ -183,7 +214,8 @@ impl Table {
                 head: Head::Committed(commit.into()),
                 ..self.clone()
             })),
-            None => refuse!("the table at {} is gone", self.storage.show("")),
+            None if self.exists() => refuse!("the table at {} is gone", self.storage.show("")),
+            None => Ok(None),
         }
     }
 }

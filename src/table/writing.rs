@@ -8,6 +8,7 @@ use crate::load::{self, import};
 use crate::model::ledger::Kind;
 use crate::model::time::Time;
 use crate::revise::{compact, forget, withdraw};
+use crate::store::commit::command::Command;
 use crate::store::commit::draft::{Decision, Draft};
 
 /// Whether a command changes the table.
@@ -53,35 +54,43 @@ impl Table {
 
     /// Withdraws a load, as if it had never happened.
     pub async fn undo(&mut self, load: u64, mode: Mode) -> Result<Revision> {
-        self.revise("undo", mode, move |draft| withdraw::undo(draft, load))
-            .await
+        self.revise(Command::Undo, mode, move |draft| {
+            withdraw::undo(draft, load)
+        })
+        .await
     }
 
     /// Forgets everything that is dated after `to`.
     pub async fn rollback(&mut self, to: impl Into<Time>, mode: Mode) -> Result<Revision> {
         let to = to.into();
-        self.revise("rollback", mode, move |draft| withdraw::rollback(draft, to))
-            .await
+        self.revise(Command::Rollback, mode, move |draft| {
+            withdraw::rollback(draft, to)
+        })
+        .await
     }
 
     /// Removes for good every trace of the keys in `keys`, which has the key columns. Later loads skip them.
     pub async fn erase(&mut self, keys: impl Into<Input>, mode: Mode) -> Result<Revision> {
         let (keys, mode) = (keys.into(), mode.without_retaining());
-        self.revise("erase", mode, move |draft| forget::erase(draft, &keys))
-            .await
+        self.revise(Command::Erase, mode, move |draft| {
+            forget::erase(draft, &keys)
+        })
+        .await
     }
 
     /// Drops the versions that ended by `before`. Earlier times are refused from then on.
     pub async fn expire(&mut self, before: impl Into<Time>, mode: Mode) -> Result<Revision> {
         let (before, mode) = (before.into(), mode.without_retaining());
-        self.revise("expire", mode, move |draft| forget::expire(draft, before))
-            .await
+        self.revise(Command::Expire, mode, move |draft| {
+            forget::expire(draft, before)
+        })
+        .await
     }
 
     /// Merges live files by key, moves ended versions out of them, and joins small files. Loads do
     /// the same when it pays. It changes no answer.
     pub async fn compact(&mut self, mode: Mode) -> Result<Revision> {
-        self.revise("compact", mode, |draft| {
+        self.revise(Command::Compact, mode, |draft| {
             let before = draft.state.files.len();
             let has_changed = compact::fully(draft)?;
             let note = if has_changed {
@@ -126,20 +135,19 @@ impl Table {
             }
             Ok(decision)
         };
-        let (mut report, untidy) = self.write(&kind.to_string(), mode, work).await?;
+        let (mut report, untidy) = self.write(kind.into(), mode, work).await?;
         report.notes.extend(untidy);
         Ok(report)
     }
 
     async fn revise(
         &mut self,
-        command: &str,
+        command: Command,
         mode: Mode,
         work: impl FnOnce(&mut Draft) -> Result<Decision<Revision>> + Send + 'static,
     ) -> Result<Revision> {
         let (mut revision, untidy) = self.write(command, mode, work).await?;
-        // Removing the old files is the whole point of those two.
-        if let (Some(untidy), "erase" | "expire") = (&untidy, command) {
+        if let Some(untidy) = untidy.as_ref().filter(|_| command.forgets()) {
             return Err(crate::Error::new(
                 crate::ErrorKind::Failed,
                 format!("{untidy}; run this {command} again to finish it"),
@@ -152,11 +160,11 @@ impl Table {
     /// Returns what `work` gave, and a note if the write stands but tidying up after it failed.
     pub(super) async fn write<T: Send + 'static>(
         &mut self,
-        command: &str,
+        command: Command,
         mode: Mode,
         work: impl FnOnce(&mut Draft) -> Result<Decision<T>> + Send + 'static,
     ) -> Result<(T, Option<String>)> {
-        let (table, command) = (self.clone(), command.to_owned());
+        let table = self.clone();
         let landed = blocking(move || {
             let table = table.newer()?.unwrap_or(table);
             let mut draft = Draft::begin(
@@ -171,7 +179,7 @@ impl Table {
             } else {
                 None
             };
-            draft.run(&command, work)
+            draft.run(command, work)
         });
         let landed = landed.await?;
         if let Some(commit) = landed.commit {

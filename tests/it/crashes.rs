@@ -1,5 +1,6 @@
 //! Real processes that are killed, race each other, or find the disk full.
 
+use std::fs::File;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -67,39 +68,48 @@ async fn a_kill_loses_nothing(backend: Backend) {
 on_each_backend!(of_two_writers_the_loser_changes_nothing);
 async fn of_two_writers_the_loser_changes_nothing(backend: Backend) {
     writes::prepare(&backend);
+    let sandbox = &backend.sandbox;
+    let files = ["more.csv", "rival.csv"];
+    let load = |name: &str, file: &str| {
+        format!(
+            "apply {} {file} --key id --at {}",
+            backend.url(name),
+            day(4)
+        )
+    };
     for (seed, _) in rounds(8) {
-        let write = if seed % 2 == 0 {
-            Write::Apply
-        } else {
-            Write::FirstLoad
-        };
-        let (name, in_turn) = (write.start(&backend).await, write.start(&backend).await);
-        let load = |name: &str, file| {
-            format!(
-                "apply {} {file} --key id --at {}",
-                backend.url(name),
-                day(4)
-            )
-        };
-        let (files, sandbox) = (["more.csv", "rival.csv"], &backend.sandbox);
+        let write = [Write::Apply, Write::FirstLoad][seed as usize % 2];
+        let name = write.start(&backend).await;
+        let pipes = files.map(|file| format!("{seed}-{file}"));
         let outcomes = std::thread::scope(|scope| {
-            let racers = files
-                .map(|file| load(&name, file))
-                .map(|load| scope.spawn(move || sandbox.run(&load)));
+            let racers = pipes.each_ref().map(|pipe| {
+                assert_eq!(
+                    Outcome::of(sandbox.shell(&format!("mkfifo {pipe}"))).status,
+                    Some(0)
+                );
+                let load = load(&name, pipe);
+                scope.spawn(move || sandbox.run(&load))
+            });
+            // A writer opens its input once it has its base, so now both have the same one.
+            let mut open = pipes
+                .each_ref()
+                .map(|pipe| File::create(sandbox.path(pipe)).unwrap());
+            for (pipe, file) in open.iter_mut().zip(files) {
+                std::io::copy(&mut File::open(sandbox.path(file)).unwrap(), pipe).unwrap();
+            }
+            drop(open);
             racers.map(|racer| racer.join().unwrap())
         });
-        let statuses = [outcomes[0].status, outcomes[1].status].map(Option::unwrap);
-        assert!([[0, 0], [0, 3], [3, 0]].contains(&statuses), "{outcomes:?}");
-        for (file, _) in files
-            .into_iter()
-            .zip(statuses)
-            .filter(|(_, status)| *status == 0)
-        {
-            sandbox.ok(&load(&in_turn, file));
-        }
+        let winner = match outcomes.each_ref().map(|outcome| outcome.status) {
+            [Some(0), Some(3)] => files[0],
+            [Some(3), Some(0)] => files[1],
+            _ => panic!("exactly one should win: {outcomes:?}"),
+        };
+        let alone = write.start(&backend).await;
+        sandbox.ok(&load(&alone, winner));
         assert_eq!(
             look(&backend, &name).await,
-            look(&backend, &in_turn).await,
+            look(&backend, &alone).await,
             "{outcomes:?}"
         );
     }

@@ -1,27 +1,37 @@
 //! Steps in at each storage operation of each write, in turn.
 
-use futures::FutureExt;
-use zipper::{ErrorKind, Table};
+use zipper::{DiskCall, ErrorKind, Table};
 
 use crate::support::backend::{Backend, on_each_backend};
 use crate::support::rows::day;
 use crate::support::sandbox::Outcome;
-use crate::support::watched::{Mishap, Watched};
+use crate::support::watched::{Verdict, Watched, changes_files};
 use crate::support::writes::{self, BASE, Ends, WRITES, Write, look};
 
-/// The write's ends, and for each of its operations whether it changes the store.
-async fn rehearse(backend: &Backend, write: Write) -> (Ends, Vec<bool>) {
+/// The write's ends, and its calls.
+async fn rehearse(backend: &Backend, write: Write) -> (Ends, Vec<DiskCall>) {
     let store = Watched::new(backend.store.clone());
     let run = async |name: &str| {
-        write
-            .run(&backend.sandbox, backend.location(store.clone(), name))
-            .await
-            .unwrap()
+        let table = backend.watched(&store, name);
+        write.run(&backend.sandbox, table).await.unwrap()
     };
-    (
-        Ends::of(backend, write, run).await,
-        store.record().operations.clone(),
-    )
+    let ends = Ends::of(backend, write, run).await;
+    let calls = store.record().calls.clone();
+    assert_eq!(calls.contains(&DiskCall::Sync), backend.is_local);
+    (ends, calls)
+}
+
+/// A gate that lets every call through but the one of a number, which `step_in` decides.
+fn at_call(
+    number: usize,
+    step_in: impl FnOnce() -> Verdict,
+) -> impl FnMut(DiskCall, &str) -> Verdict {
+    let mut numbers = 0..;
+    let mut step_in = Some(step_in);
+    move |_, _| {
+        let step_in = step_in.take_if(|_| numbers.next() == Some(number));
+        step_in.map_or(Verdict::Proceeds, |step_in| step_in())
+    }
 }
 
 on_each_backend!(any_operation_may_fail);
@@ -29,33 +39,26 @@ async fn any_operation_may_fail(backend: Backend) {
     writes::prepare(&backend);
     let mut is_tried = backend.sampler();
     for write in WRITES {
-        let (ends, operations) = rehearse(&backend, write).await;
-        for (number, changes_store) in operations.into_iter().enumerate() {
+        let (ends, calls) = rehearse(&backend, write).await;
+        let commit = calls
+            .iter()
+            .rposition(|call| *call == DiskCall::Link)
+            .unwrap();
+        for (number, call) in calls.into_iter().enumerate() {
             // A read has no effect to come before or after.
-            let mishaps = [
-                (Mishap::FailsBefore, "before"),
-                (Mishap::FailsAfter, "after"),
-                (Mishap::GoesDown, "from"),
-            ];
-            for (mishap, when) in mishaps
-                .into_iter()
-                .take(if changes_store { 3 } else { 1 })
-                .filter(|_| is_tried())
-            {
-                let (name, store) = (
-                    write.start(&backend).await,
-                    Watched::new(backend.store.clone()),
-                );
-                store.record().mishap = Some((number, mishap));
+            let verdicts = [Verdict::FailsBefore, Verdict::FailsAfter, Verdict::GoesDown];
+            let verdicts = &verdicts[..if changes_files(call) { 3 } else { 1 }];
+            let is_crucial = write == Write::Apply && (commit..commit + 2).contains(&number);
+            for &verdict in verdicts.iter().filter(|_| is_tried() || is_crucial) {
+                let name = write.start(&backend).await;
+                let store = Watched::gated(backend.store.clone(), at_call(number, move || verdict));
                 let result = write
-                    .run(&backend.sandbox, backend.location(store, &name))
+                    .run(&backend.sandbox, backend.watched(&store, &name))
                     .await;
-                let what = format!("failing {when} operation {number} gave {result:?}");
+                let what = format!("call {number}, {call:?}, {verdict:?}, gave {result:?}");
+                let kind = result.as_ref().err().map(zipper::Error::kind);
                 assert!(
-                    result
-                        .as_ref()
-                        .err()
-                        .is_none_or(|error| error.kind() == ErrorKind::Failed),
+                    kind.is_none_or(|kind| kind == ErrorKind::Failed),
                     "{write:?}, {what}"
                 );
                 ends.check(&backend, write, &name, result.is_ok(), &what)
@@ -84,17 +87,15 @@ async fn a_rival_may_commit_at_any_moment(backend: Backend) {
             (look(&backend, &alone).await, look(&backend, &both).await, 0);
 
         for number in 0..rehearse(&backend, write).await.1.len() {
-            let (name, store) = (
-                write.start(&backend).await,
-                Watched::new(backend.store.clone()),
-            );
+            let name = write.start(&backend).await;
             let command = backend.sandbox.command(&rival(&name));
-            store.record().mishap = Some((
-                number,
-                Mishap::Waits(async { assert_eq!(Outcome::of(command).status, Some(0)) }.boxed()),
-            ));
+            let commit_first = || {
+                assert_eq!(Outcome::of(command).status, Some(0));
+                Verdict::Proceeds
+            };
+            let store = Watched::gated(backend.store.clone(), at_call(number, commit_first));
             let result = write
-                .run(&backend.sandbox, backend.location(store.clone(), &name))
+                .run(&backend.sandbox, backend.watched(&store, &name))
                 .await;
             let (seen, what) = (
                 look(&backend, &name).await,

@@ -50,6 +50,24 @@ fn format_1_opens_answers_and_takes_late_loads() {
 }
 
 #[test]
+fn format_1_is_migrated_by_its_first_write_and_by_no_read() {
+    let sandbox = with_table_of_format_1();
+    let format = || {
+        let files = sandbox.files("t/_zipper");
+        let state = files.iter().find(|file| file.contains("state-")).unwrap();
+        let state = std::fs::read(sandbox.path(state)).unwrap();
+        serde_json::from_slice::<serde_json::Value>(&state).unwrap()["format"].clone()
+    };
+    let before = sandbox.files("t");
+    for arguments in ["show t", "verify t", "recover t", "undo t 3 --dry-run"] {
+        sandbox.ok(arguments);
+    }
+    assert_eq!((sandbox.files("t"), format()), (before, 1.into()));
+    sandbox.ok("undo t 3 --yes");
+    assert_eq!(format(), 2);
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     let sandbox = with_table_of_format_1();
     let state = sandbox
@@ -57,12 +75,12 @@ fn a_newer_format_is_refused() {
         .into_iter()
         .find(|file| file.contains("state-"))
         .unwrap();
-    sandbox.write(&state, r#"{"format": 2, "everything else": "may differ"}"#);
+    sandbox.write(&state, r#"{"format": 3, "everything else": "may differ"}"#);
     for arguments in [
         "show t",
         "compact t",
         "snapshot t data/shops --dated --key id",
     ] {
-        sandbox.fails(arguments, 2, &["format version 2", "upgrade"]);
+        sandbox.fails(arguments, 2, &["format version 3", "upgrade"]);
     }
 }

@@ -3,6 +3,8 @@
 
 mod support {
     pub(crate) mod backend;
+    pub(crate) mod model;
+    pub(crate) mod proxy;
     pub(crate) mod rows;
     pub(crate) mod sandbox;
     pub(crate) mod watched;
@@ -11,22 +13,26 @@ mod support {
 
 #[cfg(all(feature = "cluster", target_os = "linux"))]
 mod cluster;
+mod costs;
 mod crashes;
 mod damage;
 mod faults;
 mod forgetting;
 mod format;
 mod fuzz;
+mod hazards;
 mod inputs;
 mod model;
 mod questions;
 mod reads;
+mod recovery;
 mod released_api;
 mod resources;
 mod round_trip;
 mod s3;
 mod saved_files;
 mod scans;
+mod simulation;
 mod transcripts;
 
 use rand::SeedableRng;

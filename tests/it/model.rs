@@ -1,140 +1,27 @@
-//! Random loads, repeats, undos, rollbacks and compactions, against a history that is worked out
-//! from all the loads each time.
+//! Random loads, imports, repeats, undos, rollbacks, erasures, expiries and compactions, against a
+//! history that is worked out from all the loads each time.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, StringArray,
-    TimestampMicrosecondArray,
+    ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
 };
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Int64Type};
-use chrono::DateTime;
+use arrow::datatypes::DataType;
 use rand::Rng;
 use rand::rngs::StdRng;
-use rand::seq::{IndexedRandom, SliceRandom};
-use zipper::{Grain, LoadOptions, MaxDeletes, Mode, OpenEnd, Table, TableOptions, Time};
+use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
+use zipper::{ErrorKind, Grain, LoadOptions, MaxDeletes, Mode, OpenEnd, Table, TableOptions};
 
 use crate::rounds;
+use crate::support::model::{Change, DAY, FIRST_DAY, Kind, Load, Model, OPEN, Row, time};
 use crate::support::rows;
 
-const DAY: i64 = 86_400_000_000;
-const FIRST_DAY: i64 = 19_723;
-const OPEN: i64 = i64::MAX;
 const KEYS: i64 = 12;
-
-type Values = [Option<i64>; 2];
-/// A key, a start, an end and the values.
-type Version = (i64, i64, i64, Values);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Row {
-    key: i64,
-    time: i64,
-    sequence: i64,
-    /// `None` for a delete.
-    values: Option<Values>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-struct Load {
-    is_snapshot: bool,
-    at: i64,
-    rows: Vec<Row>,
-}
-
-#[derive(Debug)]
-struct Model {
-    options: TableOptions,
-    /// The loads in force, by number.
-    loads: BTreeMap<u64, Load>,
-    /// Loads that a rollback cut short, and that therefore may run again.
-    cut: BTreeSet<u64>,
-}
-
-impl Model {
-    fn tick(&self, time: i64) -> i64 {
-        if self.options.grain == Some(Grain::Day) {
-            time / DAY
-        } else {
-            time
-        }
-    }
-
-    fn history(&self) -> Vec<Version> {
-        let mut versions = Vec::new();
-        for key in 0..KEYS {
-            let (mut states, mut changes, mut copies) =
-                (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-            for load in self.loads.values() {
-                let mut rows = load.rows.iter().filter(|row| row.key == key);
-                if load.is_snapshot {
-                    let values = rows.next().and_then(|row| row.values);
-                    states.insert(self.tick(load.at), values);
-                    copies.insert(self.tick(load.at), values);
-                }
-                for row in rows {
-                    let best = changes
-                        .entry(self.tick(row.time))
-                        .or_insert((row.time, row.sequence));
-                    if (row.time, row.sequence) >= *best {
-                        *best = (row.time, row.sequence);
-                        states.insert(self.tick(row.time), row.values);
-                    }
-                }
-            }
-            let (mut since, mut held) = (0, None);
-            for (tick, state) in states.into_iter().chain([(OPEN, None)]) {
-                let overridden = copies
-                    .get(&tick)
-                    .copied()
-                    .flatten()
-                    .filter(|copy| ![held, state].contains(&Some(*copy)));
-                let keeps_it = self.options.end_inclusive == Some(false);
-                versions.extend(
-                    overridden
-                        .filter(|_| keeps_it)
-                        .map(|copy| (key, tick, tick, copy)),
-                );
-                if state != held {
-                    versions.extend(held.map(|values| (key, since, tick, values)));
-                    (since, held) = (tick, state);
-                }
-            }
-        }
-        versions.sort_unstable();
-        versions
-    }
-
-    fn rivals(&self, load: &Load) -> Vec<u64> {
-        let is_rival = |other: &Load| {
-            other.is_snapshot == load.is_snapshot && self.tick(other.at) == self.tick(load.at)
-        };
-        self.loads
-            .iter()
-            .filter(|(_, other)| is_rival(other))
-            .map(|(number, _)| *number)
-            .collect()
-    }
-
-    fn roll_back(&mut self, to: i64) {
-        for (number, mut load) in std::mem::take(&mut self.loads) {
-            let rows = load.rows.len();
-            load.rows.retain(|row| self.tick(row.time) <= self.tick(to));
-            self.cut.extend((load.rows.len() < rows).then_some(number));
-            self.loads
-                .extend((!load.rows.is_empty()).then_some((number, load)));
-        }
-    }
-}
+const STEPS: usize = 20;
 
 fn moment(random: &mut StdRng) -> i64 {
     (FIRST_DAY + random.random_range(0..8)) * DAY + [0, 1, DAY - 1].choose(random).unwrap()
-}
-
-fn time(micros: i64) -> Time {
-    DateTime::from_timestamp_micros(micros).unwrap().into()
 }
 
 fn random_load(random: &mut StdRng, has_second_column: bool) -> Load {
@@ -171,15 +58,19 @@ fn random_load(random: &mut StdRng, has_second_column: bool) -> Load {
         }
     };
     Load {
-        is_snapshot,
+        kind: if is_snapshot {
+            Kind::Snapshot
+        } else {
+            Kind::Apply
+        },
         at,
         rows: keys.into_iter().map(row).collect(),
     }
 }
 
 /// The key is also in a column `n` that is not compared, by which versions are read back.
-fn batch(load: &Load, random: &mut StdRng, evolves: bool) -> RecordBatch {
-    let rows = || load.rows.iter();
+fn batch(rows: &[Row], random: &mut StdRng, evolves: bool) -> RecordBatch {
+    let rows = || rows.iter();
     let integers = |pick: &dyn Fn(&Row) -> Option<i64>| {
         Arc::new(rows().map(pick).collect::<Int64Array>()) as ArrayRef
     };
@@ -235,42 +126,6 @@ fn batch(load: &Load, random: &mut StdRng, evolves: bool) -> RecordBatch {
     RecordBatch::try_from_iter(columns).unwrap()
 }
 
-async fn stored(table: &Table, model: &Model) -> Vec<Version> {
-    let mut versions = Vec::new();
-    for batch in table
-        .versions(None, None)
-        .await
-        .unwrap()
-        .collect()
-        .await
-        .unwrap()
-    {
-        let columns = ["n", "start_time", "end_time", "v", "w"].map(|name| {
-            match batch.column_by_name(name) {
-                Some(values) => cast(values, &DataType::Int64)
-                    .unwrap()
-                    .as_primitive::<Int64Type>()
-                    .iter()
-                    .collect(),
-                None => vec![None; batch.num_rows()],
-            }
-        });
-        for row in 0..batch.num_rows() {
-            let [key, start, end, v, w] = columns.each_ref().map(|column| column[row]);
-            let is_open = end.is_none_or(|end| end > model.tick(2 * FIRST_DAY * DAY));
-            assert!(!is_open || end.is_none() == (model.options.open_end == Some(OpenEnd::Null)));
-            let end = if is_open {
-                OPEN
-            } else {
-                end.unwrap() + i64::from(model.options.end_inclusive.unwrap())
-            };
-            versions.push((key.unwrap(), start.unwrap(), end, [v, w]));
-        }
-    }
-    versions.sort_unstable();
-    versions
-}
-
 /// Seeds go through every combination of settings in turn.
 fn settings(seed: u64) -> TableOptions {
     let mut options = TableOptions::keyed_by(
@@ -284,96 +139,214 @@ fn settings(seed: u64) -> TableOptions {
     options
 }
 
+/// A table and its model, which take the same steps.
+struct Trial {
+    table: Table,
+    model: Model,
+    random: StdRng,
+    evolves: bool,
+    /// The loads that may be sent again.
+    sent: Vec<Load>,
+    /// What has been done, for a failure's message.
+    story: String,
+}
+
+impl Trial {
+    fn options(&self) -> LoadOptions {
+        let mut options = LoadOptions::default();
+        options.evolve = self.evolves;
+        options.max_deletes = Some(MaxDeletes::Percent(100.0));
+        let unstored = ["at", "position", "gone", "id", "code", "shop", "item"].map(String::from);
+        options.exclude = unstored
+            .into_iter()
+            .filter(|name| !self.model.options.key.contains(name))
+            .collect();
+        options
+    }
+
+    /// Checks that the table refused exactly if the model does, and has the model follow.
+    fn follow<T>(&mut self, change: &Change, result: zipper::Result<T>) -> Option<T> {
+        self.story += &format!("\n{change:?}");
+        let error = result.as_ref().err();
+        assert_eq!(
+            error.map(zipper::Error::kind),
+            self.model.refuses(change).then_some(ErrorKind::Refused),
+            "{error:?}, {}",
+            self.story
+        );
+        result.ok().inspect(|_| self.model.apply(change))
+    }
+
+    async fn import(&mut self) {
+        // Key 0 has versions that touch, by which the import knows its ends for what they are.
+        let mut rows = random_load(&mut self.random, !self.evolves).rows;
+        rows.retain(|row| row.key > 0);
+        rows.extend([1, 2].map(|day| Row {
+            key: 0,
+            time: (FIRST_DAY + day) * DAY,
+            sequence: 0,
+            values: Some([Some(day), None]),
+        }));
+        let (load, versions) = self.model.import_of(rows);
+        let opening = versions.iter().map(|version| Row {
+            key: version.key,
+            time: 0,
+            sequence: 0,
+            values: Some(version.values),
+        });
+        let source = batch(&opening.collect::<Vec<_>>(), &mut self.random, self.evolves);
+        let ticks = |ticks: Vec<Option<i64>>| {
+            let times = ticks
+                .into_iter()
+                .map(|tick| Some(self.model.time_of(tick?)));
+            Arc::new(times.collect::<TimestampMicrosecondArray>()) as ArrayRef
+        };
+        let inclusive = i64::from(self.model.options.end_inclusive == Some(true));
+        let starts = versions.iter().map(|version| Some(version.start));
+        let ends = versions
+            .iter()
+            .map(|version| (version.end != OPEN).then(|| version.end - inclusive));
+        let schema = source.schema();
+        let names = schema.fields().iter().map(|field| field.name().as_str());
+        let columns = names.zip(source.columns().iter().cloned()).chain([
+            ("start_time", ticks(starts.collect())),
+            ("end_time", ticks(ends.collect())),
+        ]);
+        let input = RecordBatch::try_from_iter(columns).unwrap();
+        let result = self.table.import(input, &self.options()).await;
+        self.follow(&Change::Load(load), result);
+    }
+
+    async fn load(&mut self, load: Load) {
+        let is_repeat = self.model.repeated(&load).is_some();
+        let mut options = self.options();
+        options.at = Some(time(load.at));
+        options.deleted_when = Some("gone".into());
+        options.replace =
+            (load.kind == Kind::Snapshot && !is_repeat) || self.random.random_bool(0.2);
+        options.replace_several = true;
+        let input = batch(&load.rows, &mut self.random, self.evolves);
+        let result = match load.kind {
+            Kind::Snapshot => self.table.snapshot(input, &options).await,
+            Kind::Apply | Kind::Import => self.table.apply(input, &options).await,
+        };
+        let before = self.model.clone();
+        let change = if options.replace {
+            Change::Replace(load.clone())
+        } else {
+            Change::Load(load.clone())
+        };
+        let Some(report) = self.follow(&change, result) else {
+            return;
+        };
+        let skipped = report.skipped.then_some(report.load);
+        assert_eq!(skipped, before.repeated(&load), "{}", self.story);
+        if !report.skipped && report.replaced.is_empty() && !before.skips_rows_of(&load) {
+            let (counts, late) = before.counts(&load);
+            let reported = [
+                report.inserted,
+                report.updated,
+                report.deleted,
+                report.unchanged,
+            ];
+            assert_eq!(reported, counts, "{}", self.story);
+            assert!(late.contains(&report.late), "{report:?}, {}", self.story);
+        }
+        self.sent.push(load);
+    }
+
+    async fn erase(&mut self) {
+        let key = self.random.random_range(0..KEYS);
+        let row = Row {
+            key,
+            time: 0,
+            sequence: 0,
+            values: None,
+        };
+        let keys = batch(&[row], &mut self.random, false);
+        let stored = self.model.stored(&self.table).await.unwrap();
+        let result = self.table.erase(keys, Mode::Write).await;
+        let removed = self.follow(&Change::Erase(key), result).unwrap().removed;
+        let versions = stored.iter().filter(|version| version.key == key);
+        assert_eq!(removed, versions.count() as u64, "{}", self.story);
+        // Without the erased key's rows, an old load is not known again.
+        self.sent.clear();
+    }
+
+    async fn expire(&mut self) {
+        let before = (0..3).map(|_| moment(&mut self.random)).min().unwrap();
+        let is_new = Some(self.model.tick(before)) > self.model.earliest;
+        let mut kept = self.model.stored(&self.table).await.unwrap();
+        let count = kept.len();
+        kept.retain(|version| !is_new || version.end > self.model.tick(before));
+        let result = self.table.expire(time(before), Mode::Write).await;
+        let removed = self
+            .follow(&Change::Expire(before), result)
+            .unwrap()
+            .removed;
+        let stored = self.model.stored(&self.table).await.unwrap();
+        assert_eq!(
+            (removed as usize, stored),
+            (count - kept.len(), kept),
+            "{}",
+            self.story
+        );
+    }
+
+    async fn step(&mut self, step: usize) {
+        let number = self.model.loads.keys().copied().choose(&mut self.random);
+        let again = self.sent.choose(&mut self.random).cloned();
+        match (self.random.random_range(0..20), number, again) {
+            (0..6, ..) if step == 0 => self.import().await,
+            (0 | 1, Some(number), _) => {
+                let result = self.table.undo(number, Mode::Write).await;
+                self.follow(&Change::Undo(number), result);
+            }
+            (2 | 3, Some(_), _) => {
+                let to = moment(&mut self.random).max(moment(&mut self.random));
+                let result = self.table.rollback(time(to), Mode::Write).await;
+                self.follow(&Change::Rollback(to), result);
+            }
+            (4 | 5, Some(_), _) => {
+                let result = self.table.compact(Mode::Write).await;
+                self.follow(&Change::Tidy, result);
+            }
+            (6, Some(_), _) => self.erase().await,
+            (7, Some(_), _) if step > STEPS / 3 => self.expire().await,
+            (8 | 9, _, Some(load)) => self.load(load).await,
+            _ => {
+                let load = random_load(&mut self.random, !self.evolves || step > 5);
+                self.load(load).await;
+            }
+        }
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn history_is_a_function_of_the_loads_in_force() {
     for (seed, mut random) in rounds(24) {
-        let mut model = Model {
-            options: settings(seed),
-            loads: BTreeMap::new(),
-            cut: BTreeSet::new(),
+        let file_rows = *[2, 5, 16, 1000].choose(&mut random).unwrap();
+        let table = rows::in_memory(settings(seed)).await;
+        let mut trial = Trial {
+            table: table.with_resources(rows::files_of(file_rows)),
+            model: Model::new(settings(seed)),
+            evolves: random.random_bool(0.5),
+            random,
+            sent: Vec::new(),
+            story: format!("seed {seed}:"),
         };
-        let (evolves, file_rows) = (
-            random.random_bool(0.5),
-            *[2, 5, 16, 1000].choose(&mut random).unwrap(),
-        );
-        let mut table = rows::in_memory(model.options.clone())
-            .await
-            .with_resources(rows::files_of(file_rows));
-        let (mut sent, mut steps) = (Vec::<Load>::new(), Vec::new());
-        for step in 0..20 {
-            match if model.loads.is_empty() {
-                9
-            } else {
-                random.random_range(0..10)
-            } {
-                0 => {
-                    let number = **model
-                        .loads
-                        .keys()
-                        .collect::<Vec<_>>()
-                        .choose(&mut random)
-                        .unwrap();
-                    steps.push(format!("undo {number}"));
-                    table.undo(number, Mode::Write).await.unwrap();
-                    model.loads.remove(&number);
-                }
-                1 => {
-                    let to = moment(&mut random).max(moment(&mut random));
-                    steps.push(format!("roll back to {to}"));
-                    table.rollback(time(to), Mode::Write).await.unwrap();
-                    model.roll_back(to);
-                }
-                2 => {
-                    steps.push("compact".into());
-                    table.compact(Mode::Write).await.unwrap();
-                }
-                choice => {
-                    let again = sent.choose(&mut random).filter(|_| choice == 3).cloned();
-                    let load =
-                        again.unwrap_or_else(|| random_load(&mut random, !evolves || step > 5));
-                    let (mut options, rivals) =
-                        (LoadOptions::at(time(load.at)), model.rivals(&load));
-                    let repeat = rivals
-                        .iter()
-                        .find(|rival| model.loads[rival] == load && !model.cut.contains(rival));
-                    options.replace =
-                        (load.is_snapshot && repeat.is_none()) || random.random_bool(0.2);
-                    (options.replace_several, options.evolve) = (true, evolves);
-                    (options.deleted_when, options.max_deletes) =
-                        (Some("gone".into()), Some(MaxDeletes::Percent(100.0)));
-                    let unstored =
-                        ["at", "position", "gone", "id", "code", "shop", "item"].map(String::from);
-                    options.exclude = unstored
-                        .into_iter()
-                        .filter(|name| !model.options.key.contains(name))
-                        .collect();
-                    steps.push(format!("replace: {}, {load:?}", options.replace));
-
-                    let input = batch(&load, &mut random, evolves);
-                    let report = if load.is_snapshot {
-                        table.snapshot(input, &options).await
-                    } else {
-                        table.apply(input, &options).await
-                    };
-                    let report = report.unwrap_or_else(|error| panic!("seed {seed}: {error}"));
-                    assert_eq!(
-                        report.skipped.then_some(&report.load),
-                        repeat,
-                        "seed {seed}: {steps:#?}"
-                    );
-                    model
-                        .loads
-                        .retain(|number, _| !(options.replace && rivals.contains(number)));
-                    model.loads.insert(report.load, load.clone());
-                    sent.push(load);
-                }
-            }
-            assert_eq!(
-                stored(&table, &model).await,
-                model.history(),
-                "seed {seed}: {steps:#?}"
-            );
+        for step in 0..STEPS {
+            trial.step(step).await;
+            let Trial {
+                table,
+                model,
+                story,
+                ..
+            } = &trial;
+            let stored = model.stored(table).await.unwrap();
+            assert_eq!(model.kept(stored), model.history(), "{story}");
         }
-        assert_eq!(table.verify().await.unwrap().faults, [""; 0], "seed {seed}");
+        let faults = trial.table.verify().await.unwrap().faults;
+        assert_eq!(faults, [""; 0], "{}", trial.story);
     }
 }

@@ -3,7 +3,8 @@
 use std::net::TcpListener;
 
 use crate::support::backend::{Backend, SECRET};
-use crate::support::sandbox::Sandbox;
+use crate::support::proxy::{Link, Proxy};
+use crate::support::sandbox::{Outcome, Sandbox};
 
 #[test]
 fn missing_credentials_are_refused_before_any_request() {
@@ -80,28 +81,104 @@ async fn tables_inputs_and_exports_may_be_on_s3() {
     );
 }
 
+/// Writes `large.parquet`, of about 70 bytes a row that do not compress.
+fn write_large(sandbox: &Sandbox, rows: usize) {
+    let rows = format!(
+        "SELECT value AS id, encode(sha512(CAST(value AS text)), 'hex') AS v FROM range({rows})"
+    );
+    sandbox.ok(&format!("sql \"{rows}\" --output large.parquet"));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs .ci/with-s3"]
-async fn a_file_of_several_parts_is_uploaded_and_spliced() {
-    let backend = Backend::s3();
-    let (sandbox, table) = (&backend.sandbox, backend.url("t"));
-    let rows =
-        "SELECT value AS id, encode(sha512(CAST(value AS text)), 'hex') AS v FROM range(200000)";
-    sandbox.ok(&format!("sql \"{rows}\" --output large.parquet"));
-    sandbox.write("change.csv", "id,v\n5,new\n");
-    sandbox.ok(&format!(
+async fn a_splice_is_copied_within_the_store_or_else_uploaded() {
+    let mut backend = Backend::s3();
+    let name = "a table + 表";
+    let table = format!("'{}'", backend.url(name));
+    write_large(&backend.sandbox, 200_000);
+    backend.sandbox.ok(&format!(
         "snapshot {table} large.parquet --key id --at 2024-01-01"
     ));
-    sandbox.ok(&format!("apply {table} change.csv --at 2024-01-02"));
-    assert!(
-        backend
-            .contents("t")
-            .await
-            .iter()
-            .any(|(_, bytes)| bytes.len() > 10 << 20)
-    );
+    let large = 200_000 * 64;
+    for (link, day) in [(Link::Plain, 2), (Link::RefusesCopies, 3)] {
+        let proxy = Proxy::before(&mut backend.sandbox, link);
+        let sandbox = &backend.sandbox;
+        let changes: String = (day..200_000)
+            .step_by(1000)
+            .map(|id| format!("{id},{day}th\n"))
+            .collect();
+        sandbox.write("change.csv", format!("id,v\n{changes}"));
+        sandbox.ok(&format!("apply {table} change.csv --at 2024-01-0{day}"));
+        let (up, down) = proxy.bytes();
+        println!("{link:?}: {up} bytes up, {down} down");
+        match link {
+            Link::Plain => assert!(up < large / 50 && down < large / 4, "{up} up, {down} down"),
+            _ => assert!(up > large, "{up} up"),
+        }
+        sandbox.ok(&format!("verify {table}"));
+        sandbox.ok(&format!(
+            "verify {table} --against large.parquet --at 2024-01-01"
+        ));
+    }
+}
+
+#[test]
+#[ignore = "needs .ci/with-s3"]
+fn a_slow_transfer_may_outlast_the_timeout() {
+    let mut backend = Backend::s3();
+    let table = backend.url("t");
+    write_large(&backend.sandbox, 40_000);
+    Proxy::before(&mut backend.sandbox, Link::Slow);
+    let sandbox = &mut backend.sandbox;
+    sandbox.variables.push(("AWS_TIMEOUT", "2s".into()));
+    sandbox.ok(&format!("snapshot {table} large.parquet --key id"));
     sandbox.ok(&format!("verify {table}"));
-    sandbox.ok(&format!(
-        "verify {table} --against large.parquet --at 2024-01-01"
-    ));
+}
+
+#[test]
+fn a_silent_server_is_given_up() {
+    let mut sandbox = Sandbox::new();
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let endpoint = format!("http://{}", server.local_addr().unwrap());
+    sandbox.variables = vec![
+        ("AWS_ACCESS_KEY_ID", "tests".into()),
+        ("AWS_SECRET_ACCESS_KEY", SECRET.into()),
+        ("AWS_ENDPOINT_URL", endpoint.clone()),
+        ("AWS_METADATA_ENDPOINT", endpoint),
+        ("AWS_TIMEOUT", "50ms".into()),
+    ];
+    sandbox.fails(
+        "show s3://lake/t",
+        1,
+        &["s3://lake/t", "no answer for 50ms"],
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs .ci/with-s3"]
+async fn folder_markers_are_no_files() {
+    let backend = Backend::s3();
+    let sandbox = &backend.sandbox;
+    // As a console makes them, which `object_store` cannot, and as Hadoop does.
+    for marker in [
+        "t/",
+        "t/zipper_segment%3Dlive/",
+        "in/",
+        "in/empty/",
+        "out/",
+        "t/old_%24folder%24",
+    ] {
+        let path = backend.url(marker).replace("s3:/", "");
+        let put = format!(
+            "curl --silent --fail --noproxy '*' --request PUT --aws-sigv4 aws:amz:us-east-1:s3 \
+             --user $AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY \
+             --header 'x-amz-content-sha256: UNSIGNED-PAYLOAD' $AWS_ENDPOINT_URL{path}"
+        );
+        assert_eq!(Outcome::of(sandbox.shell(&put)).status, Some(0), "{marker}");
+    }
+    backend.put("in/0.csv", "id,v\n1,a\n".into()).await;
+    let [table, input, out] = ["t", "in", "out"].map(|name| backend.url(name));
+    sandbox.ok(&format!("snapshot {table} {input} --key id"));
+    sandbox.ok(&format!("verify {table}"));
+    sandbox.ok(&format!("export {table} {out}"));
 }

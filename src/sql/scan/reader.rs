@@ -21,6 +21,7 @@ use crate::error::{Error, Result};
 use crate::exec::rows::BLOCK_ROWS;
 use crate::model::layout::Layout;
 use crate::storage::{Source, Storage};
+use crate::store::commit::log;
 use crate::store::file::data_file::{Cursor, DataFile};
 use crate::store::file::entry::FileEntry;
 
@@ -68,11 +69,15 @@ impl FileOpener for Reader {
         let reader = self.clone();
         let open = async move {
             let _timer = reader.time.timer();
-            let Some(file) = reader.open_piece(&piece).await? else {
+            let storage = reader.request.storage.clone();
+            let opened = reader.open_piece(&piece).await;
+            let Some(file) = log::unless_replaced(&storage, opened).await? else {
                 return Ok(stream::empty().boxed());
             };
             let batches = stream::try_unfold(file, async |mut file| {
-                Ok::<_, Error>(file.next().await?.map(|batch| (batch, file)))
+                let next = file.next().await;
+                let next = log::unless_replaced(&file.reader.request.storage, next).await?;
+                Ok::<_, Error>(next.map(|batch| (batch, file)))
             });
             Ok(batches.err_into().boxed())
         };

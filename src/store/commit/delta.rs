@@ -3,169 +3,194 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use chrono::{DateTime, SecondsFormat, Utc};
 use deltalake_core::kernel::transaction::CommitData;
 use deltalake_core::kernel::{Action, Add, Remove, Transaction};
-use deltalake_core::logstore::{CommitOrBytes, LogStoreRef, StorageConfig, default_logstore};
+use deltalake_core::logstore::{StorageConfig, default_logstore};
 use deltalake_core::protocol::{DeltaOperation, SaveMode};
-use deltalake_core::{DeltaTable, checkpoints};
-use object_store::ObjectStore;
+use deltalake_core::{DeltaResult, DeltaTable, DeltaTableError, checkpoints};
+use object_store::local::LocalFileSystem;
+use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
+use object_store::{ObjectStore, ObjectStoreExt};
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use super::durable::DurableDisk;
-use super::log::{APP_ID, token};
+use super::command::Command;
+use super::log::{self, APP_ID, Commit};
 use super::state::State;
 use crate::error::{Error, Result};
 use crate::model::clock::{Clock, Grain, OPEN, Tick};
 use crate::model::settings::Settings;
 use crate::model::types::Type;
-use crate::storage::Storage;
 use crate::storage::location::Root;
+use crate::storage::{Replacement, Storage};
 use crate::store::file::entry::FileEntry;
-use crate::store::names::{self, Area, LOG_FOLDER, PARTITION_COLUMN, Stamp};
+use crate::store::names::{self, LAST_CHECKPOINT, LOG_FOLDER, PARTITION_COLUMN, Stamp, Token};
 
-pub(crate) struct DeltaLog<'a> {
-    storage: &'a Storage,
-    store: LogStoreRef,
-    stamp: Stamp,
+/// The log entry that takes other engines from `old` to `new`.
+pub(super) fn entry(
+    old: Option<&State>,
+    new: &State,
+    token: Token,
+    command: Command,
+) -> Result<Bytes> {
+    let had = old.map(files_of).unwrap_or_default();
+    let has = files_of(new);
+    let mut actions = table_actions(old.map(|state| &state.settings), new)?;
+    let removed = old
+        .into_iter()
+        .flat_map(State::history_files)
+        .filter(|file| !has.contains(&file.name));
+    actions.extend(removed.map(|file| remove(&file.name, Some(file.bytes), command)));
+    let added = new.history_files().filter(|file| !had.contains(&file.name));
+    actions.extend(added.map(|file| add(&new.settings, file, command)));
+    encode(actions, token, command)
 }
 
-impl<'a> DeltaLog<'a> {
-    pub(crate) fn new(storage: &'a Storage, stamp: Stamp) -> Result<Self> {
-        let (root, url): (Arc<dyn ObjectStore>, _) = match &storage.root {
-            Root::Local(folder) => (
-                Arc::new(DurableDisk::new(folder.clone(), stamp)),
-                Url::from_directory_path(storage.absolute("")?).ok(),
-            ),
-            Root::Remote {
-                store,
-                bucket,
-                prefix,
-            } => {
-                let with_prefix = |mut url: Url| {
-                    url.path_segments_mut()
-                        .ok()?
-                        .pop_if_empty()
-                        .extend(prefix.parts())
-                        .push("");
-                    Some(url)
-                };
-                (
-                    store.clone(),
-                    Url::parse(&format!("{bucket}/")).ok().and_then(with_prefix),
-                )
-            }
-        };
-        let url = url.ok_or_else(|| storage.cannot("open", "", "it is not a valid URL"))?;
-        let prefix =
-            Path::from_url_path(url.path()).map_err(|error| storage.cannot("open", "", error))?;
-        let store = default_logstore(
-            Arc::new(PrefixStore::new(root.clone(), prefix)),
-            root,
-            &url,
-            &StorageConfig::default(),
-        );
-        Ok(Self {
-            storage,
+/// A log entry that needs no earlier one. It removes those of the `known` files that `state` lacks.
+pub(super) fn restatement(known: &HashSet<String>, state: &State, token: Token) -> Result<Bytes> {
+    let command = Command::Recover;
+    let mut actions = table_actions(None, state)?;
+    actions.extend(
+        known
+            .difference(&files_of(state))
+            .map(|name| remove(name, None, command)),
+    );
+    actions.extend(
+        state
+            .history_files()
+            .map(|file| add(&state.settings, file, command)),
+    );
+    encode(actions, token, command)
+}
+
+/// The files that other engines should read.
+pub(crate) fn files_of(state: &State) -> HashSet<String> {
+    state
+        .history_files()
+        .map(|file| file.name.clone())
+        .collect()
+}
+
+/// The files that another engine would read.
+pub(crate) fn files(storage: &Storage, version: u64) -> Result<HashSet<String>> {
+    let (store, url): (Arc<dyn ObjectStore>, _) = match &storage.root {
+        Root::Local(_) => (
+            Arc::new(LocalFileSystem::new()),
+            Url::from_directory_path(storage.absolute("")?).ok(),
+        ),
+        Root::Remote {
             store,
-            stamp,
-        })
-    }
-
-    /// Puts the log entry unless its version is taken. It never retries over another writer.
-    pub(crate) fn commit(
-        &self,
-        old: Option<&State>,
-        new: &State,
-        checksum: u32,
-        command: &str,
-    ) -> Result<()> {
-        let version = self.stamp.version;
-        let operation = DeltaOperation::Write {
-            mode: SaveMode::Overwrite,
-            partition_by: Some(vec![PARTITION_COLUMN.into()]),
-            predicate: None,
-        };
-        let marker = HashMap::from([(APP_ID.to_owned(), json!(command))]);
-        let txn = Transaction {
-            app_id: APP_ID.into(),
-            version: token(version, checksum),
-            last_updated: None,
-        };
-        let failed = |error| {
-            self.storage
-                .cannot("write", &names::log_entry(version), error)
-        };
-        let bytes = CommitData::new(
-            actions(old, new, command != "compact")?,
-            operation,
-            marker,
-            vec![txn],
+            bucket,
+            prefix,
+        } => {
+            let with_prefix = |mut url: Url| {
+                url.path_segments_mut()
+                    .ok()?
+                    .pop_if_empty()
+                    .extend(prefix.parts())
+                    .push("");
+                Some(url)
+            };
+            let url = Url::parse(&format!("{bucket}/")).ok();
+            (store.clone(), url.and_then(with_prefix))
+        }
+    };
+    let url = url.ok_or_else(|| storage.cannot("open", "", "it is not a valid URL"))?;
+    let files: DeltaResult<_> = storage.wait(async {
+        let table = replay(store, &url, version).await?;
+        let files = table.snapshot()?.log_data();
+        Ok(files.iter().map(|file| file.path().into_owned()).collect())
+    });
+    files.map_err(|error| {
+        log::damaged(
+            storage,
+            LOG_FOLDER,
+            &format!("cannot be replayed ({error})"),
         )
-        .get_bytes()
-        .map_err(failed)?;
-        self.storage
-            .wait(self.store.write_commit_entry(
-                version,
-                CommitOrBytes::LogBytes(bytes),
-                Default::default(),
-            ))
-            .map_err(failed)
-    }
+    })
+}
 
-    async fn replay(&self, version: u64) -> deltalake_core::DeltaResult<DeltaTable> {
-        let mut table = DeltaTable::new(self.store.clone());
-        table.load_version(version).await?;
-        Ok(table)
-    }
+async fn replay(root: Arc<dyn ObjectStore>, url: &Url, version: u64) -> DeltaResult<DeltaTable> {
+    let prefixed = PrefixStore::new(root.clone(), Path::from_url_path(url.path())?);
+    let store = default_logstore(Arc::new(prefixed), root, url, &StorageConfig::default());
+    let mut table = DeltaTable::new(store);
+    table.load_version(version).await?;
+    Ok(table)
+}
 
-    /// Writes a checkpoint, and drops the entries that are past Delta's retention of 30 days.
-    pub(crate) fn checkpoint(&self, version: u64) -> Result<()> {
-        let written = self.storage.wait(async {
-            let table = self.replay(version).await?;
-            checkpoints::create_checkpoint(&table, None).await?;
-            checkpoints::cleanup_metadata(&table, None).await
-        });
-        written.map(drop).map_err(|error| {
-            self.storage
-                .cannot("write a checkpoint in", LOG_FOLDER, error)
-        })
-    }
+/// Writes a checkpoint of the state, and not of the log. So it costs the same however long that is,
+/// and has tombstones only for the replaced files that are still there.
+pub(super) fn write_checkpoint(storage: &Storage, commit: &Commit) -> Result<Replacement> {
+    let version = commit.token.version;
+    let name = names::checkpoint(version);
+    let retained = commit.state.retained_at(Utc::now()).cloned().collect();
+    let entry = restatement(&retained, &commit.state, commit.token)?;
+    let (checkpoint, pointer) = storage
+        .wait(checkpoint_of(entry))
+        .map_err(|error| storage.cannot("write", &name, error))?;
+    let mut pointer: Value = serde_json::from_slice(&pointer)?;
+    pointer["version"] = version.into();
 
-    /// The files that another engine would read.
-    pub(crate) fn files(&self, version: u64) -> Result<HashSet<String>> {
-        let files = self.storage.wait(async {
-            let table = self.replay(version).await?;
-            table.snapshot().map(|snapshot| {
-                snapshot
-                    .log_data()
-                    .iter()
-                    .map(|file| file.path().into_owned())
-                    .collect()
-            })
-        });
-        files.map_err(|error| {
-            Error::damaged(
-                self.storage.show(LOG_FOLDER),
-                format!("cannot be replayed ({error})"),
-            )
-        })
+    let stamp = Stamp {
+        version,
+        attempt: 0,
+    };
+    let checkpoint = storage.stage(stamp.temporary_file("staged"), checkpoint)?;
+    let pointer = storage.stage(stamp.temporary_file("staged"), pointer.to_string().into())?;
+    storage.flush()?;
+    match storage.replace(checkpoint, &name)? {
+        Replacement::Done => storage.replace(pointer, LAST_CHECKPOINT),
+        gone @ Replacement::StagedFileGone => storage.delete_one(pointer.name()).map(|()| gone),
     }
 }
 
-fn actions(old: Option<&State>, new: &State, data_change: bool) -> Result<Vec<Action>> {
+/// The checkpoint of a log of one entry, and its `_last_checkpoint`. Only the latter holds a version.
+async fn checkpoint_of(entry: Bytes) -> DeltaResult<(Bytes, Bytes)> {
+    let memory = Arc::new(InMemory::new());
+    memory
+        .put(&names::log_entry(0).into(), entry.into())
+        .await?;
+    let url = Url::parse("memory:///").map_err(DeltaTableError::generic)?;
+    let table = replay(memory.clone(), &url, 0).await?;
+    checkpoints::create_checkpoint(&table, None).await?;
+    let read = async |name: &str| memory.get(&name.into()).await?.bytes().await;
+    Ok((
+        read(&names::checkpoint(0)).await?,
+        read(LAST_CHECKPOINT).await?,
+    ))
+}
+
+fn encode(actions: Vec<Action>, token: Token, command: Command) -> Result<Bytes> {
+    let operation = DeltaOperation::Write {
+        mode: SaveMode::Overwrite,
+        partition_by: Some(vec![PARTITION_COLUMN.into()]),
+        predicate: None,
+    };
+    let marker = HashMap::from([(APP_ID.to_owned(), json!(command.to_string()))]);
+    let txn = Transaction {
+        app_id: APP_ID.into(),
+        version: token.into(),
+        last_updated: None,
+    };
+    CommitData::new(actions, operation, marker, vec![txn])
+        .get_bytes()
+        .map_err(|error| Error::failed("cannot make a log entry", error))
+}
+
+/// The protocol and the schema, where they differ from those of `old`.
+fn table_actions(old: Option<&Settings>, new: &State) -> Result<Vec<Action>> {
     let mut actions = Vec::new();
-    let old_settings = old.map(|state| &state.settings);
-    // A protocol is never lowered, even if the column that raised it goes.
-    if old_settings.is_none_or(|old| !has_wall_clocks(old) && has_wall_clocks(&new.settings)) {
+    // No entry lowers the protocol, even if the column that raised it goes.
+    if old.is_none_or(|old| !has_wall_clocks(old) && has_wall_clocks(&new.settings)) {
         actions.push(Action::Protocol(serde_json::from_value(protocol(
             &new.settings,
         ))?));
     }
-    if old_settings.map(schema) != Some(schema(&new.settings)) {
+    if old.map(schema) != Some(schema(&new.settings)) {
         actions.push(Action::Metadata(serde_json::from_value(json!({
             "id": new.id,
             "format": { "provider": "parquet", "options": {} },
@@ -175,56 +200,37 @@ fn actions(old: Option<&State>, new: &State, data_change: bool) -> Result<Vec<Ac
             "createdTime": Utc::now().timestamp_millis(),
         }))?));
     }
-    let now = Utc::now().timestamp_millis();
-    let old_files = || old.into_iter().flat_map(State::history_files);
-    let (had, has): (HashSet<_>, HashSet<_>) = (
-        old_files().map(|f| &f.name).collect(),
-        new.history_files().map(|f| &f.name).collect(),
-    );
-    let partition = |file: &FileEntry| {
-        HashMap::from([(
-            PARTITION_COLUMN.into(),
-            Some(
-                if file.area == Area::Live {
-                    "live"
-                } else {
-                    "ended"
-                }
-                .into(),
-            ),
-        )])
-    };
-    actions.extend(
-        old_files()
-            .filter(|file| !has.contains(&file.name))
-            .map(|file| {
-                Action::Remove(Remove {
-                    path: file.name.clone(),
-                    data_change,
-                    deletion_timestamp: Some(now),
-                    extended_file_metadata: Some(true),
-                    partition_values: Some(partition(file)),
-                    size: Some(file.bytes as i64),
-                    ..Remove::default()
-                })
-            }),
-    );
-    actions.extend(
-        new.history_files()
-            .filter(|file| !had.contains(&file.name))
-            .map(|file| {
-                Action::Add(Add {
-                    path: file.name.clone(),
-                    partition_values: partition(file),
-                    size: file.bytes as i64,
-                    modification_time: now,
-                    data_change,
-                    stats: Some(statistics(&new.settings, file).to_string()),
-                    ..Add::default()
-                })
-            }),
-    );
     Ok(actions)
+}
+
+fn add(settings: &Settings, file: &FileEntry, command: Command) -> Action {
+    Action::Add(Add {
+        path: file.name.clone(),
+        partition_values: partition(&file.name),
+        size: file.bytes as i64,
+        modification_time: Utc::now().timestamp_millis(),
+        data_change: command.changes_rows(),
+        stats: Some(statistics(settings, file).to_string()),
+        ..Add::default()
+    })
+}
+
+fn remove(name: &str, bytes: Option<u64>, command: Command) -> Action {
+    Action::Remove(Remove {
+        path: name.to_owned(),
+        data_change: command.changes_rows(),
+        deletion_timestamp: Some(Utc::now().timestamp_millis()),
+        extended_file_metadata: Some(bytes.is_some()),
+        partition_values: Some(partition(name)),
+        size: bytes.map(|bytes| bytes as i64),
+        ..Remove::default()
+    })
+}
+
+/// What the file's folder says, as in `zipper_segment=live/`.
+fn partition(name: &str) -> HashMap<String, Option<String>> {
+    let value = name.split(['=', '/']).nth(1).map(str::to_owned);
+    HashMap::from([(PARTITION_COLUMN.into(), value)])
 }
 
 fn has_wall_clocks(settings: &Settings) -> bool {

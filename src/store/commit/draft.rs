@@ -1,26 +1,22 @@
 //! One write to a table, which lands whole or not at all.
-//!
-//! The order is: data files and the state file, synced; the log entry, by a put that fails if the
-//! version is taken; then the deletes. Whatever dies in between leaves only files that no commit
-//! names, which the next sweep removes.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use object_store::PutMode;
 
-use super::delta::DeltaLog;
-use super::log::{self, Author, Commit};
-use super::state::{FORMAT, State};
-use super::sweep;
-use crate::error::{Error, ErrorKind, Result, refuse};
+use super::attempt::{Attempt, Base, Committed, Failure};
+use super::command::Command;
+use super::creation::Creation;
+use super::log::{Change, Commit};
+use super::state::State;
+use super::{delta, sweep};
+use crate::error::{Error, Result, refuse};
 use crate::exec::resources::Resources;
 use crate::model::layout::Layout;
-use crate::storage::location::Root;
-use crate::storage::{Part, Storage, key};
-use crate::store::names::{self, Stamp};
+use crate::storage::Storage;
+use crate::store::names::{self, Stamp, Token};
 use crate::store::workspace::Workspace;
 
 pub(crate) struct Draft {
@@ -30,9 +26,11 @@ pub(crate) struct Draft {
     pub began: DateTime<Utc>,
     /// How long the files that this write replaces are kept.
     pub retain: Option<Duration>,
-    /// Whether to work everything out, and write nothing.
+    /// Whether to work everything out, and write nothing. Its storage cannot change the table.
     pub is_dry_run: bool,
     base: Option<Arc<Commit>>,
+    /// Set if there is no base.
+    creation: Option<Creation>,
 }
 
 /// Whether the work done on a draft is to be committed.
@@ -57,28 +55,29 @@ impl Draft {
         resources: &Resources,
         is_dry_run: bool,
     ) -> Result<Self> {
-        if let Some(foreign) = base
-            .iter()
-            .flat_map(|commit| &commit.foreign)
-            .find(|foreign| foreign.changes_table)
-        {
-            refuse!(
-                "another engine changed the table in {}; zipper still reads it as of its own last commit, so `zipper export` it \
-                 and `zipper import` that into a new folder",
-                storage.show(&names::log_entry(foreign.version))
-            );
-        }
+        base.iter()
+            .try_for_each(|base| check_foreign(storage, base))?;
         let stamp = Stamp {
             version: base.as_ref().map_or(0, |commit| commit.head() + 1),
             attempt: rand::random(),
         };
-        let workspace = Workspace::new(storage.fork(), stamp, resources);
+        let workspace = if is_dry_run {
+            // Executors would write beside the table.
+            let here = Resources {
+                remote: None,
+                ..resources.clone()
+            };
+            Workspace::new(storage.for_dry_run(), stamp, &here)
+        } else {
+            Workspace::new(storage.fork(), stamp, resources)
+        };
         Ok(Self {
             workspace,
             state,
             began: Utc::now(),
             retain: None,
             is_dry_run,
+            creation: base.is_none().then(|| Creation::new(storage)),
             base,
         })
     }
@@ -90,109 +89,73 @@ impl Draft {
     /// Runs `work`, then commits what it did or clears it away.
     pub(crate) fn run<T>(
         mut self,
-        command: &str,
+        command: Command,
         work: impl FnOnce(&mut Self) -> Result<Decision<T>>,
     ) -> Result<Landed<T>> {
-        let decision = self.check_store().and_then(|()| work(&mut self));
-        let (result, commit) = match decision.map_err(|error| self.abandon(error, None))? {
-            Decision::Commit(result) if !self.is_dry_run => {
-                (result, Some(Arc::new(self.commit(command)?)))
-            }
-            Decision::Commit(result) | Decision::Discard(result) => {
-                sweep::attempt(&self.workspace.storage, self.workspace.stamp, None)?;
-                (result, self.base.clone())
-            }
-        };
-        let to_tidy = commit.as_ref().filter(|_| !self.is_dry_run);
-        let untidy = to_tidy.and_then(|commit| sweep::table(&self.workspace.storage, commit).err());
-        Ok(Landed {
-            result,
-            commit,
-            untidy,
-        })
-    }
-
-    /// Refuses a store on which two writers could both believe that they won.
-    fn check_store(&self) -> Result<()> {
-        let storage = &self.workspace.storage;
-        let (Root::Remote { store, prefix, .. }, false) = (&storage.root, self.is_dry_run) else {
-            return Ok(());
-        };
-        let name = self.workspace.stamp.side_file("probe", "tmp");
-        for is_second in [false, true] {
-            match storage.wait(store.put_opts(
-                &key(prefix, &name),
-                "probe".into(),
-                PutMode::Create.into(),
-            )) {
-                Ok(_) if !is_second => {}
-                Err(object_store::Error::AlreadyExists { .. }) => return Ok(()),
-                Ok(_)
-                | Err(
-                    object_store::Error::NotImplemented { .. }
-                    | object_store::Error::NotSupported { .. },
-                ) => {
-                    break;
-                }
-                Err(error) => return Err(storage.cannot("write", &name, error)),
-            }
-        }
-        refuse!(
-            "the store of {} ignores conditional puts (If-None-Match), so two writers could overwrite each other; it can only be read",
-            storage.show("")
-        )
-    }
-
-    fn commit(&mut self, command: &str) -> Result<Commit> {
-        let version = self.workspace.stamp.version;
-        (self.state.format, self.state.attempt) = (FORMAT, self.workspace.stamp.attempt);
-        self.state.is_compact = command == "compact";
-        self.note_retained();
-        let bytes = serde_json::to_vec(&self.state)?;
-        let checksum = crc32fast::hash(&bytes);
-        let (storage, name) = (
-            &self.workspace.storage,
-            names::state_file(version, checksum),
-        );
-
-        let prepared = storage
-            .write(&name, vec![Part::Bytes(bytes.into())])
-            .and_then(|()| storage.flush())
-            .and_then(|()| {
-                // Old log entries get deleted, so a free version number alone proves nothing.
-                if self.has_been_overtaken()? {
-                    Err(self.conflict())
-                } else {
-                    DeltaLog::new(storage, self.workspace.stamp)
-                }
+        if self.is_dry_run {
+            let decision = work(&mut self).map_err(|error| self.attempt().explain(error))?;
+            let (Decision::Commit(result) | Decision::Discard(result)) = decision;
+            return Ok(Landed {
+                result,
+                commit: self.base,
+                untidy: None,
             });
-        let delta = prepared.map_err(|error| self.abandon(error, Some(&name)))?;
-        if let Err(error) = delta.commit(
-            self.base.as_ref().map(|commit| &commit.state),
-            &self.state,
-            checksum,
-            command,
-        ) {
-            // The put may have gone through all the same, or may yet: delete only once another writer has the version.
-            match log::author(storage, version) {
-                Ok(Some(Author::Zipper { checksum: theirs }))
-                    if theirs == checksum && matches!(storage.root, Root::Remote { .. }) => {}
-                Ok(Some(Author::Zipper { checksum: theirs })) if theirs == checksum => {
-                    return Err(error);
-                }
-                Ok(Some(_)) => return Err(self.abandon(self.conflict(), Some(&name))),
-                Ok(None) if matches!(storage.root, Root::Local(_)) => {
-                    return Err(self.abandon(error, Some(&name)));
-                }
-                Ok(None) | Err(_) => return Err(error),
+        }
+        let decision = self.prepare().and_then(|()| work(&mut self));
+        match decision.map_err(|error| self.abandon(error, None))? {
+            Decision::Commit(result) => {
+                let Committed { commit, untidy } = self.commit(command)?;
+                Ok(Landed {
+                    result,
+                    commit: Some(commit.into()),
+                    untidy,
+                })
+            }
+            Decision::Discard(result) => {
+                self.clear(None)?;
+                let sweep = |base: &Arc<Commit>| sweep::table(&self.workspace.storage, base).err();
+                Ok(Landed {
+                    result,
+                    untidy: self.base.as_ref().and_then(sweep),
+                    commit: self.base,
+                })
             }
         }
-        Ok(Commit {
-            version,
-            checksum,
-            state: self.state.clone(),
-            foreign: Vec::new(),
-        })
+    }
+
+    fn attempt(&self) -> Attempt<'_> {
+        Attempt {
+            storage: &self.workspace.storage,
+            stamp: self.workspace.stamp,
+            base: self.base.as_deref().map_or(Base::Nothing, Base::Commit),
+        }
+    }
+
+    fn prepare(&self) -> Result<()> {
+        self.attempt().check_store()?;
+        let begin =
+            |creation: Creation| creation.begin(&self.workspace.storage, self.workspace.stamp);
+        self.creation.map_or(Ok(()), begin)
+    }
+
+    fn commit(&mut self, command: Command) -> Result<Committed> {
+        self.state.is_compact = command == Command::Compact;
+        self.note_retained();
+        if let Some(base) = &self.base {
+            self.state.follow(base.token);
+        }
+        // An open file keeps its space when it is deleted.
+        self.workspace.close_files();
+        let blank = State::new(self.state.settings.clone());
+        let state = std::mem::replace(&mut self.state, blank);
+        let old = self.base.as_ref().map(|base| &base.state);
+        let entry = |new: &State, token| delta::entry(old, new, token, command);
+        self.attempt()
+            .commit(state, entry)
+            .map_err(|failure| match failure {
+                Failure::Lost(error, token) => self.abandon(error, token),
+                Failure::Unsure(error) => error,
+            })
     }
 
     fn note_retained(&mut self) {
@@ -214,29 +177,33 @@ impl Draft {
             .extend(replaced.map(|file| (file.name.clone(), until)));
     }
 
-    fn has_been_overtaken(&self) -> Result<bool> {
-        Ok(log::head(&self.workspace.storage)?
-            .is_some_and(|head| head >= self.workspace.stamp.version))
+    fn clear(&self, state: Option<Token>) -> Result<()> {
+        let Workspace { storage, stamp, .. } = &self.workspace;
+        sweep::attempt(storage, *stamp, state)?;
+        self.creation
+            .map_or(Ok(()), |creation| creation.abandon(storage, *stamp))
     }
 
-    fn conflict(&self) -> Error {
-        let table = self.workspace.storage.show("");
-        Error::new(
-            ErrorKind::Conflict,
-            format!(
-                "another writer changed {table} meanwhile; this command changed nothing, so run it again"
-            ),
-        )
-    }
-
-    /// Clears this attempt away. A winner's sweep may be what made it fail, and then that is the news.
-    fn abandon(&self, error: Error, state_file: Option<&str>) -> Error {
+    fn abandon(&self, error: Error, state: Option<Token>) -> Error {
         // What cannot be cleared now is cleared by the next write.
-        let _ = sweep::attempt(&self.workspace.storage, self.workspace.stamp, state_file);
-        if self.has_been_overtaken().unwrap_or(false) {
-            self.conflict()
-        } else {
-            error
-        }
+        let _ = self.clear(state);
+        self.attempt().explain(error)
+    }
+}
+
+fn check_foreign(storage: &Storage, base: &Commit) -> Result<()> {
+    let Some(foreign) = base.foreign.iter().max_by_key(|foreign| foreign.change) else {
+        return Ok(());
+    };
+    let entry = storage.show(&names::log_entry(foreign.version));
+    match foreign.change {
+        Change::Nothing => Ok(()),
+        Change::Layout => refuse!(
+            "another engine changed the table's files or properties in {entry}; take it back with `zipper recover`"
+        ),
+        Change::Rows => refuse!(
+            "another engine changed the table in {entry}; zipper still reads it as of its own last commit, so `zipper export` it \
+             and `zipper import` that into a new folder"
+        ),
     }
 }

@@ -1,20 +1,22 @@
 //! Finds a table's latest commit, and the state file that it names.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::state::{FORMAT, State};
-use crate::error::{Error, Result, refuse};
-use crate::storage::Storage;
-use crate::store::names::{self, LOG_FOLDER, Stamp};
+use super::state::State;
+use super::{creation, state_file};
+use crate::error::{Error, ErrorKind, Result, refusal};
+use crate::storage::{Listed, Storage};
+use crate::store::names::{self, LOG_FOLDER, LogFile, SIDE_FOLDER, Token};
 
 pub(crate) const APP_ID: &str = "zipper";
 
 /// A state as committed.
 #[derive(Clone, Debug)]
 pub(crate) struct Commit {
-    pub version: u64,
-    pub checksum: u32,
+    pub token: Token,
     pub state: State,
     /// Later commits by other engines, oldest first.
     pub foreign: Vec<Foreign>,
@@ -23,8 +25,17 @@ pub(crate) struct Commit {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Foreign {
     pub version: u64,
-    /// A vacuum, for one, commits without changing the table.
-    pub changes_table: bool,
+    pub change: Change,
+}
+
+/// What another engine's commit did to the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Change {
+    /// As a vacuum does.
+    Nothing,
+    /// It moved rows between files, or changed the table's properties.
+    Layout,
+    Rows,
 }
 
 impl Commit {
@@ -32,22 +43,23 @@ impl Commit {
     pub(crate) fn head(&self) -> u64 {
         self.foreign
             .last()
-            .map_or(self.version, |foreign| foreign.version)
+            .map_or(self.token.version, |foreign| foreign.version)
     }
 
-    pub(crate) fn state_file(&self) -> String {
-        names::state_file(self.version, self.checksum)
+    /// Whether the log still ends with this commit.
+    pub(crate) fn is_latest(&self, storage: &Storage) -> Result<bool> {
+        self.is_latest_of(storage, &Versions::list(storage)?)
     }
-}
 
-/// The `txn` version by which a commit names its state file.
-pub(crate) fn token(version: u64, checksum: u32) -> i64 {
-    (version << 32 | u64::from(checksum)) as i64
+    /// The version alone does not tell: the folder may hold another table by now.
+    pub(super) fn is_latest_of(&self, storage: &Storage, versions: &Versions) -> Result<bool> {
+        Ok(versions.head() == Some(self.head()) && has_entry(storage, self.token)?)
+    }
 }
 
 pub(crate) enum Author {
-    Zipper { checksum: u32 },
-    Other { changes_table: bool },
+    Zipper(Token),
+    Other(Change),
 }
 
 #[derive(Deserialize)]
@@ -55,8 +67,8 @@ pub(crate) enum Author {
 struct Line {
     txn: Option<Txn>,
     commit_info: Option<CommitInfo>,
-    add: Option<IgnoredAny>,
-    remove: Option<IgnoredAny>,
+    add: Option<FileAction>,
+    remove: Option<FileAction>,
     meta_data: Option<IgnoredAny>,
     protocol: Option<IgnoredAny>,
 }
@@ -73,6 +85,23 @@ struct CommitInfo {
     zipper: Option<IgnoredAny>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct FileAction {
+    data_change: Option<bool>,
+}
+
+impl Line {
+    fn change(&self) -> Change {
+        match self.add.as_ref().or(self.remove.as_ref()) {
+            Some(action) if action.data_change == Some(false) => Change::Layout,
+            Some(_) => Change::Rows,
+            None if self.meta_data.or(self.protocol).is_some() => Change::Layout,
+            None => Change::Nothing,
+        }
+    }
+}
+
 /// Who wrote a log entry; `None` if there is no such entry.
 pub(crate) fn author(storage: &Storage, version: u64) -> Result<Option<Author>> {
     let name = names::log_entry(version);
@@ -82,155 +111,167 @@ pub(crate) fn author(storage: &Storage, version: u64) -> Result<Option<Author>> 
     let lines: Result<Vec<Line>, _> = serde_json::Deserializer::from_slice(&bytes)
         .into_iter()
         .collect();
-    let lines = lines
-        .map_err(|error| Error::damaged(storage.show(&name), format!("is damaged ({error})")))?;
+    let lines = lines.map_err(|error| damaged(storage, &name, &format!("is damaged ({error})")))?;
     let token = lines
         .iter()
         .filter_map(|line| line.txn.as_ref())
         .find(|txn| txn.app_id == APP_ID)
-        .map(|txn| txn.version as u64);
-    let is_marked = lines.iter().any(|line| {
-        line.commit_info
-            .as_ref()
-            .is_some_and(|info| info.zipper.is_some())
-    });
-    let changes = |line: &Line| {
-        line.add
-            .or(line.remove)
-            .or(line.meta_data)
-            .or(line.protocol)
-            .is_some()
-    };
-    match token {
-        Some(token) if token >> 32 == version => Ok(Some(Author::Zipper {
-            checksum: token as u32,
-        })),
-        _ if is_marked || lines.is_empty() => Err(Error::damaged(
-            storage.show(&name),
-            "is truncated or damaged",
-        )),
-        _ => Ok(Some(Author::Other {
-            changes_table: lines.iter().any(changes),
-        })),
+        .map(|txn| Token::from(txn.version));
+    let is_marked = lines
+        .iter()
+        .filter_map(|line| line.commit_info.as_ref())
+        .any(|info| info.zipper.is_some());
+    match (token, lines.iter().map(Line::change).max()) {
+        (Some(token), _) if token.version == version => Ok(Some(Author::Zipper(token))),
+        (_, Some(change)) if !is_marked => Ok(Some(Author::Other(change))),
+        _ => Err(damaged(storage, &name, "is truncated or damaged")),
     }
 }
 
-/// The versions that have a log entry, in order, and the newest that has a checkpoint.
-pub(crate) fn versions(storage: &Storage) -> Result<(Vec<u64>, Option<u64>)> {
-    let listed = storage.list(LOG_FOLDER)?;
-    let named = || {
-        listed
-            .iter()
-            .filter_map(|file| names::log_version(&file.name))
-    };
-    let entries = named()
-        .filter(|(_, kind)| *kind == "json")
-        .map(|(version, _)| version)
-        .collect();
-    Ok((
-        entries,
-        named()
-            .filter(|(_, kind)| kind.starts_with("checkpoint"))
-            .map(|(version, _)| version)
-            .max(),
-    ))
+/// Whether the entry of a token's version names that token.
+pub(super) fn has_entry(storage: &Storage, token: Token) -> Result<bool> {
+    Ok(matches!(author(storage, token.version)?, Some(Author::Zipper(named)) if named == token))
 }
 
-pub(crate) fn head(storage: &Storage) -> Result<Option<u64>> {
-    Ok(versions(storage)?.0.last().copied())
+/// An error for a fault that lies in the log alone.
+pub(super) fn damaged(storage: &Storage, name: &str, why: &str) -> Error {
+    let shown = storage.show(name);
+    let message = format!(
+        "{shown} {why}; restore it from a backup, or rebuild the log with `zipper recover`"
+    );
+    Error::new(ErrorKind::Damaged, message).in_file(shown)
+}
+
+/// The versions that have files in the log, in order.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Versions {
+    pub entries: Vec<u64>,
+    pub checkpoints: Vec<u64>,
+}
+
+impl Versions {
+    pub(crate) fn list(storage: &Storage) -> Result<Self> {
+        Ok(Self::among(&storage.list(LOG_FOLDER)?))
+    }
+
+    pub(super) fn among(listed: &[Listed]) -> Self {
+        let versions = |wanted: LogFile| {
+            let files = listed.iter().filter_map(|file| names::log_file(&file.name));
+            files
+                .filter_map(|(version, kind)| (kind == wanted).then_some(version))
+                .collect()
+        };
+        Self {
+            entries: versions(LogFile::Entry),
+            checkpoints: versions(LogFile::Checkpoint),
+        }
+    }
+
+    pub(super) fn head(&self) -> Option<u64> {
+        self.entries.last().max(self.checkpoints.last()).copied()
+    }
 }
 
 /// The latest commit; `None` if there is no table.
 pub(crate) fn latest(storage: &Storage) -> Result<Option<Commit>> {
+    let mut failed_on = None;
     loop {
-        let (entries, checkpoint) = versions(storage)?;
-        let commit = read(storage, &entries, checkpoint);
-        // A writer may have committed and swept since the listing.
-        if commit.is_ok() || head(storage)? == entries.last().copied() {
-            return commit;
+        let versions = Versions::list(storage)?;
+        match read(storage, &versions) {
+            // A writer may have committed and swept since the listing.
+            Err(_) if failed_on.as_ref() != Some(&versions) => failed_on = Some(versions),
+            commit => return commit,
         }
     }
 }
 
-fn read(storage: &Storage, entries: &[u64], checkpoint: Option<u64>) -> Result<Option<Commit>> {
-    let missing = |version| Error::damaged(storage.show(&names::log_entry(version)), "is missing");
-    let Some(&head) = entries.last() else {
-        // What a first commit leaves when it dies is no table; anything newer was one.
-        let newest = storage
-            .list(names::SIDE_FOLDER)?
-            .iter()
-            .filter_map(|file| Stamp::of(&file.name))
-            .map(|stamp| stamp.version)
-            .max();
-        return newest
-            .filter(|version| *version > 0)
-            .or(checkpoint)
-            .map_or(Ok(None), |version| Err(missing(version)));
+fn read(storage: &Storage, versions: &Versions) -> Result<Option<Commit>> {
+    let missing = |version| damaged(storage, &names::log_entry(version), "is missing");
+    let Some(head) = versions.head() else {
+        return match creation::orphan(storage)? {
+            Some(file) => Err(lost_log(storage, &file)),
+            None => Ok(None),
+        };
     };
-    if let Some(gap) = (checkpoint.map_or(0, |version| version + 1)..head)
-        .find(|version| entries.binary_search(version).is_err())
-    {
-        return Err(missing(gap));
+    if versions.entries.last() != Some(&head) {
+        return Err(missing(head));
     }
     let mut foreign = Vec::new();
-    for &version in entries.iter().rev() {
-        match author(storage, version)?.ok_or_else(|| missing(version))? {
-            Author::Other { changes_table } => foreign.insert(
-                0,
-                Foreign {
-                    version,
-                    changes_table,
-                },
-            ),
-            Author::Zipper { checksum } => {
-                return Ok(Some(Commit {
-                    version,
-                    checksum,
-                    state: state(storage, version, checksum)?,
-                    foreign,
-                }));
+    for &version in versions.entries.iter().rev() {
+        let token = match author(storage, version)?.ok_or_else(|| missing(version))? {
+            Author::Zipper(token) => token,
+            Author::Other(change) => {
+                foreign.insert(0, Foreign { version, change });
+                continue;
             }
-        }
+        };
+        let state = state_file::read(storage, token)?.ok_or_else(|| no_state(storage, token))?;
+        let replayed_from = versions.checkpoints.last().map_or(0, |version| version + 1);
+        // Other engines need the entries since the checkpoint, and zipper those since its own.
+        let mut needed = replayed_from.max(state.log_starts_at).min(version)..head;
+        return match needed.find(|version| versions.entries.binary_search(version).is_err()) {
+            Some(gap) => Err(missing(gap)),
+            None => Ok(Some(Commit {
+                token,
+                state,
+                foreign,
+            })),
+        };
     }
-    refuse!(
-        "{} is a Delta table that zipper did not write; take it over with `zipper import`, into a new folder",
-        storage.show("")
-    )
+    let shown = storage.show("");
+    Err(if state_tokens(storage)?.is_empty() {
+        refusal!(
+            "{shown} is a Delta table that zipper did not write; take it over with `zipper import`, into a new folder"
+        )
+    } else {
+        refusal!(
+            "another engine has cleaned zipper's commits out of the log of {shown}; rebuild it with `zipper recover`"
+        )
+    })
 }
 
-fn state(storage: &Storage, version: u64, checksum: u32) -> Result<State> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    let name = names::state_file(version, checksum);
-    let Some(bytes) = storage.read(&name)? else {
-        let (entry, next) = (names::log_entry(version), names::log_entry(version + 1));
-        return Err(Error::damaged(
-            storage.show(&name),
-            format!(
-                "is missing; or else {entry}, which names it, is damaged, or {next} is missing"
-            ),
-        ));
+pub(super) fn lost_log(storage: &Storage, file: &str) -> Error {
+    refusal!(
+        "{} holds a table's files, such as {file}, but no log; copy its {LOG_FOLDER} folder too, or rebuild that with `zipper recover`",
+        storage.show("")
+    )
+    .in_file(storage.show(LOG_FOLDER))
+}
+
+fn no_state(storage: &Storage, token: Token) -> Error {
+    let entry = names::log_entry(token.version);
+    let next = names::log_entry(token.version + 1);
+    let why =
+        format!("is missing; or else {entry}, which names it, is damaged, or {next} is missing");
+    damaged(storage, &token.state_file(), &why)
+}
+
+/// The state files that there are, committed or not, oldest first.
+pub(super) fn state_tokens(storage: &Storage) -> Result<Vec<Token>> {
+    let listed = storage.list(SIDE_FOLDER)?;
+    let tokens = listed
+        .iter()
+        .filter_map(|file| names::state_token(&file.name));
+    Ok(tokens.collect())
+}
+
+/// A reader's result, unless it found a file missing only because a writer has replaced it.
+pub(crate) async fn unless_replaced<T>(storage: &Arc<Storage>, result: Result<T>) -> Result<T> {
+    let error = match result {
+        Err(error) if error.kind() == ErrorKind::Damaged => error,
+        other => return other,
     };
-    let parsed = serde_json::from_slice::<State>(&bytes);
-    let format = parsed
-        .as_ref()
-        .map(|state| state.format)
-        .or_else(|_| serde_json::from_slice(&bytes).map(|v: Versioned| v.format));
-    match format {
-        Ok(format) if format > FORMAT => {
-            refuse!(
-                "{} has format version {format}, and this zipper reads up to {FORMAT}; upgrade zipper",
-                storage.show(&name)
-            )
-        }
-        _ if crc32fast::hash(&bytes) != checksum => Err(Error::damaged(
-            storage.show(&name),
-            "does not match its checksum",
-        )),
-        _ => parsed.map_err(|error| {
-            Error::damaged(storage.show(&name), format!("cannot be read ({error})"))
-        }),
+    let table = storage.clone();
+    let Ok(Ok(Some(commit))) = tokio::task::spawn_blocking(move || latest(&table)).await else {
+        return Err(error);
+    };
+    let is_at_fault = |name: &String| error.file() == Some(&storage.show(name));
+    if commit.state.names().any(is_at_fault) {
+        return Err(error);
     }
+    let message = format!(
+        "another writer changed {} while it was being read; run this again, and give writes [`retain`] if that happens often",
+        storage.show("")
+    );
+    Err(Error::new(ErrorKind::Conflict, message))
 }

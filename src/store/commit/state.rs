@@ -4,13 +4,16 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::ledger_pages::LedgerPage;
 use crate::model::ledger::Ledger;
 use crate::model::settings::Settings;
 use crate::store::file::entry::FileEntry;
-use crate::store::names::Area;
+use crate::store::names::{Area, Token};
 
 /// The version of the format that this library writes, and the newest that it reads.
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) const FORMAT: u32 = 2;
+/// A writer learns its fate from these, if later commits land before it can look.
+const MOST_ANCESTORS: usize = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct State {
@@ -19,8 +22,14 @@ pub(crate) struct State {
     pub id: String,
     /// Differs between two writers of one version, whatever they write.
     pub attempt: u32,
+    /// The commits that led to this one, oldest first.
+    #[serde(default)]
+    pub ancestors: Vec<Token>,
     pub settings: Settings,
+    /// In memory it has every load. The file has only those that come after the pages.
     pub ledger: Ledger,
+    #[serde(default)]
+    pub ledger_pages: Vec<LedgerPage>,
     pub files: Vec<FileEntry>,
     /// Replaced files that `--retain` keeps, and until when.
     pub retained: Vec<(String, DateTime<Utc>)>,
@@ -30,6 +39,15 @@ pub(crate) struct State {
     pub log_starts_at: u64,
     /// Whether `compact` has nothing to do.
     pub is_compact: bool,
+}
+
+/// Whether a state descends from a commit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Descent {
+    Yes,
+    No,
+    /// The commit is older than any ancestor that the state lists.
+    Forgotten,
 }
 
 impl State {
@@ -47,13 +65,47 @@ impl State {
             format: FORMAT,
             id,
             attempt: 0,
+            ancestors: Vec::new(),
             settings,
             ledger: Ledger::default(),
+            ledger_pages: Vec::new(),
             files: Vec::new(),
             retained: Vec::new(),
             erased: None,
             log_starts_at: 0,
             is_compact: true,
+        }
+    }
+
+    /// Every file without which this state is not whole.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
+        let files = self.files.iter().map(|file| &file.name);
+        let pages = self.ledger_pages.iter().map(|page| &page.name);
+        let erased = self.erased.iter().map(|(name, _)| name);
+        files.chain(pages).chain(erased)
+    }
+
+    pub(super) fn retained_at(&self, now: DateTime<Utc>) -> impl Iterator<Item = &String> {
+        let kept = self.retained.iter().filter(move |(_, until)| *until > now);
+        kept.map(|(name, _)| name)
+    }
+
+    /// Makes this the successor of `parent`, from whose state it was made.
+    pub(super) fn follow(&mut self, parent: Token) {
+        self.ancestors.push(parent);
+        let surplus = self.ancestors.len().saturating_sub(MOST_ANCESTORS);
+        self.ancestors.drain(..surplus);
+    }
+
+    pub(super) fn descent_from(&self, token: Token) -> Descent {
+        if self.ancestors.contains(&token) {
+            Descent::Yes
+        } else if self.ancestors.len() == MOST_ANCESTORS
+            && token.version < self.ancestors[0].version
+        {
+            Descent::Forgotten
+        } else {
+            Descent::No
         }
     }
 

@@ -1,7 +1,14 @@
 //! Puts column chunks together as a Parquet file of one row group.
 //!
 //! A chunk is freshly encoded, or a stretch of an older file that is copied unread. That is the
-//! splice: ending a version encodes one column anew and copies the rest.
+//! splice: ending a version encodes one column anew and copies the rest. The end column's chunk comes
+//! last in the file, whatever its place in the schema, so what is copied is the old file's head, at the
+//! same offsets: one shared extent on XFS or Btrfs, and one ranged copy on S3.
+//!
+//! ```text
+//! old   PAR1 | key | values | start | hash | end  | footer
+//! new   ───────── the same bytes ───────── | end' | footer'
+//! ```
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -75,6 +82,24 @@ impl ColumnChunk {
         }
     }
 
+    /// Gives the chunk the offsets that it has when it starts at `position`.
+    fn move_to(&mut self, position: u64) -> Result<()> {
+        let shift = position as i64 - Self::range(&self.metadata).start as i64;
+        for page in &mut self.offset_index.page_locations {
+            page.offset += shift;
+        }
+        let old = &self.metadata;
+        self.metadata = old
+            .clone()
+            .into_builder()
+            .set_data_page_offset(old.data_page_offset() + shift)
+            .set_dictionary_page_offset(old.dictionary_page_offset().map(|at| at + shift))
+            .set_column_index_offset(None)
+            .set_column_index_length(None)
+            .build()?;
+        Ok(())
+    }
+
     pub(crate) fn range(metadata: &ColumnChunkMetaData) -> Range<u64> {
         let (start, length) = metadata.byte_range();
         start..start + length
@@ -94,65 +119,33 @@ pub(crate) struct Assembled {
     pub tail: (u64, u32),
 }
 
+/// `chunks` are in the schema's order, in which the footer lists them too.
 pub(crate) fn file(
     schema: &Schema,
+    end_column: Option<usize>,
     rows: u64,
-    chunks: Vec<ColumnChunk>,
+    mut chunks: Vec<ColumnChunk>,
     fences: &[KeyText],
 ) -> Result<Assembled> {
-    let (mut parts, mut position) = (
-        vec![Part::Bytes(Bytes::from_static(MAGIC))],
-        MAGIC.len() as u64,
-    );
-    let (mut columns, mut column_indexes, mut offset_indexes, mut checksums) =
-        (vec![], vec![], vec![], vec![]);
-    for mut chunk in chunks {
-        let range = ColumnChunk::range(&chunk.metadata);
-        let shift = position as i64 - range.start as i64;
-        position += range.end - range.start;
-        chunk
-            .offset_index
-            .page_locations
-            .iter_mut()
-            .for_each(|page| page.offset += shift);
-        let (data, dictionary) = (
-            chunk.metadata.data_page_offset(),
-            chunk.metadata.dictionary_page_offset(),
-        );
-        let moved = chunk
-            .metadata
-            .into_builder()
-            .set_data_page_offset(data + shift)
-            .set_dictionary_page_offset(dictionary.map(|at| at + shift));
-        columns.push(
-            moved
-                .set_column_index_offset(None)
-                .set_column_index_length(None)
-                .build()?,
-        );
-        column_indexes.push(chunk.column_index);
-        offset_indexes.push(chunk.offset_index);
-        checksums.extend(
-            chunk
-                .checksums
-                .iter()
-                .flat_map(|checksum| checksum.to_le_bytes()),
-        );
-        match (parts.last_mut(), chunk.bytes) {
-            (Some(Part::Copied(_, last)), Part::Copied(_, next)) if last.end == next.start => {
-                last.end = next.end
-            }
-            // Blocks can be shared only if they start at the same place in both files.
-            (Some(first @ Part::Bytes(_)), Part::Copied(source, next))
-                if columns.len() == 1 && shift == 0 =>
-            {
-                *first = Part::Copied(source, 0..next.end)
-            }
-            (_, part) => parts.push(part),
-        }
-    }
-
     let descriptor = Arc::new(ArrowSchemaConverter::new().convert(schema)?);
+    let mut file_order: Vec<_> = (0..chunks.len()).collect();
+    file_order.sort_by_key(|leaf| Some(descriptor.get_column_root_idx(*leaf)) == end_column);
+
+    let mut parts = vec![Part::Bytes(Bytes::from_static(MAGIC))];
+    let mut position = MAGIC.len() as u64;
+    let mut checksums = Vec::new();
+    for leaf in file_order {
+        let chunk = &mut chunks[leaf];
+        chunk.move_to(position)?;
+        position = ColumnChunk::range(&chunk.metadata).end;
+        checksums.extend(chunk.checksums.iter().flat_map(|sum| sum.to_le_bytes()));
+        append(&mut parts, chunk.bytes.clone());
+    }
+    let (columns, column_indexes, offset_indexes): (Vec<_>, Vec<_>, Vec<_>) = chunks
+        .into_iter()
+        .map(|chunk| (chunk.metadata, chunk.column_index, chunk.offset_index))
+        .collect();
+
     let group = RowGroupMetaData::builder(descriptor.clone())
         .set_num_rows(rows as i64)
         .set_total_byte_size(
@@ -190,6 +183,20 @@ pub(crate) fn file(
         bytes,
         tail: (position, checksum),
     })
+}
+
+/// Adds a part, joining it to the last if both are copied from the one old file and touch there.
+fn append(parts: &mut Vec<Part>, part: Part) {
+    match (&mut parts[..], part) {
+        ([.., Part::Copied(_, last)], Part::Copied(_, next)) if last.end == next.start => {
+            last.end = next.end;
+        }
+        // The magic is copied too, since blocks are shared only from the start of a block.
+        ([magic], Part::Copied(source, next)) if next.start == MAGIC.len() as u64 => {
+            *magic = Part::Copied(source, 0..next.end);
+        }
+        (_, part) => parts.push(part),
+    }
 }
 
 /// The page indexes and the footer, as they are when they start at `position`.

@@ -99,17 +99,16 @@ impl DataFile {
         let checksums = BASE64_STANDARD
             .decode(note(CHECKSUMS_KEY))
             .map_err(|error| Error::damaged(&shown, error))?;
-        let stretches = metadata
-            .row_group(0)
-            .columns()
-            .iter()
-            .map(ColumnChunk::range)
-            .flat_map(|chunk| {
-                chunk
-                    .clone()
-                    .step_by(CHECKED_BYTES as usize)
-                    .map(move |start| start..chunk.end.min(start + CHECKED_BYTES))
-            });
+        // The checksums are in the file's order, which is not the schema's.
+        let columns = metadata.row_group(0).columns();
+        let mut chunks: Vec<_> = columns.iter().map(ColumnChunk::range).collect();
+        chunks.sort_unstable_by_key(|chunk| chunk.start);
+        let stretches = chunks.into_iter().flat_map(|chunk| {
+            chunk
+                .clone()
+                .step_by(CHECKED_BYTES as usize)
+                .map(move |start| start..chunk.end.min(start + CHECKED_BYTES))
+        });
         Ok(Self {
             entry: entry.clone(),
             fences: serde_json::from_str(note(FENCES_KEY))?,

@@ -10,6 +10,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use zipper::Location;
 
 use super::sandbox::Sandbox;
+use super::watched::Watched;
 
 pub(crate) const SECRET: &str = "a-secret-that-must-not-show";
 const KEY_ID: &str = "tests";
@@ -18,7 +19,7 @@ const BUCKET: &str = "zipper-tests";
 pub(crate) struct Backend {
     pub sandbox: Sandbox,
     pub store: Arc<dyn ObjectStore>,
-    is_local: bool,
+    pub is_local: bool,
     /// Keeps tests that share a bucket apart.
     prefix: String,
 }
@@ -92,7 +93,25 @@ impl Backend {
         )
     }
 
-    /// As the library takes it, through `store`, which may wrap this backend's.
+    /// As the library takes it.
+    pub(crate) fn plain(&self, name: &str) -> Location {
+        if self.is_local {
+            self.url(name).into()
+        } else {
+            self.location(self.store.clone(), name)
+        }
+    }
+
+    /// The same under watch. The local disk is still used directly, as the command line uses it.
+    pub(crate) fn watched(&self, watched: &Arc<Watched>, name: &str) -> Location {
+        if self.is_local {
+            watched.folder(self.url(name))
+        } else {
+            self.location(watched.clone(), name)
+        }
+    }
+
+    /// As an object store even on the local disk, through `store`, which may wrap this backend's.
     pub(crate) fn location(&self, store: Arc<dyn ObjectStore>, name: &str) -> Location {
         // The scheme tells Delta that a local listing is in no order.
         Location::in_store(
@@ -133,6 +152,17 @@ impl Backend {
             files.push((file.location.as_ref()[folder.len() + 1..].to_owned(), bytes));
         }
         files
+    }
+
+    /// Removes all that is in a folder, and a local folder itself.
+    pub(crate) async fn remove(&self, folder: &str) {
+        if self.is_local {
+            return std::fs::remove_dir_all(self.url(folder)).unwrap();
+        }
+        for (name, _) in self.contents(folder).await {
+            let key = format!("{}/{folder}/{name}", self.prefix);
+            self.store.delete(&key.into()).await.unwrap();
+        }
     }
 
     /// Copies a table, and returns the name of the copy.

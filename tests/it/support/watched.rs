@@ -1,9 +1,9 @@
-//! A store that records what is read from it, and lets a test step in at any one operation.
+//! Records what is asked of a store or of the local disk, and lets a test step in at any call.
 
+use std::io;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
@@ -11,24 +11,42 @@ use object_store::{
     CopyOptions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
     ObjectStoreExt, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
+use zipper::{DiskCall as Call, Location};
 
-pub(crate) enum Mishap {
+const PLANNED: &str = "a planned failure";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Verdict {
+    Proceeds,
     FailsBefore,
     FailsAfter,
     /// It takes effect, and nothing after it gets through.
     GoesDown,
-    /// Something else happens first.
-    Waits(BoxFuture<'static, ()>),
+    /// Neither it nor anything after it gets through.
+    IsDown,
+}
+
+/// Is asked before each call, with the name of its file, and may take its time.
+type Gate = Box<dyn FnMut(Call, &str) -> Verdict + Send>;
+
+pub(crate) fn changes_files(call: Call) -> bool {
+    !matches!(call, Call::Read | Call::List)
+}
+
+/// Whether a call is the one that creates a log entry.
+pub(crate) fn is_commit(call: Call, name: &str) -> bool {
+    call == Call::Link && name.contains("_delta_log")
 }
 
 #[derive(Default)]
 pub(crate) struct Record {
-    /// For each operation so far, whether it changes the store.
-    pub operations: Vec<bool>,
-    /// A file and a number of bytes for each read.
+    pub calls: Vec<Call>,
+    /// A file and a number of bytes for each read from a store.
     pub reads: Vec<(String, u64)>,
-    /// At which operation, and what.
-    pub mishap: Option<(usize, Mishap)>,
+    /// The same for each put.
+    pub puts: Vec<(String, u64)>,
+    /// How many objects all listings held.
+    pub listed: u64,
     pub ignores_conditions: bool,
     is_down: bool,
 }
@@ -37,13 +55,22 @@ pub(crate) struct Record {
 pub(crate) struct Watched {
     inner: Arc<dyn ObjectStore>,
     record: Arc<Mutex<Record>>,
+    gate: Arc<Mutex<Gate>>,
 }
 
 impl Watched {
     pub(crate) fn new(inner: Arc<dyn ObjectStore>) -> Arc<Self> {
+        Self::gated(inner, |_, _| Verdict::Proceeds)
+    }
+
+    pub(crate) fn gated(
+        inner: Arc<dyn ObjectStore>,
+        gate: impl FnMut(Call, &str) -> Verdict + Send + 'static,
+    ) -> Arc<Self> {
         Arc::new(Self {
             inner,
             record: Arc::default(),
+            gate: Arc::new(Mutex::new(Box::new(gate))),
         })
     }
 
@@ -51,39 +78,48 @@ impl Watched {
         self.record.lock().unwrap()
     }
 
+    /// A local folder that is used as any is, and not through the store.
+    pub(crate) fn folder(&self, path: impl AsRef<std::path::Path>) -> Location {
+        let watched = self.clone();
+        let watch = move |call, name: &str, make: &mut dyn FnMut() -> io::Result<()>| {
+            let failure = || Err(io::Error::other(PLANNED));
+            match watched.verdict(call, name) {
+                Verdict::Proceeds => make(),
+                Verdict::FailsBefore | Verdict::IsDown => failure(),
+                Verdict::FailsAfter | Verdict::GoesDown => make().and_then(|()| failure()),
+            }
+        };
+        Location::watched(path, Arc::new(watch))
+    }
+
+    fn verdict(&self, call: Call, name: &str) -> Verdict {
+        let mut gate = self.gate.lock().unwrap();
+        if self.record().is_down {
+            return Verdict::IsDown;
+        }
+        let verdict = gate(call, name);
+        let mut record = self.record();
+        record.calls.push(call);
+        record.is_down = matches!(verdict, Verdict::GoesDown | Verdict::IsDown);
+        verdict
+    }
+
     async fn watch<T>(
         &self,
-        changes_store: bool,
+        call: Call,
+        path: Option<&Path>,
         operation: impl Future<Output = Result<T>>,
     ) -> Result<T> {
         let failure = || {
             Err(object_store::Error::Generic {
                 store: "watched",
-                source: "a planned failure".into(),
+                source: PLANNED.into(),
             })
         };
-        let mishap = {
-            let mut record = self.record();
-            if record.is_down {
-                return failure();
-            }
-            let number = record.operations.len();
-            record.operations.push(changes_store);
-            let mishap = record
-                .mishap
-                .take_if(|(at, _)| *at == number)
-                .map(|(_, mishap)| mishap);
-            record.is_down = matches!(mishap, Some(Mishap::GoesDown));
-            mishap
-        };
-        match mishap {
-            None => operation.await,
-            Some(Mishap::FailsBefore) => failure(),
-            Some(Mishap::FailsAfter | Mishap::GoesDown) => operation.await.and_then(|_| failure()),
-            Some(Mishap::Waits(other)) => {
-                other.await;
-                operation.await
-            }
+        match self.verdict(call, path.map_or("", Path::as_ref)) {
+            Verdict::Proceeds => operation.await,
+            Verdict::FailsBefore | Verdict::IsDown => failure(),
+            Verdict::FailsAfter | Verdict::GoesDown => operation.await.and_then(|_| failure()),
         }
     }
 }
@@ -96,11 +132,22 @@ impl ObjectStore for Watched {
         payload: PutPayload,
         mut options: PutOptions,
     ) -> Result<PutResult> {
+        let call = match options.mode {
+            PutMode::Create => Call::Link,
+            _ if path.as_ref().contains("_delta_log") => Call::Rename,
+            _ => Call::Write,
+        };
+        let bytes = payload.content_length() as u64;
+        self.record().puts.push((path.to_string(), bytes));
         if self.record().ignores_conditions {
             options.mode = PutMode::Overwrite;
         }
-        self.watch(true, self.inner.put_opts(path, payload, options))
-            .await
+        self.watch(
+            call,
+            Some(path),
+            self.inner.put_opts(path, payload, options),
+        )
+        .await
     }
 
     async fn put_multipart_opts(
@@ -108,17 +155,21 @@ impl ObjectStore for Watched {
         path: &Path,
         options: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.watch(true, self.inner.put_multipart_opts(path, options))
-            .await
+        self.watch(
+            Call::Write,
+            Some(path),
+            self.inner.put_multipart_opts(path, options),
+        )
+        .await
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
+        let is_head = options.head;
         let result = self
-            .watch(false, self.inner.get_opts(path, options))
+            .watch(Call::Read, Some(path), self.inner.get_opts(path, options))
             .await?;
-        self.record()
-            .reads
-            .push((path.to_string(), result.range.end - result.range.start));
+        let read = (path.to_string(), result.range.end - result.range.start);
+        self.record().reads.extend((!is_head).then_some(read));
         Ok(result)
     }
 
@@ -133,7 +184,8 @@ impl ObjectStore for Watched {
                 .iter()
                 .map(|range| (path.to_string(), range.end - range.start)),
         );
-        self.watch(false, self.inner.get_ranges(path, ranges)).await
+        self.watch(Call::Read, Some(path), self.inner.get_ranges(path, ranges))
+            .await
     }
 
     fn delete_stream(
@@ -145,7 +197,7 @@ impl ObjectStore for Watched {
             let store = store.clone();
             async move {
                 store
-                    .watch(true, store.inner.delete(&path))
+                    .watch(Call::Delete, Some(&path), store.inner.delete(&path))
                     .await
                     .map(|()| path)
             }
@@ -154,20 +206,30 @@ impl ObjectStore for Watched {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (store, listing) = (self.clone(), self.inner.list(prefix));
-        stream::once(async move { store.watch(false, async { Ok(listing) }).await })
-            .try_flatten()
-            .boxed()
+        let store = self.clone();
+        let prefix = prefix.cloned();
+        let listing = async move {
+            let prefix = prefix.as_ref();
+            let listing = async { store.inner.list(prefix).try_collect::<Vec<_>>().await };
+            let objects = store.watch(Call::List, prefix, listing).await?;
+            store.record().listed += objects.len() as u64;
+            Result::<_>::Ok(stream::iter(objects).map(Ok))
+        };
+        stream::once(listing).try_flatten().boxed()
     }
 
     async fn list_with_delimiter(&self, prefix: Option<&Path>) -> Result<ListResult> {
-        self.watch(false, self.inner.list_with_delimiter(prefix))
+        self.watch(Call::List, prefix, self.inner.list_with_delimiter(prefix))
             .await
     }
 
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
-        self.watch(true, self.inner.copy_opts(from, to, options))
-            .await
+        self.watch(
+            Call::Write,
+            Some(to),
+            self.inner.copy_opts(from, to, options),
+        )
+        .await
     }
 }
 

@@ -142,7 +142,7 @@ impl Write {
 
 /// Also asserts that `verify` finds no fault, and says whether it found files that a write left behind.
 pub(crate) async fn look(backend: &Backend, name: &str) -> (Seen, bool) {
-    let table = match Table::open(backend.location(backend.store.clone(), name)).await {
+    let table = match Table::open(backend.plain(name)).await {
         Err(error) if error.to_string().contains("there is no table") => return (None, false),
         opened => opened.unwrap(),
     };
@@ -179,12 +179,7 @@ impl Ends {
             seen == self.new || (seen == self.old && !said_done),
             "{write:?}, {what}: {seen:?}"
         );
-        let rerun = write
-            .run(
-                &backend.sandbox,
-                backend.location(backend.store.clone(), name),
-            )
-            .await;
+        let rerun = write.run(&backend.sandbox, backend.plain(name)).await;
         rerun.unwrap_or_else(|error| panic!("{write:?}, {what}, run again: {error}"));
         assert_eq!(
             look(backend, name).await,

@@ -1,0 +1,50 @@
+//! What a commit was made by.
+
+use crate::model::ledger::Kind;
+
+/// A command that writes. Its name goes into the Delta log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Command {
+    Init,
+    Snapshot,
+    Apply,
+    Import,
+    Undo,
+    Rollback,
+    Erase,
+    Expire,
+    Compact,
+    Recover,
+}
+
+impl Command {
+    /// Whether other engines should take its files for changed rows, and not for the same ones moved.
+    pub(crate) fn changes_rows(self) -> bool {
+        self != Self::Compact
+    }
+
+    /// Whether it is unfinished until the files that it replaces are gone.
+    pub(crate) fn forgets(self) -> bool {
+        matches!(self, Self::Erase | Self::Expire)
+    }
+}
+
+impl From<Kind> for Command {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Snapshot => Self::Snapshot,
+            Kind::Apply => Self::Apply,
+            Kind::Import => Self::Import,
+            Kind::Undo => Self::Undo,
+            Kind::Rollback => Self::Rollback,
+            Kind::Erase => Self::Erase,
+            Kind::Expire => Self::Expire,
+        }
+    }
+}
+
+impl std::fmt::Display for Command {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,164 @@
+//! Keeps all but the latest loads out of the state file, so that a commit does not write them again.
+//!
+//! They lie in pages whose sizes are the powers of two that add up to their number. So there are few
+//! pages, most commits write none, and a load is written again only when its page doubles or when one
+//! of the page's loads is withdrawn.
+
+use std::ops::Range;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::model::clock::Tick;
+use crate::model::fold::Counts;
+use crate::model::ledger::{Kind, Load, Standing};
+use crate::storage::{Part, Storage};
+use crate::store::names::Stamp;
+
+const LEAST_PAGE_LOADS: usize = 32;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LedgerPage {
+    pub name: String,
+    checksum: u32,
+    loads: usize,
+}
+
+/// A load as a JSON array, which is read several times as fast as an object.
+#[derive(Serialize, Deserialize)]
+struct Row(
+    Kind,
+    Tick,
+    (Tick, Tick),
+    String,
+    Standing,
+    [u64; 5],
+    String,
+    #[serde(with = "chrono::serde::ts_microseconds")] DateTime<Utc>,
+    u64,
+);
+
+impl Row {
+    fn of(load: &Load) -> Self {
+        let Load {
+            number: _,
+            kind,
+            at,
+            span,
+            digest,
+            standing,
+            counts,
+            inputs,
+            ran_at,
+            millis,
+        } = load.clone();
+        let counts = [
+            counts.inserted,
+            counts.updated,
+            counts.deleted,
+            counts.unchanged,
+            counts.late,
+        ];
+        Self(
+            kind, at, span, digest, standing, counts, inputs, ran_at, millis,
+        )
+    }
+
+    fn into_load(self, number: u64) -> Load {
+        let Self(kind, at, span, digest, standing, counts, inputs, ran_at, millis) = self;
+        let [inserted, updated, deleted, unchanged, late] = counts;
+        Load {
+            number,
+            kind,
+            at,
+            span,
+            digest,
+            standing,
+            counts: Counts {
+                inserted,
+                updated,
+                deleted,
+                unchanged,
+                late,
+            },
+            inputs,
+            ran_at,
+            millis,
+        }
+    }
+}
+
+/// How many of a ledger's first loads lie in pages.
+pub(super) fn paged(loads: usize) -> usize {
+    loads - loads % LEAST_PAGE_LOADS
+}
+
+fn ranges(loads: usize) -> impl Iterator<Item = Range<usize>> {
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let size = 1 << (paged(loads) - start).checked_ilog2()?;
+        start += size;
+        Some(start - size..start)
+    })
+}
+
+/// The pages for `loads`. Those of `old_pages`, which hold `old_loads`, are kept where they are still right.
+pub(super) fn write(
+    storage: &Storage,
+    stamp: Stamp,
+    loads: &[Load],
+    old_pages: &[LedgerPage],
+    old_loads: &[Load],
+) -> Result<Vec<LedgerPage>> {
+    let page = |(index, range): (usize, Range<usize>)| {
+        let old_start: usize = old_pages.iter().take(index).map(|page| page.loads).sum();
+        if let Some(old) = old_pages.get(index)
+            && (old_start..old_start + old.loads) == range
+            && old_loads.get(range.clone()) == loads.get(range.clone())
+        {
+            return Ok(old.clone());
+        }
+        let name = stamp.side_file("loads", "json.zst");
+        let rows: Vec<_> = loads[range].iter().map(Row::of).collect();
+        let bytes = zstd::bulk::compress(&serde_json::to_vec(&rows)?, 0)
+            .map_err(|error| storage.cannot("write", &name, error))?;
+        let checksum = crc32fast::hash(&bytes);
+        storage.write(&name, vec![Part::Bytes(bytes.into())])?;
+        Ok(LedgerPage {
+            name,
+            checksum,
+            loads: rows.len(),
+        })
+    };
+    ranges(loads.len()).enumerate().map(page).collect()
+}
+
+pub(super) fn read(storage: &Storage, pages: &[LedgerPage]) -> Result<Vec<Load>> {
+    let names: Vec<_> = pages.iter().map(|page| page.name.as_str()).collect();
+    let count: usize = pages.iter().map(|page| page.loads).sum();
+    let mut loads = Vec::with_capacity(count + LEAST_PAGE_LOADS);
+    for (page, bytes) in pages.iter().zip(storage.read_all(&names)?) {
+        let damaged = |why: &str| Error::damaged(storage.show(&page.name), why);
+        let bytes = bytes.ok_or_else(|| damaged("is missing"))?;
+        if crc32fast::hash(&bytes) != page.checksum {
+            return Err(damaged("does not match its checksum"));
+        }
+        let json = zstd::decode_all(&bytes[..])
+            .map_err(|error| storage.cannot("read", &page.name, error))?;
+        let rows: Vec<Row> = serde_json::from_slice(&json)?;
+        let numbers = loads.len() as u64 + 1..;
+        loads.extend(numbers.zip(rows).map(|(number, row)| row.into_load(number)));
+    }
+    Ok(loads)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn pages_halve() {
+        let ranges = |loads| super::ranges(loads).collect::<Vec<_>>();
+        assert!(ranges(31).is_empty());
+        assert_eq!(ranges(360), [0..256, 256..320, 320..352]);
+    }
+}

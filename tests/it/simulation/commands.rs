@@ -1,0 +1,146 @@
+//! What the actors of a simulation do. Tables are tiny, so that a schedule is cheap.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Date32Array, Int64Array, RecordBatch};
+use rand::Rng;
+use rand::rngs::StdRng;
+use zipper::{LoadOptions, Location, MaxDeletes, Mode, Result, Table, TableOptions};
+
+use crate::support::model::{Change, DAY, FIRST_DAY, Kind, Load, Model, Row, Version, time};
+use crate::support::rows::files_of;
+
+const KEYS: i64 = 4;
+const DAYS: i64 = 6;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Command {
+    Init,
+    Change(Change),
+    Recover,
+    Read,
+}
+
+pub(super) fn options() -> TableOptions {
+    TableOptions::keyed_by(["n"])
+}
+
+/// Rows that no other load has, since `value` is new.
+pub(super) fn load(
+    kind: Kind,
+    day: i64,
+    keys: impl Iterator<Item = i64>,
+    values: [Option<i64>; 2],
+) -> Load {
+    let at = (FIRST_DAY + day) * DAY;
+    let row = |key| Row {
+        key,
+        time: at,
+        sequence: 0,
+        values: Some(values),
+    };
+    Load {
+        kind,
+        at,
+        rows: keys.map(row).collect(),
+    }
+}
+
+impl Command {
+    /// A write. `value` is one that no earlier load has.
+    pub(super) fn random(random: &mut StdRng, has_table: bool, value: i64) -> Self {
+        let day = random.random_range(0..DAYS);
+        let first_key = random.random_range(0..KEYS);
+        let load = |kind, w| load(kind, day, first_key..KEYS, [Some(value), w]);
+        let choices = if has_table { 2..20 } else { 0..6 };
+        Self::Change(match random.random_range(choices) {
+            0 => return Self::Init,
+            1 => Change::Load(load(Kind::Import, None)),
+            2..5 => Change::Load(load(Kind::Apply, None)),
+            5..8 => Change::Replace(load(Kind::Snapshot, None)),
+            // It adds the column `w`.
+            8 => Change::Load(load(Kind::Apply, Some(1))),
+            9 | 10 => Change::Undo(random.random_range(1..4)),
+            11 => Change::Rollback((FIRST_DAY + day) * DAY),
+            12..15 => Change::Erase(random.random_range(0..2 * KEYS)),
+            15 | 16 => Change::Expire((FIRST_DAY + day - DAYS / 2) * DAY),
+            17 => Change::Tidy,
+            _ => return Self::Recover,
+        })
+    }
+
+    /// What the command asks of the history.
+    pub(super) fn change(&self) -> &Change {
+        match self {
+            Self::Change(change) => change,
+            Self::Init | Self::Recover | Self::Read => &Change::Tidy,
+        }
+    }
+
+    /// Gives the versions that it read, if it is a read.
+    pub(super) async fn run(&self, location: Location) -> Result<Option<Vec<Version>>> {
+        match self {
+            Self::Init => drop(Table::create(location, options()).await?),
+            Self::Recover => drop(Table::recover(location, Mode::Write).await?),
+            Self::Change(change) => make(change, location).await?,
+            Self::Read => {
+                let table = Table::open(location).await?.with_resources(files_of(2));
+                return Ok(Some(Model::new(options()).stored(&table).await?));
+            }
+        }
+        Ok(None)
+    }
+}
+
+async fn make(change: &Change, location: Location) -> Result<()> {
+    let table = match change {
+        Change::Load(_) | Change::Replace(_) => Table::open_or_create(location, options()).await?,
+        _ => Table::open(location).await?,
+    };
+    let mut table = table.with_resources(files_of(KEYS as usize));
+    let mode = Mode::Write;
+    match change {
+        Change::Load(load) | Change::Replace(load) => {
+            let mut options = LoadOptions::at(time(load.at));
+            options.replace = matches!(change, Change::Replace(_));
+            options.evolve = true;
+            options.max_deletes = Some(MaxDeletes::Percent(100.0));
+            let input = batch(load);
+            match load.kind {
+                Kind::Snapshot => table.snapshot(input, &options).await.map(drop),
+                Kind::Apply => table.apply(input, &options).await.map(drop),
+                Kind::Import => table.import(input, &options).await.map(drop),
+            }
+        }
+        Change::Undo(number) => table.undo(*number, mode).await.map(drop),
+        Change::Rollback(to) => table.rollback(time(*to), mode).await.map(drop),
+        Change::Erase(key) => {
+            let keys = Arc::new(Int64Array::from(vec![*key])) as ArrayRef;
+            let keys = RecordBatch::try_from_iter([("n", keys)]).unwrap();
+            table.erase(keys, mode).await.map(drop)
+        }
+        Change::Expire(before) => table.expire(time(*before), mode).await.map(drop),
+        Change::Tidy => table.compact(mode).await.map(drop),
+    }
+}
+
+fn batch(load: &Load) -> RecordBatch {
+    let integers = |pick: fn(&Row) -> Option<i64>| {
+        Arc::new(load.rows.iter().map(pick).collect::<Int64Array>()) as ArrayRef
+    };
+    let days =
+        |day: Option<i32>| Arc::new(Date32Array::from(vec![day; load.rows.len()])) as ArrayRef;
+    let mut columns = vec![
+        ("n", integers(|row| Some(row.key))),
+        ("v", integers(|row| row.values?[0])),
+    ];
+    let w = integers(|row| row.values?[1]);
+    if w.null_count() == 0 {
+        columns.push(("w", w));
+    }
+    if load.kind == Kind::Import {
+        columns.push(("start_time", days(Some((load.at / DAY) as i32))));
+        columns.push(("end_time", days(None)));
+    }
+    RecordBatch::try_from_iter(columns).unwrap()
+}

@@ -1,0 +1,150 @@
+//! Where a simulated table lives, and what an operator may do to it there.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+use futures::executor::block_on;
+use object_store::memory::InMemory;
+use object_store::{ObjectStore, ObjectStoreExt};
+use tempfile::TempDir;
+use zipper::{DiskCall, Location};
+
+use crate::support::watched::{Verdict, Watched};
+
+const URL: &str = "memory://tests/t";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Medium {
+    Disk,
+    Store,
+}
+
+pub(super) type Files = Vec<(String, Bytes)>;
+
+pub(super) enum Place {
+    Disk(TempDir),
+    Store(Arc<InMemory>),
+}
+
+impl Place {
+    pub(super) fn new(medium: Medium) -> Self {
+        match medium {
+            // The calls are the same on a disk in memory, and no schedule cuts the power.
+            Medium::Disk => Self::Disk(
+                tempfile::tempdir_in("/dev/shm")
+                    .or_else(|_| tempfile::tempdir())
+                    .unwrap(),
+            ),
+            Medium::Store => Self::Store(Arc::default()),
+        }
+    }
+
+    pub(super) fn location(&self) -> Location {
+        match self {
+            Self::Disk(folder) => table_in(folder).into(),
+            Self::Store(store) => Location::in_store(store.clone(), URL),
+        }
+    }
+
+    pub(super) fn gated(
+        &self,
+        gate: impl FnMut(DiskCall, &str) -> Verdict + Send + 'static,
+    ) -> Location {
+        match self {
+            Self::Disk(folder) => {
+                Watched::gated(Arc::new(InMemory::new()), gate).folder(table_in(folder))
+            }
+            Self::Store(store) => Location::in_store(Watched::gated(store.clone(), gate), URL),
+        }
+    }
+
+    pub(super) fn files(&self) -> Files {
+        let read = |name: String| match self {
+            Self::Disk(folder) => (
+                name.clone(),
+                fs::read(table_in(folder).join(name)).unwrap().into(),
+            ),
+            Self::Store(store) => {
+                let found = block_on(store.get(&format!("t/{name}").into())).unwrap();
+                (name, block_on(found.bytes()).unwrap())
+            }
+        };
+        self.names().into_iter().map(read).collect()
+    }
+
+    fn names(&self) -> Vec<String> {
+        match self {
+            Self::Disk(folder) => {
+                let table = table_in(folder);
+                let entries = walkdir::WalkDir::new(&table).into_iter().flatten();
+                let files = entries.filter(|entry| entry.file_type().is_file());
+                files
+                    .map(|file| {
+                        file.path()
+                            .strip_prefix(&table)
+                            .unwrap()
+                            .display()
+                            .to_string()
+                    })
+                    .collect()
+            }
+            Self::Store(store) => {
+                let names = store
+                    .list(None)
+                    .map_ok(|file| file.location.as_ref()["t/".len()..].to_owned());
+                block_on(names.try_collect()).unwrap()
+            }
+        }
+    }
+
+    fn put(&self, name: &str, bytes: Bytes) {
+        match self {
+            Self::Disk(folder) => {
+                let path = table_in(folder).join(name);
+                fs::create_dir_all(path.parent().unwrap()).unwrap();
+                fs::write(path, bytes).unwrap();
+            }
+            Self::Store(store) => {
+                drop(block_on(store.put(&format!("t/{name}").into(), bytes.into())).unwrap())
+            }
+        }
+    }
+
+    /// Removes the table, and puts other files in its place.
+    pub(super) fn replace(&self, files: &Files) {
+        match self {
+            Self::Disk(folder) if table_in(folder).exists() => {
+                fs::remove_dir_all(table_in(folder)).unwrap()
+            }
+            Self::Disk(_) => {}
+            Self::Store(store) => {
+                for name in self.names() {
+                    block_on(store.delete(&format!("t/{name}").into())).unwrap();
+                }
+            }
+        }
+        for (name, bytes) in files {
+            self.put(name, bytes.clone());
+        }
+    }
+
+    /// Commits as another engine's vacuum does.
+    pub(super) fn vacuum(&self) {
+        let version = |name: &String| {
+            name.strip_prefix("_delta_log/")?
+                .strip_suffix(".json")?
+                .parse::<u64>()
+                .ok()
+        };
+        let next = self.names().iter().filter_map(version).max().unwrap() + 1;
+        let entry = r#"{"commitInfo":{"timestamp":1,"operation":"VACUUM END"}}"#;
+        self.put(&format!("_delta_log/{next:020}.json"), entry.into());
+    }
+}
+
+fn table_in(folder: &TempDir) -> PathBuf {
+    folder.path().join("t")
+}

@@ -1,0 +1,406 @@
+//! A table as the rules describe it: a list of loads, from which the history is worked out each time.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use arrow::array::AsArray;
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
+use chrono::DateTime;
+use zipper::{Grain, OpenEnd, Table, TableOptions, Time};
+
+/// Times are microseconds since 1970.
+pub(crate) const DAY: i64 = 86_400_000_000;
+pub(crate) const FIRST_DAY: i64 = 19_723;
+pub(crate) const OPEN: i64 = i64::MAX;
+
+/// The columns `v` and `w`. The key is in the column `n`.
+pub(crate) type Values = [Option<i64>; 2];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Version {
+    pub key: i64,
+    pub start: i64,
+    pub end: i64,
+    pub values: Values,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Row {
+    pub key: i64,
+    pub time: i64,
+    pub sequence: i64,
+    /// `None` for a delete.
+    pub values: Option<Values>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Snapshot,
+    Apply,
+    /// Its rows are its starts and ends, as changes.
+    Import,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Load {
+    pub kind: Kind,
+    pub at: i64,
+    pub rows: Vec<Row>,
+}
+
+/// What a command asks of a table.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Change {
+    Load(Load),
+    Replace(Load),
+    Undo(u64),
+    Rollback(i64),
+    Erase(i64),
+    Expire(i64),
+    /// Whatever changes no answer.
+    Tidy,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Model {
+    pub options: TableOptions,
+    /// The loads in force, by number.
+    pub loads: BTreeMap<u64, Load>,
+    /// The first tick that has not expired.
+    pub earliest: Option<i64>,
+    last_number: u64,
+    /// Loads that a rollback cut short, and that therefore may run again.
+    cut: BTreeSet<u64>,
+    undone: BTreeSet<u64>,
+    erased: BTreeSet<i64>,
+}
+
+/// One key's values at each tick of which something is said.
+type States = BTreeMap<i64, Option<Values>>;
+
+pub(crate) fn time(micros: i64) -> Time {
+    DateTime::from_timestamp_micros(micros).unwrap().into()
+}
+
+impl Model {
+    pub(crate) fn new(options: TableOptions) -> Self {
+        Self {
+            options,
+            loads: BTreeMap::new(),
+            earliest: None,
+            last_number: 0,
+            cut: BTreeSet::new(),
+            undone: BTreeSet::new(),
+            erased: BTreeSet::new(),
+        }
+    }
+
+    pub(crate) fn tick(&self, time: i64) -> i64 {
+        time / self.time_of(1)
+    }
+
+    pub(crate) fn time_of(&self, tick: i64) -> i64 {
+        match self.options.grain {
+            Some(Grain::Timestamp) => tick,
+            _ => tick * DAY,
+        }
+    }
+
+    pub(crate) fn is_new(&self) -> bool {
+        self.last_number == 0
+    }
+
+    fn keys(&self) -> BTreeSet<i64> {
+        let rows = self.loads.values().flat_map(|load| &load.rows);
+        &rows.map(|row| row.key).collect::<BTreeSet<_>>() - &self.erased
+    }
+
+    /// What holds at each tick, and what the last full copy of each tick had.
+    fn states(&self, key: i64) -> (States, States) {
+        let mut states = States::new();
+        let mut copies = States::new();
+        let mut best_changes = BTreeMap::new();
+        for (number, load) in &self.loads {
+            let rows = load.rows.iter().filter(|row| row.key == key);
+            let is_copy = match load.kind {
+                Kind::Snapshot => true,
+                Kind::Import => !self.cut.contains(number),
+                Kind::Apply => false,
+            };
+            if is_copy {
+                let last = rows.clone().max_by_key(|row| row.time);
+                let values = last.and_then(|row| row.values);
+                states.insert(self.tick(load.at), values);
+                copies.insert(self.tick(load.at), values);
+            }
+            for row in rows.filter(|_| load.kind != Kind::Snapshot) {
+                let rank = (row.time, row.sequence);
+                let best = best_changes.entry(self.tick(row.time)).or_insert(rank);
+                if rank >= *best {
+                    *best = rank;
+                    states.insert(self.tick(row.time), row.values);
+                }
+            }
+        }
+        (states, copies)
+    }
+
+    fn values_at(&self, key: i64, tick: i64) -> Option<Values> {
+        *self.states(key).0.range(..=tick).next_back()?.1
+    }
+
+    fn versions(&self, key: i64) -> Vec<Version> {
+        let (states, copies) = self.states(key);
+        let version = |start, end, values| Version {
+            key,
+            start,
+            end,
+            values,
+        };
+        let mut versions = Vec::new();
+        let mut since = 0;
+        let mut held = None;
+        for (tick, state) in states.into_iter().chain([(OPEN, None)]) {
+            let copy = copies.get(&tick).copied().flatten();
+            let overridden = copy.filter(|copy| ![held, state].contains(&Some(*copy)));
+            if self.options.end_inclusive != Some(true) {
+                versions.extend(overridden.map(|copy| version(tick, tick, copy)));
+            }
+            if state != held {
+                versions.extend(held.map(|values| version(since, tick, values)));
+                since = tick;
+                held = state;
+            }
+        }
+        versions
+    }
+
+    pub(crate) fn history(&self) -> Vec<Version> {
+        let versions = self.keys().into_iter().flat_map(|key| self.versions(key));
+        self.kept(versions.collect())
+    }
+
+    /// What versions say of the time that has not expired, in order.
+    pub(crate) fn kept(&self, mut versions: Vec<Version>) -> Vec<Version> {
+        let earliest = self.earliest.unwrap_or(i64::MIN);
+        versions.retain(|version| version.end > earliest);
+        for version in &mut versions {
+            version.start = version.start.max(earliest);
+        }
+        versions.sort_unstable();
+        versions
+    }
+
+    pub(crate) fn skips_rows_of(&self, load: &Load) -> bool {
+        load.rows.iter().any(|row| self.erased.contains(&row.key))
+    }
+
+    /// What a new load reports as inserted, updated, deleted and unchanged, and as late. A row is
+    /// surely late if its key's open version starts after it; an ended one may lie in a file that is not read.
+    pub(crate) fn counts(&self, load: &Load) -> ([u64; 4], RangeInclusive<u64>) {
+        let with = |load: &Load| {
+            let mut model = self.clone();
+            model.loads.insert(self.last_number + 1, load.clone());
+            model
+        };
+        let after = with(load);
+        let mut rows = load.rows.clone();
+        rows.retain(|row| !self.erased.contains(&row.key));
+        // Exact copies collapse.
+        rows.sort_by_key(|row| (row.key, row.time, row.sequence));
+        rows.dedup();
+        let mut spoken: BTreeSet<_> = rows
+            .iter()
+            .map(|row| (row.key, self.tick(row.time)))
+            .collect();
+        let mut unchanged = (rows.len() - spoken.len()) as u64;
+        if load.kind == Kind::Snapshot {
+            let keys = self.keys().into_iter().map(|key| (key, self.tick(load.at)));
+            spoken.extend(keys.filter(|&(key, tick)| self.values_at(key, tick).is_some()));
+        }
+        let [
+            mut inserted,
+            mut updated,
+            mut deleted,
+            mut surely_late,
+            mut late,
+        ] = [0; 5];
+        for (key, tick) in spoken {
+            let mut others = load.clone();
+            others
+                .rows
+                .retain(|row| (row.key, self.tick(row.time)) != (key, tick));
+            let was = match load.kind {
+                Kind::Snapshot => self.values_at(key, tick),
+                Kind::Apply | Kind::Import => with(&others).values_at(key, tick),
+            };
+            let now = after.values_at(key, tick);
+            *match (was, now) {
+                _ if was == now => &mut unchanged,
+                (None, _) => &mut inserted,
+                (_, None) => &mut deleted,
+                _ => &mut updated,
+            } += 1;
+            let latest = self.versions(key).into_iter().max();
+            if let Some(latest) = latest.filter(|latest| was != now && latest.start > tick) {
+                late += 1;
+                surely_late += u64::from(latest.end == OPEN);
+            }
+        }
+        ([inserted, updated, deleted, unchanged], surely_late..=late)
+    }
+
+    /// The history that some changes make, and the import of that history.
+    pub(crate) fn import_of(&self, rows: Vec<Row>) -> (Load, Vec<Version>) {
+        let mut source = Self::new(self.options.clone());
+        source.apply(&Change::Load(Load {
+            kind: Kind::Apply,
+            at: 0,
+            rows,
+        }));
+        let versions = source.history();
+        let mut changes = BTreeMap::new();
+        for version in &versions {
+            changes.insert((version.key, version.start), Some(version.values));
+            changes.insert((version.key, version.end), None);
+        }
+        changes.retain(|(_, tick), _| *tick != OPEN);
+        let row = |((key, tick), values)| Row {
+            key,
+            time: self.time_of(tick),
+            sequence: 0,
+            values,
+        };
+        let rows: Vec<_> = changes.into_iter().map(row).collect();
+        let at = rows.iter().map(|row| row.time).max().unwrap();
+        (
+            Load {
+                kind: Kind::Import,
+                at,
+                rows,
+            },
+            versions,
+        )
+    }
+
+    fn rivals(&self, load: &Load) -> impl Iterator<Item = u64> {
+        let is_rival =
+            |other: &Load| other.kind == load.kind && self.tick(other.at) == self.tick(load.at);
+        let rivals = self.loads.iter().filter(move |(_, other)| is_rival(other));
+        rivals.map(|(number, _)| *number)
+    }
+
+    /// The load in force that this one repeats.
+    pub(crate) fn repeated(&self, load: &Load) -> Option<u64> {
+        self.rivals(load)
+            .find(|rival| self.loads[rival] == *load && !self.cut.contains(rival))
+    }
+
+    fn first_tick(&self, load: &Load) -> i64 {
+        self.tick(load.rows.iter().map(|row| row.time).min().unwrap())
+    }
+
+    pub(crate) fn refuses(&self, change: &Change) -> bool {
+        let has_expired = |tick| Some(tick) < self.earliest;
+        // Without a load, the table at its first tick follows from the tick before.
+        let must_stay = |number: u64| has_expired(self.first_tick(&self.loads[&number]) - 1);
+        match change {
+            Change::Load(load) | Change::Replace(load) => {
+                let repeated = self.repeated(load);
+                let mut replaced = self.rivals(load).filter(|rival| Some(*rival) != repeated);
+                let replaces = matches!(change, Change::Replace(_)) && load.kind == Kind::Apply;
+                let is_blank =
+                    self.loads.is_empty() && self.earliest.is_none() && self.erased.is_empty();
+                (repeated.is_none() && has_expired(self.first_tick(load)))
+                    || (replaces && replaced.any(must_stay))
+                    || (load.kind == Kind::Import && !is_blank)
+            }
+            Change::Undo(number) if self.loads.contains_key(number) => must_stay(*number),
+            Change::Undo(number) => !self.undone.contains(number),
+            Change::Rollback(to) => has_expired(self.tick(*to)),
+            Change::Erase(_) | Change::Expire(_) | Change::Tidy => false,
+        }
+    }
+
+    /// Whether there is nothing left for a change to do.
+    pub(crate) fn has_done(&self, change: &Change) -> bool {
+        match change {
+            Change::Load(load) | Change::Replace(load) => self.repeated(load).is_some(),
+            Change::Undo(number) => self.undone.contains(number),
+            Change::Rollback(to) => {
+                let mut rows = self.loads.values().flat_map(|load| &load.rows);
+                rows.all(|row| self.tick(row.time) <= self.tick(*to))
+            }
+            Change::Erase(key) => self.erased.contains(key),
+            Change::Expire(before) => Some(self.tick(*before)) <= self.earliest,
+            Change::Tidy => true,
+        }
+    }
+
+    pub(crate) fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Load(load) | Change::Replace(load) => {
+                let number = self.repeated(load).unwrap_or(self.last_number + 1);
+                if let Change::Replace(_) = change {
+                    let rivals: Vec<_> = self.rivals(load).collect();
+                    self.loads.retain(|number, _| !rivals.contains(number));
+                }
+                self.loads.insert(number, load.clone());
+                self.last_number = self.last_number.max(number);
+            }
+            Change::Undo(number) => {
+                self.loads.remove(number);
+                self.undone.insert(*number);
+            }
+            Change::Rollback(to) => {
+                for (number, mut load) in std::mem::take(&mut self.loads) {
+                    let rows = load.rows.len();
+                    load.rows
+                        .retain(|row| self.tick(row.time) <= self.tick(*to));
+                    self.cut.extend((load.rows.len() < rows).then_some(number));
+                    self.loads
+                        .extend((!load.rows.is_empty()).then_some((number, load)));
+                }
+            }
+            Change::Erase(key) => self.erased.extend([key]),
+            Change::Expire(before) => self.earliest = self.earliest.max(Some(self.tick(*before))),
+            Change::Tidy => {}
+        }
+    }
+
+    /// The versions that a table of these options has, in order.
+    pub(crate) async fn stored(&self, table: &Table) -> zipper::Result<Vec<Version>> {
+        let inclusive = i64::from(self.options.end_inclusive == Some(true));
+        let mut versions = Vec::new();
+        for batch in table.versions(None, None).await?.collect().await? {
+            let column = |name| match batch.column_by_name(name) {
+                Some(values) => {
+                    let integers = cast(values, &DataType::Int64).unwrap();
+                    integers.as_primitive::<Int64Type>().iter().collect()
+                }
+                None => vec![None; batch.num_rows()],
+            };
+            let columns = ["n", "start_time", "end_time", "v", "w"].map(column);
+            for row in 0..batch.num_rows() {
+                let [key, start, end, v, w] = columns.each_ref().map(|column| column[row]);
+                let is_open = end.is_none_or(|end| end > self.tick(2 * FIRST_DAY * DAY));
+                assert!(
+                    !is_open || end.is_none() == (self.options.open_end == Some(OpenEnd::Null))
+                );
+                versions.push(Version {
+                    key: key.unwrap(),
+                    start: start.unwrap(),
+                    end: if is_open {
+                        OPEN
+                    } else {
+                        end.unwrap() + inclusive
+                    },
+                    values: [v, w],
+                });
+            }
+        }
+        versions.sort_unstable();
+        Ok(versions)
+    }
+}
