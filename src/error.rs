@@ -24,6 +24,8 @@ pub enum ErrorKind {
     Damaged,
     /// The disk, the network or the memory gave out. Running it again is safe.
     Failed,
+    /// The caller cancelled it. The table is untouched.
+    Cancelled,
 }
 
 /// An error whose message names the file, line, key, column or value at fault.
@@ -133,6 +135,10 @@ impl Error {
         .in_file(file)
     }
 
+    pub(crate) fn cancelled() -> Self {
+        Self::new(ErrorKind::Cancelled, "cancelled; nothing was changed")
+    }
+
     /// A state that the code rules out.
     pub(crate) fn bug(what: &str) -> Self {
         Self::new(
@@ -226,18 +232,18 @@ impl From<serde_json::Error> for Error {
     }
 }
 
-impl From<DataFusionError> for Error {
-    fn from(error: DataFusionError) -> Self {
-        let mut chain =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-        if let Some(ours) = chain.find_map(|e| e.downcast_ref::<Self>()) {
-            return Self {
-                culprit: ours.culprit.clone(),
-                ..Self::new(ours.kind, &ours.message)
-            };
+impl Error {
+    /// One of ours that passed through DataFusion.
+    fn carried_by(error: &DataFusionError) -> Option<&Self> {
+        std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source())
+            .find_map(|e| e.downcast_ref())
+    }
+
+    pub(crate) fn kind_of(error: &DataFusionError) -> ErrorKind {
+        if let Some(ours) = Self::carried_by(error) {
+            return ours.kind;
         }
-        let root = error.find_root();
-        let kind = match root {
+        match error.find_root() {
             DataFusionError::Plan(_)
             | DataFusionError::SQL(..)
             | DataFusionError::SchemaError(..)
@@ -254,7 +260,20 @@ impl From<DataFusionError> for Error {
                 _ => ErrorKind::Failed,
             },
             _ => ErrorKind::Failed,
-        };
+        }
+    }
+}
+
+impl From<DataFusionError> for Error {
+    fn from(error: DataFusionError) -> Self {
+        if let Some(ours) = Self::carried_by(&error) {
+            return Self {
+                culprit: ours.culprit.clone(),
+                ..Self::new(ours.kind, &ours.message)
+            };
+        }
+        let kind = Self::kind_of(&error);
+        let root = error.find_root();
         let advice = if matches!(root, DataFusionError::ResourcesExhausted(_)) {
             "; raise [`memory`]"
         } else {

@@ -55,9 +55,11 @@ mod storage;
 mod store;
 mod table;
 
+pub use tokio_util::sync::CancellationToken;
 pub use {arrow, datafusion, object_store};
 
 pub use crate::error::{Error, ErrorKind, Result, spell_options};
+pub use crate::exec::explain::Explain;
 pub use crate::exec::resources::{Progress, Resources};
 pub use crate::input::{Input, InputFormat, ReadOptions};
 pub use crate::inspect::ddl::Engine;

@@ -7,10 +7,11 @@ use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use clap::Args;
 
 use super::console::Console;
+use super::explain::ExplainFlag;
 use super::flags::{ReadFlags, RowFlags, TableFlags, Target};
 use crate::error::listed;
 use crate::model::ledger::Kind;
-use crate::{Input, LoadOptions, LoadReport, MaxDeletes, Result, Table, Time};
+use crate::{Explain, Input, LoadOptions, LoadReport, MaxDeletes, Mode, Result, Table, Time};
 
 #[derive(Args)]
 pub(super) struct Load {
@@ -46,6 +47,11 @@ pub(super) struct Load {
     /// Keep replaced files this long, such as 2h, for readers that follow the Delta log
     #[arg(long, value_name = "DURATION")]
     retain: Option<humantime::Duration>,
+    /// Commit without rewriting any data file; other engines see it after `zipper publish`
+    #[arg(long)]
+    defer: bool,
+    #[command(flatten)]
+    explain: ExplainFlag,
     #[command(flatten)]
     table: TableFlags,
     #[command(flatten)]
@@ -70,7 +76,7 @@ impl Load {
                 "an import is one load that starts a table, so it takes neither --dated nor --replace"
             );
         }
-        let mut table = Table::open_or_create(&self.target.table, self.table.options())
+        let table = Table::open_or_create(&self.target.table, self.table.options())
             .await?
             .with_resources(console.resources.clone());
         let input = Input::files(&self.inputs, self.read.options());
@@ -84,65 +90,113 @@ impl Load {
         } else {
             vec![(self.at, input)]
         };
-        let Self {
-            max_deletes,
-            allow_future,
-            replace,
-            yes: replace_several,
-            evolve,
-            dry_run,
-            retain,
-            ..
-        } = self;
-        let mut options = LoadOptions {
-            max_deletes,
-            allow_future,
-            replace,
-            replace_several,
-            evolve,
+        let options = LoadOptions {
+            max_deletes: self.max_deletes,
+            allow_future: self.allow_future,
+            replace: self.replace,
+            replace_several: self.yes,
+            evolve: self.evolve,
             repair,
-            dry_run,
-            retain: retain.map(Into::into),
+            dry_run: self.dry_run,
+            retain: self.retain.map(Into::into),
+            defer: self.defer,
+            explain: self.explain.wanted(),
             ..self.rows.options()
         };
-
-        let (mut reports, mut outcome, is_series) = (Vec::new(), Ok(()), loads.len() > 1);
-        for (at, input) in loads {
-            options.at = at;
-            let existed = table.exists();
-            let report = match kind {
-                Kind::Snapshot => table.snapshot(input, &options).await,
-                Kind::Import => table.import(input, &options).await,
-                _ => table.apply(input, &options).await,
-            };
-            match report {
-                Ok(report) => {
-                    console.notes(
-                        (!existed && table.exists())
-                            .then(|| format!("created the table {}", self.target.table.display())),
-                    );
-                    console.notes(notes(&report, dry_run));
-                    reports.push(report);
-                }
-                Err(error) => {
-                    outcome = Err(error);
-                    break;
-                }
-            }
-        }
-        if reports.is_empty() {
+        let mut series = Series {
+            table,
+            shown: self.target.table.display().to_string(),
+            kind,
+            options,
+            reports: Vec::new(),
+        };
+        let outcome = series.run(loads, console).await;
+        if series.reports.is_empty() {
             return outcome;
         }
-        let each = if is_series {
-            "; each date is measured against the table as it is now"
-        } else {
-            ""
-        };
-        console.notes(dry_run.then(|| format!("dry run: nothing was changed{each}")));
         // The dates before a refused one have landed, and are reported.
-        let printed = console.batch(&rows(&reports)?);
+        let printed = series.print(console);
         console.is_whole = printed.is_ok();
         outcome.and(printed)
+    }
+}
+
+/// The loads of one command.
+struct Series {
+    table: Table,
+    shown: String,
+    kind: Kind,
+    options: LoadOptions,
+    reports: Vec<LoadReport>,
+}
+
+impl Series {
+    /// All but the last are deferred, so that the files are written once.
+    async fn run(&mut self, loads: Vec<(Option<Time>, Input)>, console: &Console) -> Result<()> {
+        let count = loads.len();
+        for (at, input) in loads {
+            let is_last = self.reports.len() + 1 == count;
+            let existed = self.table.exists();
+            let options = LoadOptions {
+                at,
+                defer: self.options.defer || (existed && !is_last),
+                ..self.options.clone()
+            };
+            let report = match self.kind {
+                Kind::Snapshot => self.table.snapshot(input, &options).await,
+                Kind::Import => self.table.import(input, &options).await,
+                _ => self.table.apply(input, &options).await,
+            };
+            let report = match report {
+                Ok(report) => report,
+                Err(error) => {
+                    self.publish_landed(console).await;
+                    return Err(error);
+                }
+            };
+            let is_created = !existed && self.table.exists();
+            console.notes(is_created.then(|| format!("created the table {}", self.shown)));
+            console.notes(notes(&report, options.dry_run));
+            self.reports.push(report);
+        }
+        Ok(())
+    }
+
+    async fn publish_landed(&mut self, console: &Console) {
+        let LoadOptions {
+            defer,
+            dry_run,
+            explain,
+            retain,
+            ..
+        } = self.options;
+        if self.reports.is_empty() || defer || dry_run || explain == Some(Explain::Plan) {
+            return;
+        }
+        // The load's own error is the one to report.
+        let mode = retain.map_or(Mode::Write, Mode::WriteRetaining);
+        if let Err(error) = self.table.publish(mode).await {
+            console.notes([format!(
+                "the earlier dates wait for `zipper publish`: {error}"
+            )]);
+        }
+    }
+
+    fn print(&self, console: &mut Console) -> Result<()> {
+        let each = match self.reports.len() {
+            1 => "",
+            _ => "; each date is measured against the table as it is now",
+        };
+        console.notes(
+            self.options
+                .dry_run
+                .then(|| format!("dry run: nothing was changed{each}")),
+        );
+        if self.options.explain.is_none() {
+            return console.batch(&rows(&self.reports)?);
+        }
+        let mut plans = self.reports.iter().flat_map(|report| &report.plan);
+        plans.try_for_each(|plan| console.text(plan))
     }
 }
 

@@ -121,9 +121,12 @@ enum Command {
     /// Drop the versions that ended by a time; earlier times are refused from then on
     #[command(after_help = "Example:\n  zipper expire members --before 2020-01-01")]
     Expire(revise::Expire),
+    /// Bring the files that other engines read up to date with the deferred loads
+    #[command(after_help = "Example:\n  zipper publish members")]
+    Publish(revise::Tidy),
     /// Tidy the files now (loads do so on their own when it pays)
     #[command(after_help = "Example:\n  zipper compact members")]
-    Compact(revise::Compact),
+    Compact(revise::Tidy),
     /// Rebuild a table's log, if it is lost or damaged or another engine has cleaned it
     #[command(after_help = "Example:\n  zipper recover members")]
     Recover(recover::Recover),
@@ -163,7 +166,8 @@ impl Command {
             Self::Rollback(rollback) => rollback.run(console).await,
             Self::Erase(erase) => erase.run(console).await,
             Self::Expire(expire) => expire.run(console).await,
-            Self::Compact(compact) => compact.run(console).await,
+            Self::Publish(tidy) => tidy.publish(console).await,
+            Self::Compact(tidy) => tidy.compact(console).await,
             Self::Recover(recover) => recover.run(console).await,
             Self::Cluster(process) => process.run(console).await,
             Self::Completions(completions) => completions.run(console),
@@ -211,6 +215,6 @@ pub fn main() -> ExitCode {
     ExitCode::from(match error.kind() {
         ErrorKind::Refused => 2,
         ErrorKind::Conflict => 3,
-        ErrorKind::Damaged | ErrorKind::Failed => 1,
+        ErrorKind::Damaged | ErrorKind::Failed | ErrorKind::Cancelled => 1,
     })
 }

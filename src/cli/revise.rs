@@ -36,6 +36,25 @@ impl Retain {
     }
 }
 
+#[derive(Args)]
+struct Landing {
+    /// Commit without rewriting any data file; other engines see it after `zipper publish`
+    #[arg(long, conflicts_with = "retain")]
+    defer: bool,
+    #[command(flatten)]
+    retain: Retain,
+}
+
+impl Landing {
+    fn mode(&self) -> Mode {
+        if self.defer {
+            Mode::Defer
+        } else {
+            self.retain.mode()
+        }
+    }
+}
+
 impl Consent {
     async fn run(
         &self,
@@ -104,14 +123,14 @@ pub(super) struct Undo {
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
-    retain: Retain,
+    landing: Landing,
 }
 
 impl Undo {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
         self.consent
-            .run("undo", self.retain.mode(), console, async |mode| {
+            .run("undo", self.landing.mode(), console, async |mode| {
                 table.undo(self.load, mode).await
             })
             .await
@@ -128,14 +147,14 @@ pub(super) struct Rollback {
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
-    retain: Retain,
+    landing: Landing,
 }
 
 impl Rollback {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
         self.consent
-            .run("rollback", self.retain.mode(), console, async |mode| {
+            .run("rollback", self.landing.mode(), console, async |mode| {
                 table.rollback(self.to, mode).await
             })
             .await
@@ -205,15 +224,21 @@ impl Expire {
 }
 
 #[derive(Args)]
-pub(super) struct Compact {
+pub(super) struct Tidy {
     #[command(flatten)]
     target: Target,
     #[command(flatten)]
     retain: Retain,
 }
 
-impl Compact {
-    pub(super) async fn run(self, console: &mut Console) -> Result<()> {
+impl Tidy {
+    pub(super) async fn publish(self, console: &mut Console) -> Result<()> {
+        let mut table = self.target.open(console).await?;
+        console.notes(table.publish(self.retain.mode()).await?.notes);
+        Ok(())
+    }
+
+    pub(super) async fn compact(self, console: &mut Console) -> Result<()> {
         let revision = self
             .target
             .open(console)

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Date32Array, RecordBatch, StringArray, UInt64Array};
+use arrow::array::{
+    ArrayRef, Date32Array, RecordBatch, StringArray, TimestampSecondArray, UInt64Array,
+};
 use bytesize::ByteSize;
 use chrono::NaiveDate;
 use clap::Args;
@@ -60,6 +62,16 @@ fn page(status: &crate::Status) -> String {
                 .map(|(first, last)| format!("{first} to {last}")),
         ),
         ("loads", Some(status.loads.to_string())),
+        (
+            "waiting",
+            status.waiting_since.map(|since| {
+                let loads = crate::error::counted(status.waiting_loads, "load");
+                format!(
+                    "{loads} since {}, for `zipper publish`",
+                    since.format("%F %T UTC")
+                )
+            }),
+        ),
         (
             "keys",
             Some(format!(
@@ -146,8 +158,18 @@ fn row(status: &crate::Status) -> Result<RecordBatch> {
         ("bytes", status.bytes),
         ("latest_copy_bytes_estimate", status.latest_copy_bytes),
         ("daily_copies_bytes_estimate", status.daily_copies_bytes),
+        ("waiting_loads", status.waiting_loads),
     ];
-    Ok(RecordBatch::try_from_iter(settings.chain(period).chain(
-        counts.map(|(name, count)| (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef)),
-    ))?)
+    let since = status.waiting_since.map(|since| since.timestamp());
+    let since: ArrayRef = Arc::new(TimestampSecondArray::from(vec![since]).with_timezone("UTC"));
+    Ok(RecordBatch::try_from_iter(
+        settings
+            .chain(period)
+            .chain(
+                counts.map(|(name, count)| {
+                    (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef)
+                }),
+            )
+            .chain([("waiting_since", since)]),
+    )?)
 }

@@ -1,9 +1,10 @@
 //! How our table and our operators travel. Everything else is left to Ballista's own codecs.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
 use ballista_core::serde::{BallistaLogicalExtensionCodec, BallistaPhysicalExtensionCodec};
+use ballista_scheduler::cluster::ClusterState;
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::file_format::FileFormatFactory;
@@ -17,23 +18,31 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::expressions::{Packer, Unpacker};
+use super::reply::Reply;
 use super::scans::SentScan;
-use super::tasks::TasksExec;
+use super::tasks::{Order, TasksExec};
 use crate::error::{Error, Result};
 use crate::model::clock::Tick;
 use crate::model::layout::Layout;
 use crate::sql::provider::History;
 use crate::storage::Storage;
 use crate::store::file::entry::FileEntry;
-use crate::store::workspace::Order;
 
 /// No protobuf message starts with a zero byte.
 const OURS: &[u8] = b"\0zipper";
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(super) struct Codec {
+    /// On the scheduler, what it knows of its executors.
+    pub cluster: OnceLock<Arc<dyn ClusterState>>,
     logical: BallistaLogicalExtensionCodec,
     physical: BallistaPhysicalExtensionCodec,
+}
+
+impl std::fmt::Debug for Codec {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Codec")
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,6 +116,10 @@ impl PhysicalExtensionCodec for Codec {
             context,
         };
         Ok(match serde_json::from_slice(json).map_err(Error::from)? {
+            SentOperator::Tasks(Order::Census) => {
+                let count = |cluster: &Arc<dyn ClusterState>| cluster.executor_heartbeats().len();
+                return Err(Reply::Executors(self.cluster.get().map_or(0, count)).into_error());
+            }
             SentOperator::Tasks(order) => Arc::new(TasksExec {
                 order: order.into(),
                 input: inputs[0].clone(),

@@ -21,7 +21,8 @@ use tokio::task::unconstrained;
 use url::Url;
 
 use super::codec::Codec;
-use super::{MESSAGE_BYTES, check_reachable, config};
+use super::engine::Engine;
+use super::scheduler::{MESSAGE_BYTES, Scheduler, config};
 use crate::error::{Error, Result, refusal};
 use crate::exec::resources::Resources;
 use crate::model::sql_times::SqlTimes;
@@ -47,16 +48,13 @@ pub(crate) async fn scheduler(bind: SocketAddr) -> Result<()> {
         override_config_producer: Some(Arc::new(config)),
         override_session_builder: Some(Arc::new(session)),
         override_logical_codec: Some(codec.clone()),
-        override_physical_codec: Some(codec),
+        override_physical_codec: Some(codec.clone()),
         ..SchedulerConfig::default()
     };
     let serve = async {
-        start_server(
-            BallistaCluster::new_from_config(&settings).await?,
-            bind,
-            settings.into(),
-        )
-        .await
+        let cluster = BallistaCluster::new_from_config(&settings).await?;
+        codec.cluster.get_or_init(|| cluster.cluster_state());
+        start_server(cluster, bind, settings.into()).await
     };
     serve
         .await
@@ -73,14 +71,17 @@ pub(crate) async fn executor(
         .and_then(|(host, port)| Some((host, port.parse().ok()?)));
     let (host, port) =
         parts.ok_or_else(|| refusal!("[`scheduler`] is HOST:PORT, not '{scheduler}'"))?;
+    let client = Scheduler {
+        address: scheduler.into(),
+    };
     // It may be started at the same moment as its scheduler.
     for _ in 0..50 {
-        if check_reachable(scheduler).await.is_ok() {
+        if client.check_reachable().await.is_ok() {
             break;
         }
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
-    check_reachable(scheduler).await?;
+    client.check_reachable().await?;
     let (codec, tuning) = (Arc::new(Codec::default()), resources.tuning());
     let settings = ExecutorProcessConfig {
         bind_host: bind.ip().to_string(),
@@ -101,6 +102,7 @@ pub(crate) async fn executor(
             BallistaFunctionRegistry::from(&session(config())?).into(),
         ),
         override_runtime_producer: Some(Arc::new(|_: &SessionConfig| runtime())),
+        override_execution_engine: Some(Arc::new(Engine::default())),
         override_config_producer: Some(Arc::new(config)),
         override_logical_codec: Some(codec.clone()),
         override_physical_codec: Some(codec),

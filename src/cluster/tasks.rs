@@ -1,8 +1,9 @@
-//! The operator that runs a job's tasks: a partition a task, a row a result.
+//! The operator that carries a pipeline to the executors: a partition a task, a row an answer.
 
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt64Array};
+use arrow::datatypes::UInt64Type;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result as PlanResult;
@@ -11,17 +12,24 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
+use super::pipelines;
 use crate::error::{Error, Result};
-use crate::load::Evolve;
-use crate::load::import::Import;
-use crate::load::merge::Merge;
-use crate::load::splice::Rewrite;
-use crate::load::stage::convert::Stage;
-use crate::revise::compact::Compact;
-use crate::storage::Storage;
-use crate::store::workspace::{Job, Order, Workspace};
+use crate::load::stage::fields;
+
+const TASK: &str = "task";
+const JSON: &str = "json";
+
+/// What the client asks of the cluster.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) enum Order {
+    /// Run a partition of this pipeline for each task.
+    Pipeline { step: String, pipeline: String },
+    /// Say how many executors there are. The scheduler answers it, and runs nothing.
+    Census,
+}
 
 /// Its input and its output both have a task's number and some JSON. Ballista knows how to deal out
 /// the partitions of a scan, but not those of a leaf that is new to it.
@@ -35,8 +43,8 @@ impl TasksExec {
     pub(super) fn over(order: Order, tasks: &[String]) -> Result<Self> {
         let partition = |(number, task): (u64, &String)| {
             let columns: [(_, ArrayRef); 2] = [
-                ("task", Arc::new(UInt64Array::from(vec![number]))),
-                ("json", Arc::new(StringArray::from(vec![task.as_str()]))),
+                (TASK, Arc::new(UInt64Array::from(vec![number]))),
+                (JSON, Arc::new(StringArray::from(vec![task.as_str()]))),
             ];
             RecordBatch::try_from_iter(columns).map(|batch| vec![batch])
         };
@@ -51,37 +59,36 @@ impl TasksExec {
     }
 }
 
-/// A task's own failure is a result, so that a refusal reaches the client as one and is not retried.
-fn perform(order: &Order, task: &str, runtime: Handle) -> Result<String> {
-    fn run<J: Job>(workspace: &Workspace, job: &str, task: &str) -> Result<String> {
-        let output = serde_json::from_str::<J>(job)?.run(workspace, serde_json::from_str(task)?);
-        Ok(serde_json::to_string(&output.and_then(|output| {
-            workspace.storage.flush().map(|()| output)
-        }))?)
-    }
-    let run = match order.name.as_str() {
-        Stage::NAME => run::<Stage>,
-        Merge::NAME => run::<Merge>,
-        Import::NAME => run::<Import>,
-        Evolve::NAME => run::<Evolve>,
-        Rewrite::NAME => run::<Rewrite>,
-        Compact::NAME => run::<Compact>,
-        _ => {
-            return Err(Error::bug(
-                "an executor does not know a step; is it another version?",
-            ));
-        }
+/// The numbers and the JSON in one of its batches.
+pub(super) fn numbered(batch: &RecordBatch) -> Result<impl Iterator<Item = (usize, &str)>> {
+    let numbers = fields::numbers::<UInt64Type>(batch, TASK)?.iter();
+    let texts = fields::column(batch, JSON)?
+        .as_string::<i32>()
+        .iter()
+        .flatten();
+    Ok(numbers.map(|number| *number as usize).zip(texts))
+}
+
+/// Runs tasks, and gives their answers in their place.
+fn perform(
+    order: &Order,
+    tasks: &RecordBatch,
+    context: &TaskContext,
+    runtime: &Handle,
+) -> Result<RecordBatch> {
+    let Order::Pipeline { step, pipeline } = order else {
+        return Err(Error::bug("a census reached an executor"));
     };
-    run(
-        &Workspace::on_executor(Storage::new(&order.table.as_str().into(), runtime)?, order),
-        &order.job,
-        task,
-    )
+    let run =
+        |(_, task)| pipelines::run(step, pipeline, task, context.runtime_env(), runtime.clone());
+    let answers = StringArray::from(numbered(tasks)?.map(run).collect::<Result<Vec<_>>>()?);
+    let columns = vec![fields::column(tasks, TASK)?.clone(), Arc::new(answers)];
+    Ok(RecordBatch::try_new(tasks.schema(), columns)?)
 }
 
 impl DisplayAs for TasksExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "TasksExec: {}", self.order.name)
+        f.write_str(self.name())
     }
 }
 
@@ -125,30 +132,16 @@ impl ExecutionPlan for TasksExec {
         context: Arc<TaskContext>,
     ) -> PlanResult<SendableRecordBatchStream> {
         let order = self.order.clone();
-        let results = self
-            .input
-            .execute(partition, context)?
-            .and_then(move |tasks| {
-                let (order, runtime) = (order.clone(), Handle::current());
-                let work = move || {
-                    let results = tasks
-                        .column(1)
-                        .as_string::<i32>()
-                        .iter()
-                        .flatten()
-                        .map(|task| perform(&order, task, runtime.clone()));
-                    let results = StringArray::from(results.collect::<Result<Vec<_>>>()?);
-                    Ok(RecordBatch::try_new(
-                        tasks.schema(),
-                        vec![tasks.column(0).clone(), Arc::new(results)],
-                    )?)
-                };
-                async {
-                    tokio::task::spawn_blocking(work)
-                        .await
-                        .map_err(|error| Error::failed("a task died", error))?
-                }
-            });
+        let tasks = self.input.execute(partition, context.clone())?;
+        let results = tasks.and_then(move |tasks| {
+            let (order, context) = (order.clone(), context.clone());
+            let runtime = Handle::current();
+            let work = move || perform(&order, &tasks, &context, &runtime);
+            async {
+                let done = tokio::task::spawn_blocking(work).await;
+                Ok(done.map_err(|error| Error::failed("a task died", error))??)
+            }
+        });
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),
             results,

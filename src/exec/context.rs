@@ -1,26 +1,54 @@
-//! What one command runs with: a runtime, a share of the machine, and a way to report progress.
+//! What one command runs with: a runtime, a share of the machine, and a way to be stopped.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryReservation};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::physical_plan::ExecutionPlan;
 use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
+use super::explain::Explain;
+use super::remote::Remote;
 use super::resources::{Progress, Resources, Tuning};
 use crate::error::{Error, Result};
+
+type Lazy<T> = Arc<LazyLock<T, Box<dyn FnOnce() -> T + Send>>>;
 
 #[derive(Clone)]
 pub(crate) struct Context {
     pub tuning: Tuning,
+    pub remote: Option<Arc<dyn Remote>>,
+    /// Whether the command's plans are to be shown.
+    pub explain: Option<Explain>,
+    /// What they look like, in the order in which they ended.
+    explained: Arc<Mutex<Vec<String>>>,
     runtime: Handle,
+    /// Many reading commands never need it.
+    task_context: Lazy<Arc<TaskContext>>,
     progress: Option<Progress>,
+    cancellation: CancellationToken,
 }
 
 impl Context {
     pub(crate) fn new(resources: &Resources, runtime: Handle) -> Self {
+        let tuning = resources.tuning();
+        let given = resources.runtime_env.clone();
+        let task_context = move || {
+            let environment = given.unwrap_or_else(|| environment(tuning));
+            Arc::new(TaskContext::default().with_runtime(environment))
+        };
         Self {
-            tuning: resources.tuning(),
+            tuning,
+            remote: resources.remote.clone(),
+            explain: None,
+            explained: Arc::default(),
             runtime,
+            task_context: Arc::new(LazyLock::new(Box::new(task_context))),
             progress: resources.progress.clone(),
+            cancellation: resources.cancellation.clone().unwrap_or_default(),
         }
     }
 
@@ -28,43 +56,83 @@ impl Context {
         &self.runtime
     }
 
+    pub(crate) fn task_context(&self) -> Arc<TaskContext> {
+        Arc::clone(&self.task_context)
+    }
+
+    /// An empty share of DataFusion's memory pool.
+    pub(crate) fn reservation(&self, consumer: &str) -> MemoryReservation {
+        MemoryConsumer::new(consumer).register(self.task_context.memory_pool())
+    }
+
     /// Blocks this thread, which must not be one of the runtime's workers.
     pub(crate) fn wait<T>(&self, future: impl Future<Output = T>) -> T {
         self.runtime.block_on(future)
     }
 
-    /// Does `work` on every task in this process. The error is that of the earliest task that failed.
+    pub(crate) fn wait_unless_cancelled<T>(&self, future: impl Future<Output = T>) -> Result<T> {
+        self.wait(self.cancellation.run_until_cancelled(future))
+            .ok_or_else(Error::cancelled)
+    }
+
+    pub(crate) fn check_cancelled(&self) -> Result<()> {
+        if self.cancellation.is_cancelled() {
+            return Err(Error::cancelled());
+        }
+        Ok(())
+    }
+
+    /// Whether plans are built and shown, but not run.
+    pub(crate) fn only_plans(&self) -> bool {
+        self.explain == Some(Explain::Plan)
+    }
+
+    /// Takes note of a finished plan, if plans are to be shown.
+    pub(crate) fn record(&self, plan: &dyn ExecutionPlan) {
+        let mut explained = self
+            .explained
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        explained.extend(self.explain.map(|explain| explain.describe(plan)));
+    }
+
+    pub(crate) fn explained(&self) -> String {
+        self.explained
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .concat()
+    }
+
+    pub(crate) fn report_progress(&self, step: &str, done: usize, total: usize) {
+        if let Some(progress) = self.progress.as_ref().filter(|_| total > 0) {
+            progress(step, done, total);
+        }
+    }
+
+    /// Does `work` on every item, side by side. It is for work that has no plan: reading headers
+    /// and footers while planning, and checking files. The error is that of the earliest item.
     pub(crate) fn each<T: Send, R: Send>(
         &self,
         step: &str,
-        tasks: Vec<T>,
+        items: Vec<T>,
         work: impl Fn(T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
-        let (total, done, has_failed) = (tasks.len(), AtomicUsize::new(0), AtomicBool::new(false));
-        let report = |done| {
-            self.progress
-                .iter()
-                .filter(|_| total > 0)
-                .for_each(|progress| progress(step, done, total))
-        };
-        let queue = Mutex::new(tasks.into_iter().enumerate());
+        let total = items.len();
+        let done = AtomicUsize::new(0);
+        let has_failed = AtomicBool::new(false);
+        let queue = Mutex::new(items.into_iter().enumerate());
         let next = || {
-            queue
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .next()
-                .filter(|_| !has_failed.load(Ordering::Relaxed))
+            let item = queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+            item.filter(|_| !has_failed.load(Ordering::Relaxed))
         };
-        let worker = || {
-            let run = |(index, task)| {
-                let result = work(task);
-                has_failed.fetch_or(result.is_err(), Ordering::Relaxed);
-                report(done.fetch_add(1, Ordering::Relaxed) + 1);
-                (index, result)
-            };
-            std::iter::from_fn(next).map(run).collect::<Vec<_>>()
+        let run = |(index, item)| {
+            let result = self.check_cancelled().and_then(|()| work(item));
+            has_failed.fetch_or(result.is_err(), Ordering::Relaxed);
+            self.report_progress(step, done.fetch_add(1, Ordering::Relaxed) + 1, total);
+            (index, result)
         };
-        report(0);
+        let worker = || std::iter::from_fn(next).map(run).collect::<Vec<_>>();
+        self.report_progress(step, 0, total);
         let mut results = std::thread::scope(|scope| {
             let helpers: Vec<_> = (1..self.tuning.threads.min(total))
                 .map(|_| scope.spawn(worker))
@@ -78,4 +146,13 @@ impl Context {
         results.sort_unstable_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
     }
+}
+
+fn environment(tuning: Tuning) -> Arc<RuntimeEnv> {
+    RuntimeEnvBuilder::new()
+        .with_memory_pool(Arc::new(GreedyMemoryPool::new(tuning.memory as usize)))
+        .with_max_temp_directory_size(u64::MAX)
+        .build_arc()
+        // It fails only for temporary folders that were named, and none is.
+        .unwrap_or_default()
 }

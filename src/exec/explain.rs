@@ -4,12 +4,18 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 
 /// The figures that are shown, of the dozens that DataFusion's operators keep.
-const FIGURES: [&str; 9] = [
+const FIGURES: [&str; 15] = [
     "output_rows",
     "elapsed_compute",
     "output_bytes",
     "spill_count",
     "spilled_bytes",
+    "files_written",
+    "bytes_written",
+    "sieved_rows",
+    "rows_in_order",
+    "keys_folded",
+    "files_scanned",
     "files_pruned",
     "bytes_read",
     // A scan of plain Parquet files has its own names for the last two.
@@ -17,8 +23,10 @@ const FIGURES: [&str; 9] = [
     "bytes_scanned",
 ];
 
+/// How much to say of a plan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Explain {
+#[non_exhaustive]
+pub enum Explain {
     /// Describe the plan, and run nothing.
     Plan,
     /// Run the plan, then describe it with each operator's figures.

@@ -2,5 +2,7 @@
 
 pub(crate) mod context;
 pub(crate) mod explain;
+pub(crate) mod remote;
 pub(crate) mod resources;
 pub(crate) mod rows;
+pub(crate) mod shortcut;

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use datafusion::execution::runtime_env::RuntimeEnv;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
-use crate::store::workspace::Remote;
+use super::remote::Remote;
 
 const MIB: u64 = 1 << 20;
-const DEFAULT_FILE_ROWS: usize = 1 << 20;
+pub(crate) const DEFAULT_FILE_ROWS: usize = 1 << 20;
 const LEAST_MEMORY_PER_THREAD: u64 = 64 * MIB;
 
 /// Told the name of a step, how many of its tasks are done, and how many there are.
@@ -25,10 +27,57 @@ pub struct Resources {
     pub file_rows: Option<usize>,
     /// Called as long work advances.
     pub progress: Option<Progress>,
+    /// The memory pool and the disk manager to use, which other work may share. By default each
+    /// command has its own, of the size of `memory`.
+    pub runtime_env: Option<Arc<RuntimeEnv>>,
+    /// Once it is cancelled, work stops soon and changes nothing. A commit that has begun ends.
+    pub cancellation: Option<CancellationToken>,
     pub(crate) remote: Option<Arc<dyn Remote>>,
 }
 
 impl Resources {
+    /// Sets [`Self::memory`].
+    #[must_use]
+    pub fn with_memory(mut self, memory: u64) -> Self {
+        self.memory = Some(memory);
+        self
+    }
+
+    /// Sets [`Self::threads`].
+    #[must_use]
+    pub fn with_threads(mut self, threads: usize) -> Self {
+        self.threads = Some(threads);
+        self
+    }
+
+    /// Sets [`Self::file_rows`].
+    #[must_use]
+    pub fn with_file_rows(mut self, file_rows: usize) -> Self {
+        self.file_rows = Some(file_rows);
+        self
+    }
+
+    /// Sets [`Self::progress`].
+    #[must_use]
+    pub fn with_progress(mut self, progress: Progress) -> Self {
+        self.progress = Some(progress);
+        self
+    }
+
+    /// Sets [`Self::runtime_env`].
+    #[must_use]
+    pub fn with_runtime_env(mut self, runtime_env: Arc<RuntimeEnv>) -> Self {
+        self.runtime_env = Some(runtime_env);
+        self
+    }
+
+    /// Sets [`Self::cancellation`].
+    #[must_use]
+    pub fn with_cancellation(mut self, cancellation: CancellationToken) -> Self {
+        self.cancellation = Some(cancellation);
+        self
+    }
+
     pub(crate) fn tuning(&self) -> Tuning {
         let memory = self.memory.unwrap_or_else(|| machine_memory() / 2);
         let threads = self
@@ -66,7 +115,7 @@ pub(crate) struct Tuning {
 /// A quarter of the memory holds rows between steps and a quarter a snapshot's sieve. The rest is
 /// for tasks, each of which has its rows about three times over: as read, as sorted and as encoded.
 impl Tuning {
-    pub(crate) fn scratch_bytes(&self) -> u64 {
+    pub(crate) fn shuffle_bytes(&self) -> u64 {
         self.memory / 4
     }
 
@@ -86,6 +135,11 @@ impl Tuning {
         } else {
             total.div_ceil(count.next_multiple_of(threads))
         }
+    }
+
+    /// Ranges are cut by estimate, so a file may run over before a small one is started.
+    pub(crate) fn most_file_rows(&self) -> usize {
+        (self.file_rows * 5).div_ceil(4)
     }
 
     /// Whether rows of so many bytes in memory are too few for a file of their own.

@@ -231,6 +231,47 @@ impl Evaluator<'_> {
         })
     }
 
+    /// Watches every column, as read, that any expression reads.
+    pub(crate) fn profile(&mut self, columns: &[ArrayRef]) {
+        let recipe = self.recipe;
+        let sets = recipe.sets.iter().map(|(_, expression)| expression);
+        let all = sets.chain(&recipe.filter).chain(&recipe.deleted_when);
+        let read: Vec<_> = all.flat_map(Expression::columns).flatten().collect();
+        for (place, values) in columns.iter().enumerate() {
+            if is_among(&self.names[place], &read) {
+                self.typed(place, values);
+            }
+        }
+    }
+
+    /// A column in the type in which expressions read it; `None` if some value does not fit that.
+    fn typed(&mut self, place: usize, values: &ArrayRef) -> Option<ArrayRef> {
+        let Some(column) = self
+            .reader
+            .columns
+            .get(place)
+            .filter(|column| column.is_spelled)
+        else {
+            return Some(values.clone());
+        };
+        let name = &self.names[place];
+        let options = &self.reader.options;
+        let kind = self.known.read_type(name, self.settings);
+        let seen = self.seen.of(name);
+        match &column.guess {
+            Some(guess) => seen.guess.merge(guess),
+            None => seen.guess.observe_texts(values.as_string(), options),
+        }
+        let is_declared = self.settings.column(name).is_some_and(|own| own.declared);
+        let converter = Converter {
+            zone: &self.settings.clock.zone,
+            options,
+            declared: is_declared || kind == Type::String,
+        };
+        let converted = converter.convert(values, &kind);
+        converted.inspect_err(|_| seen.note_misfit(&kind)).ok()
+    }
+
     fn evaluate(
         &mut self,
         step: usize,
@@ -240,49 +281,20 @@ impl Evaluator<'_> {
     ) -> Result<ArrayRef> {
         let read = expression.columns()?;
         let (mut fields, mut columns, mut misfit) = (Vec::new(), Vec::new(), None);
-        for (place, values) in raw
-            .columns
-            .iter()
-            .enumerate()
-            .filter(|(place, _)| is_among(&self.names[*place], &read))
-        {
-            let name = &self.names[place];
-            let values = match self
-                .reader
-                .columns
-                .get(place)
-                .filter(|column| column.is_spelled && !as_is[place])
-            {
-                None => values.clone(),
-                Some(column) => {
-                    let (kind, seen) = (
-                        self.known.read_type(name, self.settings),
-                        self.seen.of(name),
-                    );
-                    match &column.guess {
-                        Some(guess) => seen.guess.merge(guess),
-                        None => seen
-                            .guess
-                            .observe_texts(values.as_string(), &self.reader.options),
-                    }
-                    let declared = kind == Type::String
-                        || self
-                            .settings
-                            .column(name)
-                            .is_some_and(|column| column.declared);
-                    let converted = Converter {
-                        zone: &self.settings.clock.zone,
-                        options: &self.reader.options,
-                        declared,
-                    }
-                    .convert(values, &kind);
-                    converted.unwrap_or_else(|_| {
-                        seen.note_misfit(&kind);
-                        misfit = Some(name.clone());
-                        values.clone()
-                    })
-                }
+        for (place, values) in raw.columns.iter().enumerate() {
+            if !is_among(&self.names[place], &read) {
+                continue;
+            }
+            let typed = if as_is[place] {
+                Some(values.clone())
+            } else {
+                self.typed(place, values)
             };
+            let name = &self.names[place];
+            let values = typed.unwrap_or_else(|| {
+                misfit = Some(name.clone());
+                values.clone()
+            });
             fields.push(Field::new(name, values.data_type().clone(), true));
             columns.push(values);
         }

@@ -59,6 +59,10 @@ pub(super) fn walk<T: Default + Send>(
                         .iter()
                         .map(|&(batch, row)| (spans[batch].0[row], spans[batch].1[row])),
                 );
+                chain.retain(|(_, end)| !clock.is_removed(*end));
+                if chain.is_empty() {
+                    continue;
+                }
                 chain.sort_unstable();
                 visit(&mut found, &chain, &|| {
                     layout

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use chrono::NaiveDate;
+use chrono::{DateTime, NaiveDate, Utc};
 
 use super::chains;
 use crate::error::Result;
 use crate::model::clock::{OPEN, OpenEnd, Tick};
 use crate::model::layout::Layout;
 use crate::store::commit::state::State;
+use crate::store::file::entry::FileEntry;
 use crate::store::names::Area;
 use crate::store::workspace::Workspace;
 
@@ -25,6 +26,10 @@ pub struct Status {
     pub period: Option<(NaiveDate, NaiveDate)>,
     /// The loads in force.
     pub loads: u64,
+    /// The deferred writes that outside readers do not see yet.
+    pub waiting_loads: u64,
+    /// When the first of those ran.
+    pub waiting_since: Option<DateTime<Utc>>,
     /// The keys that ever had a version.
     pub keys: u64,
     /// The keys that have an open version.
@@ -86,7 +91,9 @@ pub(crate) fn run(workspace: &Workspace, state: &State) -> Result<Status> {
         period: period.map(|(first, last)| (clock.day(first), clock.day(last))),
         loads: ledger.in_force().count() as u64,
         open_keys: files.iter().map(|file| file.open_rows).sum(),
-        versions: files.iter().map(|file| file.rows).sum(),
+        versions: files.iter().map(FileEntry::versions).sum(),
+        waiting_loads: state.waiting.map_or(0, |waiting| waiting.loads),
+        waiting_since: state.waiting.map(|waiting| waiting.since),
         files: files.len() as u64,
         bytes: workspace
             .storage

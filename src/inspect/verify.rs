@@ -64,7 +64,7 @@ pub(crate) fn run(workspace: &Workspace, commit: &Commit) -> Result<Verification
         .into_iter()
         .unzip();
     found.faults.extend(faults.into_iter().flatten());
-    let versions: u64 = sound.iter().map(|file| file.rows).sum();
+    let versions: u64 = sound.iter().map(FileEntry::versions).sum();
     found.notes.push(format!(
         "checked {}, {} and {}",
         counted(state.files.len(), "file"),
@@ -108,7 +108,7 @@ fn check_log(workspace: &Workspace, commit: &Commit, faults: &mut Vec<String>) -
                 let log = storage.show(LOG_FOLDER);
                 let unlisted: Vec<_> = commit
                     .state
-                    .history_files()
+                    .published_files()
                     .filter(|file| !listed.remove(&file.name))
                     .collect();
                 faults.extend(unlisted.iter().map(|file| {

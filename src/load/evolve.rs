@@ -5,7 +5,9 @@
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use serde::{Deserialize, Serialize};
 
-use super::stage::Staging;
+use super::plan::{Call, Emit, Figure, Operator, Pipeline, Task};
+use super::publish;
+use super::stage::StagedInput;
 use crate::error::{Result, refusal};
 use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::input::ReadOptions;
@@ -20,17 +22,17 @@ use crate::store::file::data_file::DataFile;
 use crate::store::file::encode;
 use crate::store::file::entry::FileEntry;
 use crate::store::sink::{self, Sink};
-use crate::store::workspace::{Job, Workspace};
+use crate::store::workspace::Workspace;
 
 /// Makes the staged columns the table's. Those that are new came at `since`.
-pub(crate) fn adopt(draft: &mut Draft, staging: &mut Staging, since: Tick) -> Result<()> {
-    staging.settings.check()?;
+pub(crate) fn adopt(draft: &mut Draft, staged: &mut StagedInput, since: Tick) -> Result<()> {
+    staged.settings.check()?;
     if let width @ 1.. = draft.state.settings.columns.len() {
-        for column in &mut staging.settings.columns[width..] {
+        for column in &mut staged.settings.columns[width..] {
             (column.since, column.added_by) = (Some(since), Some(draft.state.ledger.next_number()));
         }
     }
-    reshape(draft, staging.settings.clone())
+    reshape(draft, staged.settings.clone())
 }
 
 /// Drops the added columns that no load in force can have filled, and names them.
@@ -52,33 +54,56 @@ pub(crate) fn drop_orphans(draft: &mut Draft) -> Result<Vec<String>> {
 }
 
 fn reshape(draft: &mut Draft, settings: Settings) -> Result<()> {
+    let new = Layout::new(&settings)?;
     let old = draft.layout()?;
-    draft.state.settings = settings;
-    let new = draft.layout()?;
-    if new.source != old.source {
-        let files = std::mem::take(&mut draft.state.files);
-        draft.state.files = draft
-            .workspace
-            .run(&Evolve { old, new }, files)?
-            .into_iter()
-            .flatten()
-            .collect();
+    if new.source != old.source && !draft.state.files.is_empty() {
+        // Every file is written again, so nothing is gained by waiting.
+        publish::now(draft)?;
+        let tasks = draft.state.files.drain(..).map(FileToReshape).collect();
+        let reshape = Pipeline::new(&draft.workspace, tasks).node(Reshape { old, new }, []);
+        let (files, plan) = reshape.run()?;
+        draft.state.files = files.into_iter().flatten().collect();
+        draft.workspace.context.record(plan.as_ref());
     }
+    draft.state.settings = settings;
     Ok(())
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Evolve {
+pub(crate) struct FileToReshape(FileEntry);
+
+impl Task for FileToReshape {
+    const STEP: &'static str = "evolving";
+    type Shared = ();
+    type Report = Vec<FileEntry>;
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reshape {
     old: Layout,
     new: Layout,
 }
 
-impl Job for Evolve {
-    const NAME: &'static str = "evolving";
-    type Task = FileEntry;
-    type Output = Vec<FileEntry>;
+impl Operator for Reshape {
+    const NAME: &'static str = "Reshape";
+    type Task = FileToReshape;
 
-    fn run(&self, workspace: &Workspace, entry: FileEntry) -> Result<Vec<FileEntry>> {
+    fn details(&self) -> String {
+        format!("[{}]", self.new.settings.column_names())
+    }
+
+    fn run(&self, call: &Call<'_, FileToReshape>, _: Emit<'_>) -> Result<()> {
+        let entry = call.task.0.clone();
+        call.count(Figure::OutputRows, entry.rows);
+        let files = self.reshape(call.workspace, entry)?;
+        call.count_written(&files);
+        *call.report() = files;
+        Ok(())
+    }
+}
+
+impl Reshape {
+    fn reshape(&self, workspace: &Workspace, entry: FileEntry) -> Result<Vec<FileEntry>> {
         let (file, area) = (workspace.open(&entry)?, entry.area);
         let schema = sink::schema(&self.new, area);
         let unchanged = |column: usize| {
@@ -134,9 +159,7 @@ impl Job for Evolve {
             .try_for_each(|block| sink.push((area, 0), rows::gather_rows(&batches, block)?))?;
         sink.finish()
     }
-}
 
-impl Evolve {
     /// Columns come and go at the end of the source's, before the table's own.
     fn old_place(&self, column: usize) -> Option<usize> {
         if column < self.new.width() {

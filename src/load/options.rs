@@ -4,6 +4,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use crate::error::{Error, Result, refusal};
+use crate::exec::explain::Explain;
 use crate::input::recipe::Recipe;
 use crate::model::expression::Expression;
 use crate::model::fold::Counts;
@@ -68,6 +69,12 @@ pub struct LoadOptions {
     pub dry_run: bool,
     /// Keep the files that this load replaces for so long, for readers that are still at them.
     pub retain: Option<Duration>,
+    /// Commit without rewriting any data file. This library sees the load at once, and outside
+    /// readers once it is published, by [`Table::publish`](crate::Table::publish) or any write that
+    /// is not deferred.
+    pub defer: bool,
+    /// Describe the load's plan in [`LoadReport::plan`].
+    pub explain: Option<Explain>,
 }
 
 impl LoadOptions {
@@ -77,6 +84,104 @@ impl LoadOptions {
             at: Some(time.into()),
             ..Self::default()
         }
+    }
+
+    /// Adds a column and its expression to [`Self::set`].
+    #[must_use]
+    pub fn with_set(mut self, column: impl Into<String>, expression: impl Into<String>) -> Self {
+        self.set.push((column.into(), expression.into()));
+        self
+    }
+
+    /// Sets [`Self::filter`].
+    #[must_use]
+    pub fn with_filter(mut self, filter: impl Into<String>) -> Self {
+        self.filter = Some(filter.into());
+        self
+    }
+
+    /// Sets [`Self::deleted_when`].
+    #[must_use]
+    pub fn with_deleted_when(mut self, deleted_when: impl Into<String>) -> Self {
+        self.deleted_when = Some(deleted_when.into());
+        self
+    }
+
+    /// Sets [`Self::exclude`].
+    #[must_use]
+    pub fn with_exclude(mut self, exclude: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.exclude = exclude.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Sets [`Self::max_deletes`].
+    #[must_use]
+    pub fn with_max_deletes(mut self, max_deletes: MaxDeletes) -> Self {
+        self.max_deletes = Some(max_deletes);
+        self
+    }
+
+    /// Sets [`Self::retain`].
+    #[must_use]
+    pub fn with_retain(mut self, retain: Duration) -> Self {
+        self.retain = Some(retain);
+        self
+    }
+
+    /// Sets [`Self::explain`].
+    #[must_use]
+    pub fn with_explain(mut self, explain: Explain) -> Self {
+        self.explain = Some(explain);
+        self
+    }
+
+    /// Sets [`Self::allow_future`].
+    #[must_use]
+    pub fn with_allow_future(mut self, allow_future: bool) -> Self {
+        self.allow_future = allow_future;
+        self
+    }
+
+    /// Sets [`Self::replace`].
+    #[must_use]
+    pub fn with_replace(mut self, replace: bool) -> Self {
+        self.replace = replace;
+        self
+    }
+
+    /// Sets [`Self::replace_several`].
+    #[must_use]
+    pub fn with_replace_several(mut self, replace_several: bool) -> Self {
+        self.replace_several = replace_several;
+        self
+    }
+
+    /// Sets [`Self::evolve`].
+    #[must_use]
+    pub fn with_evolve(mut self, evolve: bool) -> Self {
+        self.evolve = evolve;
+        self
+    }
+
+    /// Sets [`Self::repair`].
+    #[must_use]
+    pub fn with_repair(mut self, repair: bool) -> Self {
+        self.repair = repair;
+        self
+    }
+
+    /// Sets [`Self::dry_run`].
+    #[must_use]
+    pub fn with_dry_run(mut self, dry_run: bool) -> Self {
+        self.dry_run = dry_run;
+        self
+    }
+
+    /// Sets [`Self::defer`].
+    #[must_use]
+    pub fn with_defer(mut self, defer: bool) -> Self {
+        self.defer = defer;
+        self
     }
 
     pub(crate) fn recipe(&self) -> Result<Recipe> {
@@ -121,9 +226,19 @@ pub struct LoadReport {
     pub replaced: Vec<u64>,
     /// Things worth telling whoever ran it.
     pub notes: Vec<String>,
+    /// The plan, a line for each operator, if [`LoadOptions::explain`] asked for it.
+    pub plan: Option<String>,
 }
 
 impl LoadReport {
+    pub(crate) fn skipped(repeats: u64) -> Self {
+        Self {
+            load: repeats,
+            skipped: true,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn new(load: u64, counts: Counts) -> Self {
         let Counts {
             inserted,
@@ -144,7 +259,7 @@ impl LoadReport {
     }
 }
 
-/// What `undo`, `rollback`, `erase`, `expire` or `compact` did, or would do.
+/// What `undo`, `rollback`, `erase`, `expire`, `publish` or `compact` did, or would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Revision {
@@ -158,4 +273,14 @@ pub struct Revision {
     pub changed: u64,
     /// Things worth telling whoever ran it.
     pub notes: Vec<String>,
+}
+
+impl Revision {
+    /// One that changed no version.
+    pub(crate) fn noting(note: impl Into<String>) -> Self {
+        Self {
+            notes: vec![note.into()],
+            ..Self::default()
+        }
+    }
 }

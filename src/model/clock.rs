@@ -253,6 +253,20 @@ impl Clock {
         }
     }
 
+    /// The end that a version shows once a deferred write has removed it: one before any start.
+    pub(crate) fn removed_end(&self) -> Tick {
+        // An inclusive end is stored one tick earlier.
+        1 + match self.grain {
+            Grain::Day => Tick::from(i32::MIN),
+            Grain::Timestamp => Tick::MIN,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_removed(&self, end: Tick) -> bool {
+        end == self.removed_end()
+    }
+
     /// What the end column holds for a version that ends at `end`.
     pub(crate) fn stored_end(&self, end: Tick) -> Option<i64> {
         match (end, self.open_end) {

@@ -57,14 +57,6 @@ pub(crate) struct Fact<'a> {
     pub says: Says,
 }
 
-impl Fact<'_> {
-    /// Whether it says what `version` shows at its tick already.
-    pub(crate) fn restates(&self, version: &Version) -> bool {
-        (version.start..version.end).contains(&self.tick)
-            && matches!(self.says, Says::Row(row) if row.hash == version.row.hash)
-    }
-}
-
 /// The ticks that a fold may change. Before `from` no fact came or went, and at `until` a snapshot
 /// that stays in force settles the key again.
 #[derive(Clone, Copy, Debug)]
@@ -104,18 +96,7 @@ pub(crate) struct Difference<'a> {
     pub counts: Counts,
 }
 
-impl<'a> Difference<'a> {
-    /// What folding a new change that [restates](Fact::restates) a version would find. Whether it wins
-    /// its tick or loses, the same values hold, so it needs only its journal line.
-    pub(crate) fn restate(&mut self, change: Fact<'a>) {
-        self.clear();
-        self.journal.push(Fact {
-            says: Says::AsStored,
-            ..change
-        });
-        self.counts.unchanged += 1;
-    }
-
+impl Difference<'_> {
     fn clear(&mut self) {
         for list in [&mut self.added, &mut self.removed, &mut self.moved] {
             list.clear();

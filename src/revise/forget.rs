@@ -1,12 +1,17 @@
 //! Removing history on purpose: `erase` for keys, `expire` for time.
 
+use arrow::array::UInt32Array;
+use arrow::compute::take_arrays;
+
 use super::compact;
 use crate::error::{Result, counted, refuse};
 use crate::input::Input;
 use crate::input::keys::read_keys;
 use crate::load::options::Revision;
-use crate::load::splice;
+use crate::load::publish;
+use crate::load::splice::{self, Edit};
 use crate::model::clock::{OPEN, Tick};
+use crate::model::keys::sorted_places;
 use crate::model::ledger::Kind;
 use crate::model::time::Time;
 use crate::store::commit::draft::{Decision, Draft};
@@ -19,15 +24,16 @@ pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Decision<Revisio
     let mut erased = Erased::read(&draft.workspace.storage, draft.state.erased.as_ref())?;
     let new = erased.add(&layout, &columns)?;
     if new == 0 {
-        return Ok(Decision::Discard(Revision {
-            notes: vec!["there is no key here that is not erased already".into()],
-            ..Revision::default()
-        }));
+        return Ok(Decision::Discard(Revision::noting(
+            "there is no key here that is not erased already",
+        )));
     }
+    publish::now(draft)?;
     let keys = layout.codec.keys(&columns)?;
-    let mut wanted: Vec<_> = keys.iter().collect();
-    wanted.sort_unstable();
-    wanted.dedup();
+    let mut order = sorted_places(std::slice::from_ref(&keys));
+    order.dedup_by_key(|(_, row)| keys.get(*row));
+    let order = UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row as u32));
+    let wanted = layout.codec.keys(&take_arrays(&columns, &order, None)?)?;
 
     let (workspace, is_dry_run) = (&draft.workspace, draft.is_dry_run);
     let outcomes = workspace
@@ -37,7 +43,11 @@ pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Decision<Revisio
             let edits: Vec<_> = file
                 .find(&workspace.storage, &layout, &wanted)?
                 .iter()
-                .map(|hit| (hit.row, None))
+                .map(|hit| Edit {
+                    row: hit.row,
+                    end: None,
+                    was_open: false,
+                })
                 .collect();
             let versions = if entry.is_history() {
                 edits.len() as u64
@@ -49,7 +59,7 @@ pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Decision<Revisio
                 if edits.is_empty() || is_dry_run {
                     vec![entry]
                 } else {
-                    splice::edit(workspace, &layout, &file, edits)?
+                    splice::rewrite(workspace, &layout, &file, &edits)?
                 },
             ))
         })?;
@@ -87,14 +97,12 @@ pub(crate) fn expire(draft: &mut Draft, before: Time) -> Result<Decision<Revisio
         );
     }
     if let Some(kept) = draft.state.ledger.earliest.filter(|kept| *kept >= earliest) {
-        return Ok(Decision::Discard(Revision {
-            notes: vec![format!(
-                "the earliest time kept is already {}",
-                clock.show(kept)
-            )],
-            ..Revision::default()
-        }));
+        return Ok(Decision::Discard(Revision::noting(format!(
+            "the earliest time kept is already {}",
+            clock.show(kept)
+        ))));
     }
+    publish::now(draft)?;
     draft.state.ledger.earliest = Some(earliest);
     let mut removed = 0;
     for area in [Area::Live, Area::Ended, Area::Journal] {

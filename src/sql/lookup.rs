@@ -6,18 +6,18 @@ use arrow::compute::{concat_batches, take_record_batch};
 use super::temporal::check_period;
 use crate::error::Result;
 use crate::model::clock::{OPEN, Tick};
-use crate::model::keys::Key;
+use crate::model::keys::Keys;
 use crate::model::layout::Layout;
 use crate::model::ledger::check_kept;
 use crate::store::commit::state::State;
 use crate::store::workspace::Workspace;
 
-/// By time. With a period, only those that are valid at some time of it.
+/// `key` is one key. By time. With a period, only those that are valid at some time of it.
 pub(crate) fn versions(
     workspace: &Workspace,
     state: &State,
     layout: &Layout,
-    key: Key<'_>,
+    key: &Keys,
     from: Option<Tick>,
     to: Option<Tick>,
 ) -> Result<RecordBatch> {
@@ -45,7 +45,7 @@ pub(crate) fn versions(
     );
     let files = files
         .enumerate()
-        .filter(|(index, _)| (firsts.get(*index)..=lasts.get(*index)).contains(&key))
+        .filter(|(index, _)| (firsts.get(*index)..=lasts.get(*index)).contains(&key.get(0)))
         .map(|(_, file)| file);
     let columns: Vec<_> = (0..layout.history.fields().len()).collect();
     let found = workspace
@@ -53,7 +53,7 @@ pub(crate) fn versions(
         .each("reading", files.collect(), |entry| {
             let file = workspace.open(entry)?;
             let rows: Vec<_> = file
-                .find(&workspace.storage, layout, &[key])?
+                .find(&workspace.storage, layout, key)?
                 .iter()
                 .map(|hit| hit.row)
                 .collect();
@@ -68,6 +68,7 @@ pub(crate) fn versions(
         .zip(clock.ends(versions.column(layout.end())));
     let mut rows: Vec<_> = spans
         .zip(0..)
+        .filter(|((_, end), _)| !clock.is_removed(*end))
         .filter(|((start, end), _)| !has_period || (start < end && *start <= to && from < *end))
         .collect();
     rows.sort_unstable();

@@ -1,6 +1,6 @@
 //! A table's stored history as a DataFusion table.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -51,16 +51,14 @@ impl History {
             .chain(state.files_in(Area::Ended))
             .cloned()
             .collect();
-        let to_pin = if matches!(storage.root, Root::Local(_)) {
-            files.len().min(room)
-        } else {
-            0
-        };
-        let pinned: HashMap<_, _> = files[..to_pin]
-            .iter()
-            .filter_map(|file| Some((file.name.clone(), storage.open(&file.name).ok()?)))
-            .collect();
-        let is_whole = pinned.len() == files.len();
+        let mut seen = HashSet::new();
+        let mut names: Vec<_> = files.iter().flat_map(FileEntry::names).collect();
+        names.retain(|name| seen.insert(*name));
+        let is_local = matches!(storage.root, Root::Local(_));
+        let to_pin = names.iter().take(if is_local { room } else { 0 });
+        let pin = |name: &&String| Some((String::clone(name), storage.open(name).ok()?));
+        let pinned: HashMap<_, _> = to_pin.filter_map(pin).collect();
+        let is_whole = pinned.len() == names.len();
         Ok((
             Self {
                 storage,

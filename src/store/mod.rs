@@ -7,6 +7,6 @@ pub(crate) mod commit;
 pub(crate) mod file;
 pub(crate) mod names;
 pub(crate) mod ranges;
-pub(crate) mod scratch;
+pub(crate) mod shuffle;
 pub(crate) mod sink;
 pub(crate) mod workspace;

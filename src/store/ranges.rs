@@ -15,6 +15,7 @@ use crate::exec::resources::Tuning;
 use crate::exec::rows::BLOCK_ROWS;
 use crate::model::keys::{Key, KeyCodec, KeyText, Keys, sorted_places};
 use crate::model::layout::Layout;
+use crate::storage::Storage;
 use crate::store::file::entry::FileEntry;
 
 /// A range that is worth a thread of its own holds at least this share of a full task.
@@ -66,10 +67,20 @@ impl Bounds {
         file: &'a DataFile,
         columns: &[usize],
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'a>> {
-        let (from, to) = self.both();
-        let seek = |key| file.seek(&workspace.storage, layout, key);
-        let rows = from.map_or(Ok(0), seek)?..to.map_or(Ok(file.rows()), seek)?;
+        let rows = self.rows_in(&workspace.storage, layout, file)?;
         file.scan(&workspace.storage, columns, Some(rows))
+    }
+
+    /// The file's rows that are in the range.
+    pub(crate) fn rows_in(
+        &self,
+        storage: &Storage,
+        layout: &Layout,
+        file: &DataFile,
+    ) -> Result<Range<usize>> {
+        let (from, to) = self.both();
+        let seek = |key| file.seek(storage, layout, key);
+        Ok(from.map_or(Ok(0), seek)?..to.map_or(Ok(file.rows()), seek)?)
     }
 }
 
@@ -261,7 +272,6 @@ mod tests {
 
     use super::*;
     use crate::model::settings::Settings;
-    use crate::storage::Storage;
     use crate::store::names::Area;
     use crate::store::sink::Sink;
     use crate::{Resources, TableOptions};

@@ -3,21 +3,25 @@
 use std::collections::BTreeMap;
 
 use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::{FieldRef, Int64Type, SchemaRef};
+use arrow::datatypes::{Int64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use super::file::assemble::{self, ColumnChunk};
 use super::file::encode::{Encoder, Role};
 use super::file::journal;
 use super::names::Area;
-use super::scratch::{Blob, ShuffleWriter};
-use super::workspace::Workspace;
+use super::shuffle::Block;
+use super::workspace::{Placement, Workspace};
 use crate::error::Result;
 use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::model::clock::{OPEN, Tick};
 use crate::model::keys::{KeyCodec, KeyText};
 use crate::model::layout::Layout;
-use crate::store::file::entry::FileEntry;
+use crate::store::file::entry::{FileEntry, WAITING};
+
+/// About what an open encoder holds. Where one for every column would take more than the rows do,
+/// the rows are held instead, and encoded a column at a time.
+const ENCODER_BYTES: u64 = 1 << 20;
 
 /// Rows that may share a file: those of one area and, in the ended area, one slice of time.
 pub(crate) type Lane = (Area, usize);
@@ -26,7 +30,7 @@ pub(crate) type Lane = (Area, usize);
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Fragment {
     pub lane: Lane,
-    pub blobs: Vec<Blob>,
+    pub blocks: Vec<Block>,
     pub rows: usize,
     pub bytes: u64,
 }
@@ -54,16 +58,52 @@ struct Pending {
 }
 
 impl Pending {
-    fn encode(&mut self, layout: &Layout, area: Area) -> Result<Unfinished> {
-        let mut file = self
-            .file
-            .take()
-            .map_or_else(|| Unfinished::new(layout, area, &self.batches), Ok)?;
+    /// Encodes the rows so far, with an encoder for every column that stays open for more.
+    fn encode(&mut self, layout: &Layout, area: Area) -> Result<()> {
+        let file = self.file.get_or_insert_with(|| Unfinished::new(area));
+        if file.encoders.is_empty() {
+            let columns = 0..schema(layout, area).fields().len();
+            let encoders = columns.map(|column| encoder(layout, area, column, &self.batches));
+            file.encoders = encoders.collect::<Result<_>>()?;
+        }
         self.batches
             .drain(..)
-            .try_for_each(|batch| file.push(layout, &batch))?;
-        Ok(file)
+            .try_for_each(|batch| file.push(layout, &batch))
     }
+
+    fn write(mut self, workspace: &Workspace, layout: &Layout, area: Area) -> Result<FileEntry> {
+        let mut chunks = Vec::new();
+        let mut file = self.file.take().unwrap_or_else(|| Unfinished::new(area));
+        self.batches
+            .iter()
+            .try_for_each(|batch| file.push(layout, batch))?;
+        if file.encoders.is_empty() {
+            for column in 0..schema(layout, area).fields().len() {
+                let mut encoder = encoder(layout, area, column, &self.batches)?;
+                self.batches
+                    .iter()
+                    .try_for_each(|batch| encoder.push(batch.column(column)))?;
+                chunks.extend(encoder.finish()?);
+            }
+        }
+        for encoder in file.encoders {
+            chunks.extend(encoder.finish()?);
+        }
+        file.entry.first_key = file.fences[0].clone();
+        put(workspace, layout, file.entry, chunks, &file.fences)
+    }
+}
+
+fn encoder(layout: &Layout, area: Area, column: usize, sample: &[RecordBatch]) -> Result<Encoder> {
+    let sample: Vec<_> = sample
+        .iter()
+        .map(|batch| batch.column(column).clone())
+        .collect();
+    Encoder::new(
+        schema(layout, area).field(column),
+        role(layout, area, column),
+        &sample,
+    )
 }
 
 pub(crate) struct Sink<'a> {
@@ -84,11 +124,10 @@ impl<'a> Sink<'a> {
     }
 
     pub(crate) fn push(&mut self, lane: Lane, mut batch: RecordBatch) -> Result<()> {
-        // Ranges are cut by estimate, so a file may run over before a small one is started.
-        let (most_rows, most_bytes) = (
-            (self.workspace.context.tuning.file_rows * 5).div_ceil(4),
-            self.workspace.context.tuning.task_bytes() * 5 / 4,
-        );
+        let (workspace, layout) = (self.workspace, self.layout);
+        let tuning = workspace.context.tuning;
+        let most_rows = tuning.most_file_rows();
+        let most_bytes = tuning.task_bytes() * 5 / 4;
         while batch.num_rows() > 0 {
             let pending = self.lanes.entry(lane).or_default();
             let taken = batch.slice(0, batch.num_rows().min(most_rows - pending.rows));
@@ -96,19 +135,12 @@ impl<'a> Sink<'a> {
             pending.rows += taken.num_rows();
             pending.bytes += rows::size(&taken);
             pending.batches.push(taken);
+            let encoder_bytes = batch.num_columns() as u64 * ENCODER_BYTES;
             if pending.rows >= most_rows || pending.bytes >= most_bytes {
-                self.files.push(
-                    std::mem::take(pending)
-                        .encode(self.layout, lane.0)?
-                        .write(self.workspace, self.layout)?,
-                );
-            } else if !self
-                .workspace
-                .context
-                .tuning
-                .is_small(pending.rows, pending.bytes)
-            {
-                pending.file = Some(pending.encode(self.layout, lane.0)?);
+                self.files
+                    .push(std::mem::take(pending).write(workspace, layout, lane.0)?);
+            } else if !tuning.is_small(pending.rows, pending.bytes) && encoder_bytes <= most_bytes {
+                pending.encode(layout, lane.0)?;
             }
         }
         Ok(())
@@ -116,16 +148,13 @@ impl<'a> Sink<'a> {
 
     /// Writes what is left, however little.
     pub(crate) fn finish(mut self) -> Result<Vec<FileEntry>> {
-        for (lane, pending) in self
+        for ((area, _), pending) in self
             .lanes
-            .iter_mut()
+            .into_iter()
             .filter(|(_, pending)| pending.rows > 0)
         {
-            self.files.push(
-                pending
-                    .encode(self.layout, lane.0)?
-                    .write(self.workspace, self.layout)?,
-            );
+            self.files
+                .push(pending.write(self.workspace, self.layout, area)?);
         }
         Ok(self.files)
     }
@@ -133,7 +162,7 @@ impl<'a> Sink<'a> {
     /// Writes what is enough for a file, and puts the rest aside.
     pub(crate) fn finish_range(mut self) -> Result<Written> {
         let (mut shuffle, mut fragments, tuning) = (
-            ShuffleWriter::new(self.workspace),
+            self.workspace.shuffle_writer(),
             Vec::new(),
             self.workspace.context.tuning,
         );
@@ -145,13 +174,13 @@ impl<'a> Sink<'a> {
                     bytes,
                     ..
                 } = std::mem::take(pending);
-                let blobs = batches
+                let blocks = batches
                     .into_iter()
                     .map(|batch| shuffle.put(batch))
                     .collect::<Result<_>>()?;
                 fragments.push(Fragment {
                     lane: *lane,
-                    blobs,
+                    blocks,
                     rows,
                     bytes,
                 });
@@ -192,14 +221,7 @@ struct Unfinished {
 }
 
 impl Unfinished {
-    fn new(layout: &Layout, area: Area, sample: &[RecordBatch]) -> Result<Self> {
-        let encoder = |(index, field): (usize, &FieldRef)| {
-            let sample: Vec<_> = sample
-                .iter()
-                .map(|batch| batch.column(index).clone())
-                .collect();
-            Encoder::new(field, role(layout, area, index), &sample)
-        };
+    fn new(area: Area) -> Self {
         let entry = FileEntry {
             name: String::new(),
             area,
@@ -213,18 +235,14 @@ impl Unfinished {
             ends: None,
             open_rows: 0,
             loads: None,
+            edits: Vec::new(),
+            removed_rows: 0,
         };
-        let encoders = schema(layout, area)
-            .fields()
-            .iter()
-            .enumerate()
-            .map(encoder)
-            .collect::<Result<_>>()?;
-        Ok(Self {
+        Self {
             entry,
             fences: Vec::new(),
-            encoders,
-        })
+            encoders: Vec::new(),
+        }
     }
 
     /// Takes a batch that has rows.
@@ -260,23 +278,6 @@ impl Unfinished {
             .zip(batch.columns())
             .try_for_each(|(encoder, column)| encoder.push(column))
     }
-
-    fn write(self, workspace: &Workspace, layout: &Layout) -> Result<FileEntry> {
-        let mut chunks = Vec::new();
-        for encoder in self.encoders {
-            chunks.extend(encoder.finish()?);
-        }
-        put(
-            workspace,
-            layout,
-            FileEntry {
-                first_key: self.fences[0].clone(),
-                ..self.entry
-            },
-            chunks,
-            &self.fences,
-        )
-    }
 }
 
 /// Writes chunks as the file that `entry` describes, under a fresh name.
@@ -289,7 +290,10 @@ pub(crate) fn put(
 ) -> Result<FileEntry> {
     let end = entry.is_history().then(|| layout.end());
     let file = assemble::file(schema(layout, entry.area), end, entry.rows, chunks, fences)?;
-    let name = workspace.stamp.data_file(entry.area);
+    let name = match workspace.placement {
+        Placement::Deferred if entry.is_history() => workspace.stamp.side_file(WAITING, "parquet"),
+        _ => workspace.stamp.data_file(entry.area),
+    };
     workspace.storage.write(&name, file.parts)?;
     Ok(FileEntry {
         name,

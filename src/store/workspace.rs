@@ -1,128 +1,103 @@
-//! Where work is done: the threads and memory of this process, or the executors of a cluster.
-//!
-//! Work is cut into the tasks of a [`Job`]. Jobs, tasks and their outputs are plain data, so the
-//! same code runs in both places.
+//! One command's access to a table: its files, the stamp for new ones, and room to work.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::file::data_file::DataFile;
+use super::file::entry::FileEntry;
 use super::names::Stamp;
-use super::scratch::Scratch;
+use super::shuffle::{Shuffle, ShuffleWriter};
 use crate::error::Result;
 use crate::exec::context::Context;
 use crate::exec::resources::{Resources, Tuning};
 use crate::storage::Storage;
-use crate::store::file::entry::FileEntry;
 
 const CACHED_FOOTERS: usize = 128;
 
-pub(crate) trait Job: Serialize + DeserializeOwned + Sync {
-    /// Names the step, for progress and for an executor.
-    const NAME: &'static str;
-    type Task: Serialize + DeserializeOwned + Send;
-    type Output: Serialize + DeserializeOwned + Send;
-
-    /// May run twice for one task, so it only ever writes files under fresh names.
-    fn run(&self, workspace: &Workspace, task: Self::Task) -> Result<Self::Output>;
-}
-
-/// A job on its way to a cluster.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Order {
-    pub table: String,
-    pub stamp: Stamp,
-    pub tuning: Tuning,
-    pub name: String,
-    pub job: String,
-}
-
-#[async_trait::async_trait]
-pub(crate) trait Remote: Send + Sync {
-    /// Runs tasks given as JSON, and gives their results as JSON, in the same order.
-    async fn run(&self, order: Order, tasks: Vec<String>) -> Result<Vec<String>>;
-
-    /// Runs a query's plan.
-    async fn query(
-        &self,
-        frame: datafusion::dataframe::DataFrame,
-    ) -> Result<datafusion::execution::SendableRecordBatchStream>;
-}
-
+#[derive(Clone)]
 pub(crate) struct Workspace {
-    pub storage: Storage,
+    pub storage: Arc<Storage>,
     pub stamp: Stamp,
     pub context: Context,
-    pub scratch: Scratch,
-    remote: Option<Arc<dyn Remote>>,
-    footers: Mutex<HashMap<String, Arc<DataFile>>>,
+    pub placement: Placement,
+    shuffle: Arc<Shuffle>,
+    footers: Arc<Mutex<HashMap<String, Arc<DataFile>>>>,
+}
+
+/// Where a write's new versions and moved ends go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Placement {
+    /// Into the files that every reader sees.
+    Published,
+    /// Under `_zipper`, to wait for the next write that publishes.
+    Deferred,
+}
+
+/// A workspace on its way to an executor.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SentWorkspace {
+    table: String,
+    stamp: Stamp,
+    tuning: Tuning,
+    placement: Placement,
 }
 
 impl Workspace {
     pub(crate) fn new(storage: Storage, stamp: Stamp, resources: &Resources) -> Self {
-        let (tuning, remote) = (resources.tuning(), resources.remote.clone());
-        let scratch = if remote.is_some() {
-            Scratch::Shared
-        } else {
-            Scratch::private(tuning.scratch_bytes())
+        let shuffle = match resources.remote {
+            Some(_) => Shuffle::BesideTable(stamp),
+            None => Shuffle::in_process(),
         };
         Self {
             context: Context::new(resources, storage.runtime().clone()),
-            storage,
+            storage: storage.into(),
             stamp,
-            scratch,
-            remote,
-            footers: Mutex::default(),
+            placement: Placement::Published,
+            shuffle: shuffle.into(),
+            footers: Arc::default(),
         }
     }
 
     /// A workspace for work that writes nothing to the table.
     pub(crate) fn reading(storage: &Storage, resources: &Resources) -> Self {
-        Self::new(
-            storage.fork(),
-            Stamp {
-                version: 0,
-                attempt: 0,
-            },
-            &Resources {
-                remote: None,
-                ..resources.clone()
-            },
-        )
+        let stamp = Stamp {
+            version: 0,
+            attempt: 0,
+        };
+        let resources = Resources {
+            remote: None,
+            ..resources.clone()
+        };
+        Self::new(storage.fork(), stamp, &resources)
     }
 
-    #[cfg(feature = "cluster")]
-    pub(crate) fn on_executor(storage: Storage, order: &Order) -> Self {
-        let mut context = Context::new(&Resources::default(), storage.runtime().clone());
-        context.tuning = order.tuning;
-        Self {
-            storage,
-            stamp: order.stamp,
-            context,
-            scratch: Scratch::Shared,
-            remote: None,
-            footers: Mutex::default(),
-        }
+    pub(crate) fn sent(&self) -> Result<SentWorkspace> {
+        Ok(SentWorkspace {
+            table: self.storage.absolute("")?,
+            stamp: self.stamp,
+            tuning: self.context.tuning,
+            placement: self.placement,
+        })
     }
 
     pub(crate) fn is_local(&self) -> bool {
-        self.remote.is_none()
+        self.context.remote.is_none()
+    }
+
+    pub(crate) fn shuffle_writer(&self) -> ShuffleWriter<'_> {
+        self.shuffle.writer(&self.context, &self.storage)
     }
 
     pub(crate) fn open(&self, entry: &FileEntry) -> Result<Arc<DataFile>> {
-        let footers = || self.footers.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(file) = footers().get(&entry.name) {
-            return Ok(file.clone());
+        let cached = self.footers().get(&entry.name).cloned();
+        if let Some(file) = cached.filter(|file| file.entry.edits == entry.edits) {
+            return Ok(file);
         }
-        let file = Arc::new(self.storage.wait(DataFile::open(
-            self.storage.open(&entry.name),
-            entry,
-            self.storage.show(&entry.name),
-        ))?);
-        let mut footers = footers();
+        let opening = DataFile::open(&self.storage, |name| self.storage.open(name), entry);
+        let file = Arc::new(self.storage.wait(opening)?);
+        let mut footers = self.footers();
         if footers.len() >= CACHED_FOOTERS {
             footers.clear();
         }
@@ -132,35 +107,32 @@ impl Workspace {
 
     /// Closes the files that were read, so that deleting them frees their space at once.
     pub(crate) fn close_files(&self) {
-        self.footers
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clear();
+        self.footers().clear();
     }
 
-    /// Runs the tasks, on the cluster if there is one.
-    pub(crate) fn run<J: Job>(&self, job: &J, tasks: Vec<J::Task>) -> Result<Vec<J::Output>> {
-        let Some(remote) = self.remote.as_ref().filter(|_| !tasks.is_empty()) else {
-            return self
-                .context
-                .each(J::NAME, tasks, |task| job.run(self, task));
-        };
-        let (table, job) = (self.storage.absolute("")?, serde_json::to_string(job)?);
-        let order = Order {
-            table,
-            stamp: self.stamp,
-            tuning: self.context.tuning,
-            name: J::NAME.into(),
-            job,
-        };
-        let tasks = tasks
-            .iter()
-            .map(serde_json::to_string)
-            .collect::<Result<_, _>>()?;
-        let results = self.storage.wait(remote.run(order, tasks))?;
-        results
-            .iter()
-            .map(|result| serde_json::from_str::<Result<J::Output>>(result)?)
-            .collect()
+    fn footers(&self) -> MutexGuard<'_, HashMap<String, Arc<DataFile>>> {
+        self.footers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[cfg(feature = "cluster")]
+impl SentWorkspace {
+    /// The workspace on an executor, within that executor's memory pool.
+    pub(crate) fn open(
+        &self,
+        environment: Arc<datafusion::execution::runtime_env::RuntimeEnv>,
+        runtime: tokio::runtime::Handle,
+    ) -> Result<Workspace> {
+        let storage = Storage::new(&self.table.as_str().into(), runtime)?;
+        let resources = Resources::default()
+            .with_memory(self.tuning.memory)
+            .with_threads(self.tuning.threads)
+            .with_file_rows(self.tuning.file_rows)
+            .with_runtime_env(environment);
+        Ok(Workspace {
+            placement: self.placement,
+            shuffle: Shuffle::BesideTable(self.stamp).into(),
+            ..Workspace::new(storage, self.stamp, &resources)
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! The library's face. What changes a table is in `table/writing.rs`, what asks it in `table/reading.rs`.
 
+mod drafting;
 mod reading;
 mod writing;
 
@@ -132,7 +133,8 @@ impl Table {
                 Decision::Discard(())
             })
         };
-        self.write(Command::Init, Mode::Write, work).await?;
+        self.write(Command::Init, drafting::Manner::default(), work)
+            .await?;
         Ok(self)
     }
 

@@ -113,7 +113,7 @@ impl Table {
                 .keys(&read_keys(&workspace.context, &layout, &key)?)?
             {
                 keys if keys.len() == 1 => {
-                    lookup::versions(workspace, table.state(), &layout, keys.get(0), from, to)
+                    lookup::versions(workspace, table.state(), &layout, &keys, from, to)
                 }
                 keys => refuse!("history_of takes one key, not {}", keys.len()),
             }

@@ -1,7 +1,11 @@
 //! The methods that change a table.
 
-use super::{Head, Table, blocking};
-use crate::error::{Result, counted};
+use std::time::{Duration, Instant};
+
+use super::Table;
+use super::drafting::Manner;
+use crate::error::{Error, ErrorKind, Result, counted};
+use crate::exec::explain::Explain;
 use crate::input::Input;
 use crate::load::options::{LoadOptions, LoadReport, Revision};
 use crate::load::{self, import};
@@ -18,9 +22,26 @@ pub enum Mode {
     /// Do it.
     Write,
     /// Do it, and keep the files that it replaces for so long. `erase` and `expire` keep none.
-    WriteRetaining(std::time::Duration),
+    WriteRetaining(Duration),
     /// Report what it would do, and change nothing.
     DryRun,
+    /// Do it without rewriting any data file, as [`LoadOptions::defer`] does. Only `undo` and
+    /// `rollback` can wait; the other commands take it for [`Mode::Write`].
+    Defer,
+}
+
+impl Mode {
+    fn manner(self, command: Command) -> Manner {
+        Manner {
+            is_dry_run: self == Self::DryRun,
+            defers: self == Self::Defer && matches!(command, Command::Undo | Command::Rollback),
+            retain: match self {
+                Self::WriteRetaining(time) if !command.forgets() => Some(time),
+                _ => None,
+            },
+            explain: None,
+        }
+    }
 }
 
 impl Table {
@@ -54,89 +75,107 @@ impl Table {
 
     /// Withdraws a load, as if it had never happened.
     pub async fn undo(&mut self, load: u64, mode: Mode) -> Result<Revision> {
-        self.revise(Command::Undo, mode, move |draft| {
-            withdraw::undo(draft, load)
-        })
-        .await
+        let work = move |draft: &mut Draft| withdraw::undo(draft, load);
+        self.revise(Command::Undo, mode, work).await
     }
 
     /// Forgets everything that is dated after `to`.
     pub async fn rollback(&mut self, to: impl Into<Time>, mode: Mode) -> Result<Revision> {
         let to = to.into();
-        self.revise(Command::Rollback, mode, move |draft| {
-            withdraw::rollback(draft, to)
-        })
-        .await
+        let work = move |draft: &mut Draft| withdraw::rollback(draft, to);
+        self.revise(Command::Rollback, mode, work).await
     }
 
     /// Removes for good every trace of the keys in `keys`, which has the key columns. Later loads skip them.
     pub async fn erase(&mut self, keys: impl Into<Input>, mode: Mode) -> Result<Revision> {
-        let (keys, mode) = (keys.into(), mode.without_retaining());
-        self.revise(Command::Erase, mode, move |draft| {
-            forget::erase(draft, &keys)
-        })
-        .await
+        let keys = keys.into();
+        let work = move |draft: &mut Draft| forget::erase(draft, &keys);
+        self.revise(Command::Erase, mode, work).await
     }
 
     /// Drops the versions that ended by `before`. Earlier times are refused from then on.
     pub async fn expire(&mut self, before: impl Into<Time>, mode: Mode) -> Result<Revision> {
-        let (before, mode) = (before.into(), mode.without_retaining());
-        self.revise(Command::Expire, mode, move |draft| {
-            forget::expire(draft, before)
-        })
-        .await
+        let before = before.into();
+        let work = move |draft: &mut Draft| forget::expire(draft, before);
+        self.revise(Command::Expire, mode, work).await
+    }
+
+    /// Brings the files that outside readers see up to date with the deferred writes.
+    pub async fn publish(&mut self, mode: Mode) -> Result<Revision> {
+        let work = |draft: &mut Draft| {
+            let Some(waiting) = draft.state.waiting else {
+                return Ok(Decision::Discard(Revision::noting("nothing waits")));
+            };
+            let verb = if draft.is_dry_run {
+                "would publish"
+            } else {
+                "published"
+            };
+            let note = format!("{verb} {}", counted(waiting.loads, "deferred load"));
+            Ok(Decision::Commit(Revision::noting(note)))
+        };
+        self.revise(Command::Publish, mode, work).await
     }
 
     /// Merges live files by key, moves ended versions out of them, and joins small files. Loads do
     /// the same when it pays. It changes no answer.
     pub async fn compact(&mut self, mode: Mode) -> Result<Revision> {
-        self.revise(Command::Compact, mode, |draft| {
-            let before = draft.state.files.len();
-            let has_changed = compact::fully(draft)?;
-            let note = if has_changed {
-                format!(
-                    "{} became {}",
-                    counted(before, "file"),
-                    draft.state.files.len()
-                )
-            } else {
-                "the table is compact already".into()
-            };
-            let revision = Revision {
-                notes: vec![note],
-                ..Revision::default()
-            };
-            Ok(if has_changed {
-                Decision::Commit(revision)
-            } else {
-                Decision::Discard(revision)
-            })
-        })
-        .await
+        let work = |draft: &mut Draft| {
+            let before = counted(draft.state.files.len(), "file");
+            if !compact::fully(draft)? {
+                return Ok(Decision::Discard(Revision::noting(
+                    "the table is compact already",
+                )));
+            }
+            let note = format!("{before} became {}", draft.state.files.len());
+            Ok(Decision::Commit(Revision::noting(note)))
+        };
+        self.revise(Command::Compact, mode, work).await
     }
 
     async fn load(&mut self, kind: Kind, input: Input, options: LoadOptions) -> Result<LoadReport> {
-        let (repeated, mode) = (
-            self.options.clone(),
-            if options.dry_run {
-                Mode::DryRun
-            } else {
-                options.retain.map_or(Mode::Write, Mode::WriteRetaining)
-            },
-        );
-        let work = move |draft: &mut Draft| {
-            let decision = if kind == Kind::Import {
-                import::run(draft, &input, &options, &repeated)
-            } else {
-                load::run(draft, kind, &input, &options, &repeated)
-            }?;
-            if matches!(decision, Decision::Commit(_)) && !draft.is_dry_run {
-                compact::when_it_pays(draft)?;
-            }
-            Ok(decision)
+        let began = Instant::now();
+        let manner = Manner {
+            is_dry_run: options.dry_run || options.explain == Some(Explain::Plan),
+            defers: options.defer,
+            retain: options.retain,
+            explain: options.explain,
         };
-        let (mut report, untidy) = self.write(kind.into(), mode, work).await?;
-        report.notes.extend(untidy);
+        let repeated = self.options.clone();
+        let work = move |draft: &mut Draft| match kind {
+            Kind::Import => import::run(draft, &input, &options, &repeated),
+            _ => load::run(draft, kind, &input, &options, &repeated),
+        };
+        let written = self.write(kind.into(), manner, work).await?;
+        let mut report = written.result;
+        report
+            .notes
+            .extend(written.notes.into_iter().chain(written.untidy));
+        report.plan = manner.explain.map(|explain| {
+            let LoadReport {
+                inserted,
+                updated,
+                deleted,
+                unchanged,
+                late,
+                ..
+            } = report;
+            let figures = match explain {
+                Explain::Plan => String::new(),
+                Explain::Analyze => format!(
+                    ", metrics=[inserted={inserted}, updated={updated}, deleted={deleted}, \
+                     unchanged={unchanged}, late={late}, elapsed={:.2?}, whole_load={:.2?}]",
+                    written.committing,
+                    began.elapsed()
+                ),
+            };
+            let below = written.plans.lines().map(|line| format!("  {line}\n"));
+            format!(
+                "Commit: load={}{figures}\n{}",
+                report.load,
+                String::from_iter(below)
+            )
+        });
         Ok(report)
     }
 
@@ -146,60 +185,15 @@ impl Table {
         mode: Mode,
         work: impl FnOnce(&mut Draft) -> Result<Decision<Revision>> + Send + 'static,
     ) -> Result<Revision> {
-        let (mut revision, untidy) = self.write(command, mode, work).await?;
-        if let Some(untidy) = untidy.as_ref().filter(|_| command.forgets()) {
-            return Err(crate::Error::new(
-                crate::ErrorKind::Failed,
-                format!("{untidy}; run this {command} again to finish it"),
-            ));
+        let written = self.write(command, mode.manner(command), work).await?;
+        if let Some(untidy) = written.untidy.as_ref().filter(|_| command.forgets()) {
+            let message = format!("{untidy}; run this {command} again to finish it");
+            return Err(Error::new(ErrorKind::Failed, message));
         }
-        revision.notes.extend(untidy);
+        let mut revision = written.result;
+        revision
+            .notes
+            .extend(written.notes.into_iter().chain(written.untidy));
         Ok(revision)
-    }
-
-    /// Returns what `work` gave, and a note if the write stands but tidying up after it failed.
-    pub(super) async fn write<T: Send + 'static>(
-        &mut self,
-        command: Command,
-        mode: Mode,
-        work: impl FnOnce(&mut Draft) -> Result<Decision<T>> + Send + 'static,
-    ) -> Result<(T, Option<String>)> {
-        let table = self.clone();
-        let landed = blocking(move || {
-            let table = table.newer()?.unwrap_or(table);
-            let mut draft = Draft::begin(
-                &table.storage,
-                table.commit(),
-                table.state().clone(),
-                &table.resources,
-                mode == Mode::DryRun,
-            )?;
-            draft.retain = if let Mode::WriteRetaining(time) = mode {
-                Some(time)
-            } else {
-                None
-            };
-            draft.run(command, work)
-        });
-        let landed = landed.await?;
-        if let Some(commit) = landed.commit {
-            self.head = Head::Committed(commit);
-        }
-        Ok((
-            landed.result,
-            landed.untidy.map(|error| {
-                format!("the write stands, but old files are left until the next one: {error}")
-            }),
-        ))
-    }
-}
-
-impl Mode {
-    fn without_retaining(self) -> Self {
-        if self == Self::DryRun {
-            self
-        } else {
-            Self::Write
-        }
     }
 }

@@ -40,11 +40,13 @@ impl Server {
         (server, address)
     }
 
-    fn cpu_ticks(&self) -> u64 {
-        ticks(
-            &std::fs::read_to_string(format!("/proc/{}/stat", self.0.id())).unwrap(),
-            13,
-        )
+    fn bytes_written(&self) -> u64 {
+        written(&std::fs::read_to_string(format!("/proc/{}/io", self.0.id())).unwrap())
+    }
+
+    fn signal(&self, sandbox: &Sandbox, signal: &str) {
+        let mut kill = sandbox.shell(&format!("kill -{signal} {}", self.0.id()));
+        assert!(kill.status().unwrap().success());
     }
 }
 
@@ -54,26 +56,24 @@ impl Drop for Server {
     }
 }
 
-/// User and system time, which stand side by side in `/proc/PID/stat`.
-fn ticks(stat: &str, field: usize) -> u64 {
-    stat.split(' ')
-        .skip(field)
-        .take(2)
-        .map(|ticks| ticks.parse::<u64>().unwrap())
-        .sum()
+/// The bytes that a process and its dead children wrote, from the text of `/proc/PID/io`.
+fn written(io: &str) -> u64 {
+    let count = io.lines().find_map(|line| line.strip_prefix("wchar: "));
+    count.unwrap().parse().unwrap()
 }
 
-/// Enough rows for the work to outweigh the start of a process, and the polling while an executor is missed.
+/// Enough rows for an executor to be caught at work.
 const ROWS: usize = if cfg!(debug_assertions) {
-    600_000
+    120_000
 } else {
-    4_000_000
+    2_000_000
 };
-const LOADS: [&str; 4] = [
+const LOADS: [&str; 5] = [
     "snapshot TABLE first.parquet --key id --at 2024-01-01",
-    "apply TABLE changes.csv --at 2024-01-03",
+    "apply TABLE changes.csv --at 2024-01-03 --defer",
     "snapshot TABLE second.parquet --at 2024-01-04",
     "snapshot TABLE second.parquet --at 2024-01-02",
+    "undo TABLE 3 --yes --defer",
 ];
 const CHECKSUM: &str = "SELECT count(*), sum(id * ascii(v) * date_part('day', start_time) * date_part('day', end_time)) FROM t";
 
@@ -101,7 +101,7 @@ fn same_history_as_a_local_run(backend: &Backend, kills_an_executor: bool) {
             "sql \"SELECT value AS id, {rows}\" --output {file}"
         ));
     }
-    let (scheduler, address) = Server::start(sandbox, "scheduler");
+    let (_scheduler, address) = Server::start(sandbox, "scheduler");
     let [survivor, victim] =
         [(); 2].map(|()| Server::start(sandbox, &format!("executor --scheduler {address}")).0);
     let (mut victim, mut executed, mut planned) = (Some(victim), 0, 0);
@@ -115,32 +115,31 @@ fn same_history_as_a_local_run(backend: &Backend, kills_an_executor: bool) {
             )
         };
         let remote = sandbox.shell(&format!(
-            "zipper {} --cluster {address} && cat /proc/$$/stat >&2 && :",
+            "zipper {} --cluster {address} && cat /proc/$$/io >&2 && :",
             load(&table)
         ));
         let outcome = std::thread::scope(|scope| {
             let running = scope.spawn(|| Outcome::of(remote));
             if let Some(victim) = victim.take_if(|_| kills_an_executor && number == 2) {
-                let idle = victim.cpu_ticks();
-                while victim.cpu_ticks() < idle + 15 {
+                let idle = victim.bytes_written();
+                while victim.bytes_written() < idle + 100_000 {
                     assert!(
                         !running.is_finished(),
                         "the load ended before the executor had work"
                     );
                     sleep(Duration::from_millis(5));
                 }
-                executed += victim.cpu_ticks();
+                executed += victim.bytes_written();
             }
             running.join().unwrap()
         });
         assert_eq!(outcome.stdout, sandbox.ok(&load("local")), "{outcome:?}");
-        planned += ticks(outcome.stderr.lines().last().unwrap(), 15);
+        planned += written(&outcome.stderr);
     }
-    executed += survivor.cpu_ticks() + victim.as_ref().map_or(0, Server::cpu_ticks);
-    planned += scheduler.cpu_ticks();
+    executed += survivor.bytes_written() + victim.as_ref().map_or(0, Server::bytes_written);
     assert!(
-        executed > 3 * planned,
-        "the executors used {executed} ticks, the client and the scheduler {planned}"
+        executed > 10 * planned,
+        "the executors wrote {executed} bytes, and the client {planned}"
     );
 
     assert!(sandbox.history(&table) == sandbox.history("local"));
@@ -167,7 +166,7 @@ fn same_history_as_a_local_run(backend: &Backend, kills_an_executor: bool) {
         &["range", "--cluster"],
     );
     for (bad, cause) in [
-        ("1 / (id - id)", "DivideByZero"),
+        ("1 / (id - id)", "Divide by zero"),
         ("CAST(v AS int)", "Cannot cast"),
     ] {
         sandbox.fails(
@@ -175,6 +174,13 @@ fn same_history_as_a_local_run(backend: &Backend, kills_an_executor: bool) {
             2,
             &[cause],
         );
+    }
+    sandbox.write("few.csv", "id,v\n1,x\n2,y\n");
+    let plan = sandbox.ok(&format!(
+        "apply {table} few.csv --at 2024-01-05 --cluster {address} --explain=analyze"
+    ));
+    for operator in ["InputScan", "ZipperJoin"] {
+        assert_eq!(crate::plans::figure(&plan, operator, "output_rows"), "2");
     }
     sandbox.write("bad.csv", "id,v\n1,a\n1,b\n");
     sandbox.fails(
@@ -242,14 +248,37 @@ fn an_executor_fails_unless_it_was_told_to_stop() {
     let [mut told, mut left] =
         [(); 2].map(|()| Server::start(&sandbox, &format!("executor --scheduler {address}")).0);
     sandbox.ok(&format!("sql 'SELECT 1' --cluster {address}"));
-    assert!(
-        sandbox
-            .shell(&format!("kill {}", told.0.id()))
-            .status()
-            .unwrap()
-            .success()
-    );
+    told.signal(&sandbox, "TERM");
     assert_eq!(told.0.wait().unwrap().code(), Some(0));
     drop(scheduler);
     assert_eq!(left.0.wait().unwrap().code(), Some(1));
+}
+
+#[test]
+fn a_scheduler_without_executors_or_frozen_is_given_up_on() {
+    let sandbox = Sandbox::new();
+    let (_lonely, lonely) = Server::start(&sandbox, "scheduler");
+    let (server, frozen) = Server::start(&sandbox, "scheduler");
+    server.signal(&sandbox, "STOP");
+    std::thread::scope(|scope| {
+        for (address, what) in [
+            (&lonely, "no executor for 10"),
+            (&frozen, "not answered for 10"),
+        ] {
+            let load = format!(
+                "snapshot t{} data/shops --dated --key id",
+                address.replace(':', "-")
+            );
+            for arguments in [load, "sql 'SELECT 1'".into()] {
+                let sandbox = &sandbox;
+                scope.spawn(move || {
+                    sandbox.fails(
+                        &format!("{arguments} --cluster {address}"),
+                        1,
+                        &[what, address],
+                    )
+                });
+            }
+        }
+    });
 }

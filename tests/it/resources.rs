@@ -2,58 +2,117 @@
 
 use datafusion::dataframe::DataFrame;
 use datafusion::prelude::SessionContext;
-use zipper::{LoadOptions, Mode, Resources, Table, TableOptions};
+use zipper::{Explain, Grain, LoadOptions, LoadReport, Mode, Resources, Table, TableOptions};
 
+use crate::plans::figure;
 use crate::support::rows::{self, day};
+
+type History = Vec<Vec<String>>;
+
+async fn query(sql: &str) -> DataFrame {
+    SessionContext::new().sql(sql).await.unwrap()
+}
 
 /// A few megabytes of rows in no order, of which every `nth` differs from day to day.
 async fn copy(day: u64, nth: u64) -> DataFrame {
     let value =
         format!("repeat(md5(concat(value, CASE WHEN value % {nth} = 0 THEN {day} END)), 8)");
-    let query = format!("SELECT value AS id, {value} AS v FROM range({day}, 12000) ORDER BY v");
-    SessionContext::new().sql(&query).await.unwrap()
+    query(&format!(
+        "SELECT value AS id, {value} AS v FROM range({day}, 12000) ORDER BY v"
+    ))
+    .await
 }
 
-async fn histories(memory: Option<u64>, threads: usize) -> Vec<Vec<Vec<String>>> {
-    let mut resources = Resources::default();
-    (resources.memory, resources.threads) = (memory, Some(threads));
-    let mut table = rows::in_memory(TableOptions::keyed_by(["id"]))
-        .await
-        .with_resources(resources.clone());
+fn analyzed(number: u64) -> LoadOptions {
+    LoadOptions::at(day(number)).with_explain(Explain::Analyze)
+}
+
+async fn whole(table: Table) -> History {
+    rows::history(&table.with_resources(Resources::default())).await
+}
+
+/// Also says, for each load, whether it spilled.
+async fn histories(resources: Resources) -> (Vec<History>, [bool; 3]) {
+    let keyed = || rows::in_memory(TableOptions::keyed_by(["id"]));
+    let mut table = keyed().await.with_resources(resources.clone());
+    let first = table.snapshot(copy(0, 1).await, &analyzed(0)).await;
+    let changes = table.apply(copy(4, 3).await, &analyzed(4)).await;
     table
-        .snapshot(copy(0, 1).await, &LoadOptions::at(day(0)))
-        .await
-        .unwrap();
-    table
-        .apply(copy(4, 3).await, &LoadOptions::at(day(4)))
-        .await
-        .unwrap();
-    table
-        .snapshot(copy(2, 5).await, &LoadOptions::at(day(2)))
+        .snapshot(copy(2, 5).await, &analyzed(2))
         .await
         .unwrap();
     table.compact(Mode::Write).await.unwrap();
-    let mut imported = rows::in_memory(TableOptions::keyed_by(["id"]))
-        .await
-        .with_resources(resources);
-    imported
-        .import(
-            table.versions(None, None).await.unwrap(),
-            &LoadOptions::default(),
-        )
-        .await
-        .unwrap();
+    let mut imported = keyed().await.with_resources(resources);
+    let versions = table.versions(None, None).await.unwrap();
+    let import = imported.import(versions, &analyzed(4)).await;
     table.undo(2, Mode::Write).await.unwrap();
-    assert_eq!(table.verify().await.unwrap().faults, Vec::<String>::new());
-    let whole = |table: Table| async move {
-        rows::history(&table.with_resources(Resources::default())).await
+    assert_eq!(table.verify().await.unwrap().faults, [""; 0]);
+    let spilled = |report: zipper::Result<LoadReport>| {
+        figure(&report.unwrap().plan.unwrap(), "RunSort", "spill_count") != "0"
     };
-    vec![whole(table).await, whole(imported).await]
+    (
+        vec![whole(table).await, whole(imported).await],
+        [first, changes, import].map(spilled),
+    )
 }
 
 #[tokio::test]
 async fn work_that_spills_gives_the_same_history() {
-    let roomy = histories(None, 3).await;
+    let (roomy, spilled) = histories(Resources::default().with_threads(3)).await;
     assert!(roomy.iter().all(|history| history.len() > 20_000));
-    assert!(histories(Some(6 << 20), 1).await == roomy);
+    assert_eq!(spilled, [false; 3]);
+    let (cramped, spilled) = histories(Resources::default().with_memory(6 << 20)).await;
+    assert_eq!(spilled, [true; 3]);
+    assert!(cramped == roomy);
+}
+
+/// Three keys with few changes, and one with 3,000 in no order: many to a tick, and some late.
+async fn hot_key(grain: Grain, resources: Resources) -> (History, LoadReport) {
+    let mut options = TableOptions::keyed_by(["id"]);
+    options.time = Some("at".into());
+    options.ignore = vec!["at".into()];
+    options.grain = Some(grain);
+    let mut table = rows::in_memory(options).await.with_resources(resources);
+    let changes = async |count: u64, step: u64| {
+        let at = format!("to_timestamp_seconds(1704067200 + value * 7919 % {count} * {step})");
+        let id = "CASE WHEN value % 500 = 0 THEN value % 3 ELSE 7 END";
+        query(&format!(
+            "SELECT {id} AS id, value % 5 / 2 AS v, {at} AS at FROM range({count})"
+        ))
+        .await
+    };
+    table
+        .apply(changes(10, 400_001).await, &analyzed(1))
+        .await
+        .unwrap();
+    let report = table
+        .apply(changes(3000, 8000).await, &analyzed(2))
+        .await
+        .unwrap();
+    assert!(
+        table
+            .apply(changes(3000, 8000).await, &analyzed(2))
+            .await
+            .unwrap()
+            .skipped
+    );
+    assert_eq!(table.verify().await.unwrap().faults, [""; 0]);
+    let versions = table.versions(None, None).await.unwrap();
+    (
+        rows::sorted(versions.drop_columns(&["at"]).unwrap()).await,
+        report,
+    )
+}
+
+#[tokio::test]
+async fn a_key_with_more_changes_than_fit_is_merged_in_rounds() {
+    for grain in [Grain::Day, Grain::Timestamp] {
+        let (roomy, at_once) = hot_key(grain, Resources::default()).await;
+        let (cramped, in_rounds) = hot_key(grain, rows::files_of(400)).await;
+        let rounds = |report: &LoadReport| report.plan.as_ref().unwrap().matches("Fold").count();
+        assert!(rounds(&at_once) == 1 && rounds(&in_rounds) > 1, "{grain:?}");
+        assert!(roomy.len() > 100 && cramped == roomy, "{grain:?}");
+        let rows = |report: &LoadReport| report.inserted + report.updated + report.unchanged;
+        assert_eq!((rows(&at_once), rows(&in_rounds)), (3000, 3000));
+    }
 }

@@ -1,266 +1,231 @@
-//! Collects what the folds of one key range found, and turns it into rows, journal lines and edits.
+//! Collects what becomes of one key range, fetches the values that it needs, and writes it.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::take_arrays;
 
-use super::{Goal, Merged};
+use super::task::RangeTask;
 use crate::error::Result;
 use crate::exec::rows::{self, BLOCK_ROWS};
-use crate::load::splice::{Edit, Edits};
-use crate::load::stage::chunks::StagedRange;
+use crate::load::plan::{Call, Emit};
+use crate::load::splice::{self, Edit};
 use crate::model::clock::{OPEN, Tick};
 use crate::model::fold::{Difference, Fact, Says, Version};
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
-use crate::store::file::entry::FileEntry;
 use crate::store::file::journal;
 use crate::store::names::Area;
-use crate::store::scratch::ShuffleWriter;
 use crate::store::sink::Sink;
-use crate::store::workspace::Workspace;
 
-/// A [`Place`] here is a row of a staged batch or, counting on, of a file.
+/// Each item comes with the row of `keys` that has its key.
 pub(crate) struct Output<'a> {
-    workspace: &'a Workspace,
+    call: &'a Call<'a, RangeTask>,
     layout: &'a Layout,
-    staged: &'a [RecordBatch],
-    key_batches: &'a [RecordBatch],
-    files: &'a [FileEntry],
-    versions: Vec<Version>,
-    lines: Vec<Fact<'a>>,
-    /// The place of each line's key.
-    line_keys: Vec<Place>,
+    keys: &'a [ArrayRef],
+    /// Places from this one on are in the task's files.
+    first_file: usize,
+    versions: Vec<(usize, Version)>,
+    lines: Vec<(usize, Fact<'a>)>,
+    /// By file.
     edits: Vec<Vec<Edit>>,
-    merged: Merged,
+    added: u64,
+    removed: u64,
+    changed: u64,
 }
 
 impl<'a> Output<'a> {
     pub(crate) fn new(
-        workspace: &'a Workspace,
+        call: &'a Call<'a, RangeTask>,
         layout: &'a Layout,
-        staged: &'a [RecordBatch],
-        key_batches: &'a [RecordBatch],
-        files: &'a [FileEntry],
+        keys: &'a [ArrayRef],
     ) -> Self {
-        let (edits, merged) = (vec![Vec::new(); files.len()], Merged::default());
         Self {
-            workspace,
+            call,
             layout,
-            staged,
-            key_batches,
-            files,
-            versions: vec![],
-            lines: vec![],
-            line_keys: vec![],
-            edits,
-            merged,
+            keys,
+            first_file: call.shared().staged.len(),
+            versions: Vec::new(),
+            lines: Vec::new(),
+            edits: vec![Vec::new(); call.task.files.len()],
+            added: 0,
+            removed: 0,
+            changed: 0,
         }
     }
 
-    /// Records one key's difference. Keys must come in order.
-    pub(crate) fn record(&mut self, key: Place, difference: &Difference<'a>) {
-        let Difference {
-            added,
-            removed,
-            moved,
-            journal,
-            ..
-        } = difference;
-        self.merged.added += added.len() as u64;
-        self.merged.removed += removed.len() as u64;
-        self.merged.changed += moved.len() as u64;
-        self.versions.extend(added);
-        for (version, end) in removed
-            .iter()
-            .map(|version| (version, None))
-            .chain(moved.iter().map(|version| (version, Some(version.end))))
-        {
-            let (file, row) = (version.row.place.0 - self.staged.len(), version.row.place.1);
+    pub(super) fn add(&mut self, key: usize, version: Version) {
+        self.added += 1;
+        self.versions.push((key, version));
+    }
+
+    pub(super) fn journal(&mut self, key: usize, fact: Fact<'a>) {
+        self.lines.push((key, fact));
+    }
+
+    pub(super) fn move_end(&mut self, key: usize, stored: Version, end: Tick) {
+        self.changed += 1;
+        let file = &self.call.task.files[stored.row.place.0 - self.first_file];
+        if end == OPEN && file.area == Area::Ended {
             // Every open version is in a live file.
-            let must_move = end == Some(OPEN) && self.files[file].area == Area::Ended;
-            self.versions.extend(must_move.then_some(version));
-            self.edits[file].push((row, end.filter(|_| !must_move)));
+            self.versions.push((key, Version { end, ..stored }));
+            self.edit(stored, None);
+        } else {
+            self.edit(stored, Some(end));
         }
-        self.lines.extend(journal);
-        self.line_keys.resize(self.lines.len(), key);
     }
 
-    pub(crate) fn finish(mut self, goal: Goal) -> Result<Merged> {
-        if goal != Goal::Write {
-            return Ok(self.merged);
+    fn edit(&mut self, stored: Version, end: Option<Tick>) {
+        let (source, row) = stored.row.place;
+        let was_open = stored.end == OPEN;
+        self.edits[source - self.first_file].push(Edit { row, end, was_open });
+    }
+
+    /// Records what a fold found for one key, whose `stored` versions are in order of start.
+    pub(crate) fn record(&mut self, key: usize, stored: &[Version], difference: &Difference<'a>) {
+        for version in &difference.added {
+            self.add(key, *version);
         }
-        let (sources, mut sink) = (
-            self.fetch_stored_rows()?,
-            Sink::new(self.workspace, self.layout),
-        );
+        for version in &difference.removed {
+            self.removed += 1;
+            self.edit(*version, None);
+        }
+        for moved in &difference.moved {
+            let later = &stored[stored.partition_point(|version| version.start < moved.start)..];
+            let was = later
+                .iter()
+                .find(|version| version.row.place == moved.row.place);
+            self.move_end(key, *was.unwrap_or(moved), moved.end);
+        }
+        for fact in &difference.journal {
+            self.journal(key, *fact);
+        }
+    }
+
+    /// Counts it all. If it `writes`, it also writes versions and lines, and gives the edits.
+    pub(crate) fn finish(mut self, writes: bool, emit: Emit<'_>) -> Result<()> {
+        let call = self.call;
+        call.report().added += self.added;
+        call.report().removed += self.removed;
+        call.report().changed += self.changed;
+        if !writes {
+            return Ok(());
+        }
+        self.versions.sort_by_key(|(key, _)| *key);
+        self.lines.sort_by_key(|(key, _)| *key);
+        let sources = self.fetch_stored_rows()?;
+        let mut sink = Sink::new(call.workspace, self.layout);
         for versions in self.versions.chunks(BLOCK_ROWS) {
-            sink.push((Area::Live, 0), data_rows(self.layout, &sources, versions)?)?;
+            sink.push((Area::Live, 0), self.data_rows(&sources, versions)?)?;
         }
-        for (facts, keys) in self
-            .lines
-            .chunks(BLOCK_ROWS)
-            .zip(self.line_keys.chunks(BLOCK_ROWS))
-        {
-            sink.push(
-                (Area::Journal, 0),
-                self.journal_rows(&sources, facts, keys)?,
-            )?;
+        for lines in self.lines.chunks(BLOCK_ROWS) {
+            sink.push((Area::Journal, 0), self.journal_rows(&sources, lines)?)?;
         }
-        let mut shuffle = ShuffleWriter::new(self.workspace);
-        for (file, edits) in self
-            .files
-            .iter()
-            .zip(&self.edits)
-            .filter(|(_, edits)| !edits.is_empty())
-        {
-            self.merged
-                .edits
-                .push(Edits::new(&mut shuffle, file, edits)?);
+        let written = sink.finish_range()?;
+        call.count_written(&written.files);
+        call.report().written.extend(written);
+        for (file, edits) in self.edits.iter().enumerate() {
+            if !edits.is_empty() {
+                emit(splice::edits_batch(file, edits)?)?;
+            }
         }
-        shuffle.finish()?;
-        Ok(Merged {
-            written: sink.finish_range()?,
-            ..self.merged
-        })
+        Ok(())
     }
 
     /// Reads the rows that are wanted from files, and points their places at what was read.
     /// Returns the staged batches, a batch for each file, and a row of NULLs.
     fn fetch_stored_rows(&mut self) -> Result<Vec<RecordBatch>> {
-        let spelled = self.lines.iter_mut().filter_map(|fact| {
-            if let Says::Row(row) = &mut fact.says {
-                Some(row)
-            } else {
-                None
-            }
-        });
+        let workspace = self.call.workspace;
+        let files = &self.call.task.files;
+        let first_file = self.first_file;
+        let spelled = self
+            .lines
+            .iter_mut()
+            .filter_map(|(_, fact)| match &mut fact.says {
+                Says::Row(row) => Some(row),
+                _ => None,
+            });
         let rows = self
             .versions
             .iter_mut()
-            .map(|version| &mut version.row)
-            .chain(spelled);
-        let places: Vec<_> = rows
+            .map(|(_, version)| &mut version.row);
+        let places: Vec<&mut Place> = rows
+            .chain(spelled)
             .map(|row| &mut row.place)
-            .filter(|place| place.0 >= self.staged.len())
+            .filter(|place| place.0 >= first_file)
             .collect();
-        let mut wanted = vec![Vec::new(); self.files.len()];
-        places
-            .iter()
-            .for_each(|(source, row)| wanted[source - self.staged.len()].push(*row));
-        let nulls = self
-            .layout
-            .source
-            .fields()
-            .iter()
-            .map(|field| new_null_array(field.data_type(), 1));
-        let nulls = RecordBatch::try_new(self.layout.source.clone(), nulls.collect())?;
-        let mut sources = self.staged.to_vec();
-        for (file, rows) in self.files.iter().zip(&mut wanted) {
+        let mut wanted = vec![Vec::new(); files.len()];
+        for place in &places {
+            wanted[place.0 - first_file].push(place.1);
+        }
+
+        let nulls = RecordBatch::try_new(self.layout.source.clone(), null_columns(self.layout, 1))?;
+        let columns = self.layout.source_columns();
+        let mut sources = self.call.shared().staged.clone();
+        for (file, rows) in files.iter().zip(&mut wanted) {
             rows.sort_unstable();
             rows.dedup();
-            sources.push(if rows.is_empty() {
-                nulls.clone()
-            } else {
-                self.workspace.open(file)?.pick(
-                    &self.workspace.storage,
-                    &self.layout.source_columns(),
-                    rows,
-                )?
+            sources.push(match rows.is_empty() {
+                true => nulls.clone(),
+                false => workspace
+                    .open(file)?
+                    .pick(&workspace.storage, &columns, rows)?,
             });
         }
-        places.into_iter().for_each(|(source, row)| {
-            *row = wanted[*source - self.staged.len()].partition_point(|other| other < row)
-        });
+        for (source, row) in places {
+            *row = wanted[*source - first_file].partition_point(|other| other < row);
+        }
         sources.push(nulls);
         Ok(sources)
+    }
+
+    fn data_rows(
+        &self,
+        sources: &[RecordBatch],
+        versions: &[(usize, Version)],
+    ) -> Result<RecordBatch> {
+        let layout = self.layout;
+        let all = || versions.iter().map(|(_, version)| version);
+        let places: Vec<_> = all().map(|version| version.row.place).collect();
+        let starts = Int64Array::from_iter_values(all().map(|version| version.start));
+        let ends: Vec<_> = all().map(|version| version.end).collect();
+        let hashes = Int64Array::from_iter_values(all().map(|version| version.row.hash as i64));
+        let mut columns = rows::gather(sources, 0..layout.width(), &places)?;
+        columns.push(layout.clock().column(starts));
+        columns.push(layout.clock().end_column(&ends));
+        columns.push(Arc::new(hashes));
+        Ok(RecordBatch::try_new(layout.data_file.clone(), columns)?)
     }
 
     fn journal_rows(
         &self,
         sources: &[RecordBatch],
-        facts: &[Fact<'_>],
-        keys: &[Place],
+        lines: &[(usize, Fact<'_>)],
     ) -> Result<RecordBatch> {
-        let (layout, nulls) = (self.layout, (sources.len() - 1, 0));
-        let places: Vec<_> = facts
-            .iter()
-            .map(|fact| {
-                if let Says::Row(row) = fact.says {
-                    row.place
-                } else {
-                    nulls
-                }
-            })
-            .collect();
-        let mut columns = if places.iter().all(|place| *place == nulls) {
-            layout
-                .source
-                .fields()
-                .iter()
-                .map(|field| new_null_array(field.data_type(), facts.len()))
-                .collect()
-        } else {
-            rows::gather(sources, 0..layout.width(), &places)?
+        let layout = self.layout;
+        let (keys, facts): (Vec<_>, Vec<_>) =
+            lines.iter().map(|(key, fact)| (*key as u32, *fact)).unzip();
+        let nulls = (sources.len() - 1, 0);
+        let place = |fact: &Fact<'_>| match fact.says {
+            Says::Row(row) => row.place,
+            _ => nulls,
         };
-        for (column, values) in layout.key_columns.iter().zip(rows::gather(
-            self.key_batches,
-            0..layout.key_columns.len(),
-            keys,
-        )?) {
+        let places: Vec<_> = facts.iter().map(place).collect();
+        let mut columns = match places.iter().all(|place| *place == nulls) {
+            true => null_columns(layout, facts.len()),
+            false => rows::gather(sources, 0..layout.width(), &places)?,
+        };
+        let keys = take_arrays(self.keys, &UInt32Array::from(keys), None)?;
+        for (column, values) in layout.key_columns.iter().zip(keys) {
             columns[*column] = values;
         }
-        journal::lines(layout, columns, facts)
-    }
-
-    /// The shortcut for keys that have no past: each row opens a version at `start`.
-    pub(crate) fn open_all(
-        workspace: &Workspace,
-        layout: &Layout,
-        staged: &StagedRange,
-        places: &[Place],
-        start: Tick,
-        goal: Goal,
-    ) -> Result<Merged> {
-        let mut sink = Sink::new(workspace, layout);
-        for block in rows::blocks(places).filter(|_| goal == Goal::Write) {
-            let versions: Vec<_> = block
-                .iter()
-                .map(|place| Version {
-                    start,
-                    end: OPEN,
-                    row: staged.row(*place),
-                })
-                .collect();
-            sink.push(
-                (Area::Live, 0),
-                data_rows(layout, &staged.batches, &versions)?,
-            )?;
-        }
-        Ok(Merged {
-            added: places.len() as u64,
-            written: sink.finish_range()?,
-            ..Merged::default()
-        })
+        journal::lines(layout, columns, &facts)
     }
 }
 
-fn data_rows(
-    layout: &Layout,
-    sources: &[RecordBatch],
-    versions: &[Version],
-) -> Result<RecordBatch> {
-    let places: Vec<_> = versions.iter().map(|version| version.row.place).collect();
-    let ends: Vec<_> = versions.iter().map(|version| version.end).collect();
-    let mut columns = rows::gather(sources, 0..layout.width(), &places)?;
-    columns.extend([
-        layout.clock().column(Int64Array::from_iter_values(
-            versions.iter().map(|version| version.start),
-        )),
-        layout.clock().end_column(&ends),
-        Arc::new(Int64Array::from_iter_values(
-            versions.iter().map(|version| version.row.hash as i64),
-        )) as ArrayRef,
-    ]);
-    Ok(RecordBatch::try_new(layout.data_file.clone(), columns)?)
+fn null_columns(layout: &Layout, rows: usize) -> Vec<ArrayRef> {
+    let fields = layout.source.fields().iter();
+    fields
+        .map(|field| new_null_array(field.data_type(), rows))
+        .collect()
 }

@@ -1,142 +1,98 @@
-//! Stages one piece of input: types it, checks it, hashes it, and puts it aside in sorted chunks.
+//! The operator that mends, filters, types, checks and hashes the input's rows.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array, new_null_array,
-};
-use arrow::compute::{cast, max, min, not, nullif};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array, new_null_array};
+use arrow::compute::{cast, not, nullif};
+use arrow::datatypes::{DataType, FieldRef, Int64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::chunks::{Chunker, SortedRun, staged_batch};
-use super::opener::{Opened, Opener};
-use super::sieve::Sieve;
+use super::fields::{self, END_TICK, TICK};
+use super::task::{PieceReport, PieceTask};
 use super::timing::{Rows, Timing};
 use crate::error::{Error, ErrorKind, Result, refusal};
-
 use crate::input::convert::{Converter, Misfit};
 use crate::input::guess::Guess;
-use crate::input::raw::{ExpectedColumns, Piece, Raw};
+use crate::input::raw::Raw;
 use crate::input::reader::Reader;
 use crate::input::recipe::{ColumnProfiles, Evaluator, Recipe};
-use crate::model::clock::Tick;
+use crate::load::plan::{Call, Emit, Operator};
+use crate::model::clock::{OPEN, Tick};
+use crate::model::keys::canonical;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
 use crate::model::types::{Column, Type};
 use crate::model::{is_among, same_name};
-use crate::store::workspace::{Job, Workspace};
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Stage {
-    /// The table as it will be, if this pass's guesses hold.
-    pub(crate) layout: Layout,
-
-    pub(crate) expected: ExpectedColumns,
-    pub(crate) recipe: Recipe,
-    pub(crate) timing: Timing,
-    /// What earlier passes saw of the columns that expressions read.
-    pub(crate) read: ColumnProfiles,
-    /// Whether the input may add columns and widen them.
-    pub(crate) is_open: bool,
-    /// Columns that are never stored.
-    pub(crate) unstored: Vec<String>,
-    /// Columns that this load turns into text.
-    pub(crate) turning_to_text: Vec<String>,
-    /// Whether to look at one batch only, and keep nothing.
-    pub(crate) is_sample: bool,
-    /// Whether to write data files at once, for as long as the rows come sorted by key.
-    pub(crate) streams: bool,
-    /// Whether a column that `--evolve` added may be missing, until the digest shows that this is no repeat.
-    pub(crate) may_repeat: bool,
-    #[serde(skip)]
-    pub(crate) sieve: Option<Sieve>,
-}
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Task {
-    pub(crate) input: usize,
-    pub(crate) reader: Reader,
-    pub(crate) piece: Piece,
+pub(crate) struct Stage {
+    /// The table as it will be, if this pass's guesses hold.
+    pub(super) layout: Layout,
+    pub(super) recipe: Recipe,
+    pub(super) timing: Timing,
+    /// What earlier passes saw of the columns that expressions read.
+    pub(super) read: ColumnProfiles,
+    /// Whether the input may add columns and widen them.
+    pub(super) is_open: bool,
+    /// Whether the input may lack columns.
+    pub(super) may_lack: bool,
+    /// Columns that are never stored.
+    pub(super) unstored: Vec<String>,
+    /// Columns that this load turns into text.
+    pub(super) turning_to_text: Vec<String>,
+    /// Whether to look at one batch only.
+    pub(super) is_sample: bool,
+    /// Whether a column that came later may be missing, until the digest shows that this is no repeat.
+    pub(super) may_repeat: bool,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Staged {
-    pub(crate) chunks: Vec<SortedRun>,
-    pub(crate) opened: Option<Opened>,
-    pub(crate) read: ColumnProfiles,
-    pub(crate) stored: ColumnProfiles,
-    pub(crate) span: Option<(Tick, Tick)>,
-    /// Stands only if the types that this pass assumed do.
-    pub(crate) refusal: Option<Error>,
-    pub(crate) lack: Option<Error>,
-}
+impl Operator for Stage {
+    const NAME: &'static str = "Stage";
+    type Task = PieceTask;
 
-impl Job for Stage {
-    const NAME: &'static str = "reading";
-    type Task = Task;
-    type Output = Staged;
+    fn details(&self) -> String {
+        let columns = self.layout.settings.columns.iter();
+        let columns: Vec<_> = columns.map(|c| format!("{} {}", c.name, c.kind)).collect();
+        format!("[{}]", columns.join(", "))
+    }
 
-    fn run(
-        &self,
-        workspace: &Workspace,
-        Task {
-            input,
-            reader,
-            piece,
-        }: Task,
-    ) -> Result<Staged> {
-        let (recipe, settings) = (&self.recipe, &self.layout.settings);
-        let names = recipe.names(&reader);
-        let (seen, plans) = Default::default();
+    fn schema(&self) -> SchemaRef {
+        fields::staged_schema(&self.layout, self.timing.kind)
+    }
+
+    fn run(&self, call: &Call<'_, PieceTask>, emit: Emit<'_>) -> Result<()> {
+        let reader = &call.task.reader;
         let mut evaluator = Evaluator {
-            recipe,
-            reader: &reader,
-            settings,
+            recipe: &self.recipe,
+            reader,
+            settings: &self.layout.settings,
             known: &self.read,
-            seen,
-            names,
-            plans,
+            seen: ColumnProfiles::default(),
+            names: self.recipe.names(reader),
+            plans: Default::default(),
         };
-        let (mut staged, mut chunker) = (
-            Staged::default(),
-            Chunker::new(workspace, &self.layout, self.sieve.as_ref(), input),
-        );
         if self.is_open && reader.columns.iter().any(|column| column.guess.is_some()) {
-            self.observe(&reader, &evaluator.names, None, &mut staged.stored);
+            self.observe(reader, &evaluator.names, None, &mut call.report().stored);
         }
-        let mut opener = self
-            .streams
-            .then(|| Opener::new(workspace, &self.layout, self.timing.at, !self.is_sample));
-        reader.read(&workspace.context, &piece, &mut |raw| {
-            match (self.prepare(raw, &mut evaluator, &mut staged), &mut opener) {
-                (Ok(Some(batch)), Some(opener)) if staged.refusal.is_none() => {
-                    opener.push(&batch)?
-                }
-                (Ok(Some(batch)), None) if staged.refusal.is_none() && !self.is_sample => {
-                    chunker.push(batch)?
-                }
-                (Ok(_), _) => {}
+        call.for_each(0, |batch| {
+            let raw = call.shared().provenance.take();
+            let mut raw = raw.ok_or_else(|| Error::bug("a batch has no provenance"))?;
+            raw.columns = batch.into_parts().1;
+            call.shared().has_enough = self.is_sample;
+            let staged = self.stage(raw, &mut evaluator, &mut call.report());
+            match staged {
+                Ok(Some(batch)) if call.report().refusal.is_none() => emit(batch)?,
+                Ok(_) => {}
                 // Later rows may call for other types, under which this is no fault.
-                (Err(error), _) if error.kind() == ErrorKind::Refused && self.is_guessing() => {
-                    staged.refusal.get_or_insert(error);
+                Err(error) if error.kind() == ErrorKind::Refused && self.is_guessing() => {
+                    call.report().refusal.get_or_insert(error);
                 }
-                (Err(error), _) => return Err(error),
+                Err(error) => return Err(error),
             }
-            let is_in_vain = opener.as_ref().is_some_and(Opener::is_unsorted);
-            Ok(if self.is_sample || is_in_vain {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            })
+            Ok(())
         })?;
-        Ok(Staged {
-            chunks: chunker.finish()?,
-            opened: opener.map(Opener::finish).transpose()?,
-            read: evaluator.seen,
-            ..staged
-        })
+        call.report().read = evaluator.seen;
+        Ok(())
     }
 }
 
@@ -148,133 +104,108 @@ impl Stage {
             || self.recipe.deleted_when.is_some()
     }
 
-    fn prepare(
+    /// `None` if no row is left, or the table has no columns yet.
+    fn stage(
         &self,
         mut raw: Raw,
         evaluator: &mut Evaluator<'_>,
-        staged: &mut Staged,
+        report: &mut PieceReport,
     ) -> Result<Option<RecordBatch>> {
-        let (settings, kind) = (&self.layout.settings, self.timing.kind);
-        let mut deleted = evaluator.apply(&mut raw)?;
+        let settings = &self.layout.settings;
+        let kind = self.timing.kind;
+        let as_read = raw.columns.clone();
+        let mut deleted = evaluator.apply(&mut raw).inspect_err(|_| {
+            // One pass must see every column, whichever expression fails first.
+            evaluator.profile(&as_read);
+        })?;
         if kind != Kind::Apply {
             raw.retain(&not(&deleted)?)?;
             deleted = vec![false; raw.rows()].into();
         }
-        let converter = Converter {
-            zone: &settings.clock.zone,
-            options: &evaluator.reader.options,
-            declared: true,
-        };
         let rows = Rows {
             raw: &raw,
             reader: evaluator.reader,
             names: &evaluator.names,
-            converter,
+            converter: Converter {
+                zone: &settings.clock.zone,
+                options: &evaluator.reader.options,
+                declared: true,
+            },
         };
         // Of a delete only the key counts.
         let blank = |(name, values): (&String, &ArrayRef)| {
             if deleted.true_count() == 0 || settings.is_key(name) {
-                Ok(values.clone())
-            } else {
-                nullif(values, &deleted)
+                return Ok(values.clone());
             }
+            nullif(values, &deleted)
         };
-        let values: Vec<_> = evaluator
-            .names
-            .iter()
-            .zip(&raw.columns)
-            .map(blank)
-            .collect::<Result<_, _>>()?;
+        let values = rows.names.iter().zip(&raw.columns).map(blank);
+        let values = values.collect::<Result<Vec<_>, _>>()?;
         if self.is_open {
-            self.observe(
-                evaluator.reader,
-                &evaluator.names,
-                Some(&values),
-                &mut staged.stored,
-            );
+            self.observe(rows.reader, rows.names, Some(&values), &mut report.stored);
         }
         if raw.rows() == 0 || settings.columns.is_empty() {
             return Ok(None);
         }
 
-        let given = |name: &str| {
-            evaluator
-                .names
-                .iter()
-                .position(|other| same_name(other, name))
-                .filter(|_| !is_among(name, &self.unstored))
-        };
-        let convert =
-            |(column, field): (&Column, &arrow::datatypes::FieldRef)| match given(&column.name) {
-                Some(place) => {
-                    self.convert(&rows, column, &values[place], place, &mut staged.stored)
-                }
-                None => Ok(new_null_array(field.data_type(), raw.rows())),
-            };
-        // Every column is tried before any error is raised, so that one pass finds all the misfits.
-        let converted: Vec<_> = settings
-            .columns
-            .iter()
-            .zip(self.layout.source.fields())
-            .map(convert)
-            .collect();
-        let mut columns = converted.into_iter().collect::<Result<Vec<_>>>()?;
-        for &key in &self.layout.key_columns {
-            if let Some(row) = columns[key]
-                .nulls()
-                .and_then(|nulls| nulls.iter().position(|is_valid| !is_valid))
-            {
-                return Err(rows.blame(
-                    row,
-                    &settings.columns[key].name,
-                    "the key is NULL; fill it in with [`set`], or drop such rows with [`filter`]",
-                ));
-            }
-            columns[key] = crate::model::keys::canonical(&columns[key]);
-        }
-        let source = RecordBatch::try_new(self.layout.source.clone(), columns)?;
-        let mut extras: Vec<ArrayRef> = vec![Arc::new(UInt64Array::from(
-            self.layout.row_hashes(&source)?,
-        ))];
+        let source = self.typed(&rows, &values, &mut report.stored)?;
+        let hashes = UInt64Array::from(self.layout.row_hashes(&source)?);
+        let mut columns = source.into_parts().1;
+        columns.push(Arc::new(hashes));
         match kind {
-            Kind::Apply => extras.extend(
-                self.timing
-                    .changes(settings, &rows)?
-                    .into_iter()
-                    .chain([Arc::new(deleted.clone()) as ArrayRef]),
-            ),
-            Kind::Import => extras.extend(self.timing.spans(&settings.clock, &rows)?),
+            Kind::Apply => {
+                columns.extend(self.timing.changes(settings, &rows)?);
+                columns.push(Arc::new(deleted.clone()));
+            }
+            Kind::Import => columns.extend(self.timing.spans(&settings.clock, &rows)?),
             _ => {}
         }
-        let ticks = extras.get(1).map(|ticks| ticks.as_primitive::<Int64Type>());
-        let (first, mut last) = ticks
-            .and_then(|ticks| min(ticks).zip(max(ticks)))
-            .unwrap_or((self.timing.at, self.timing.at));
-        if let Some(column) = self.missing(&deleted, last, |name| given(name).is_none()) {
-            let lack = refusal!(
-                "{} lacks the column '{}'; pass [`evolve`] to read it as NULL, or supply it with [`set`]",
-                rows.reader.name,
-                column.name
-            );
-            if !self.may_repeat || column.added_by.is_none() {
-                return Err(lack);
+        let staged = RecordBatch::try_new(Operator::schema(self), columns)?;
+        let at = self.timing.at;
+        let (first, last) = span(&staged, TICK).unwrap_or((at, at));
+        if deleted.true_count() < deleted.len() {
+            self.check_whole(&rows, last, report)?;
+        }
+        report.extend_span((first, last));
+        if let Some(ends) = span(&staged, END_TICK) {
+            report.extend_span(ends);
+        }
+        Ok(Some(staged))
+    }
+
+    /// Where the input has one of the table's columns.
+    fn place_of(&self, name: &str, rows: &Rows<'_>) -> Option<usize> {
+        let place = rows.names.iter().position(|other| same_name(other, name));
+        place.filter(|_| !is_among(name, &self.unstored))
+    }
+
+    /// The values in the table's columns and types.
+    fn typed(
+        &self,
+        rows: &Rows<'_>,
+        values: &[ArrayRef],
+        stored: &mut ColumnProfiles,
+    ) -> Result<RecordBatch> {
+        let layout = &self.layout;
+        let convert =
+            |(column, field): (&Column, &FieldRef)| match self.place_of(&column.name, rows) {
+                Some(place) => self.convert(rows, column, &values[place], place, stored),
+                None => Ok(new_null_array(field.data_type(), rows.raw.rows())),
+            };
+        // Every column is tried before any error is raised, so that one pass finds all the misfits.
+        let columns = layout.settings.columns.iter().zip(layout.source.fields());
+        let converted: Vec<_> = columns.map(convert).collect();
+        let mut columns = converted.into_iter().collect::<Result<Vec<_>>>()?;
+        for &key in &layout.key_columns {
+            let nulls = columns[key].nulls();
+            if let Some(row) = nulls.and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) {
+                let what =
+                    "the key is NULL; fill it in with [`set`], or drop such rows with [`filter`]";
+                return Err(rows.blame(row, &layout.settings.columns[key].name, what));
             }
-            staged.lack.get_or_insert(lack);
+            columns[key] = canonical(&columns[key]);
         }
-        if kind == Kind::Import {
-            last = extras[3]
-                .as_primitive::<Int64Type>()
-                .values()
-                .iter()
-                .filter(|end| **end != crate::model::clock::OPEN)
-                .fold(last, |last, end| last.max(*end));
-        }
-        staged.span = Some(
-            staged
-                .span
-                .map_or((first, last), |span| (span.0.min(first), span.1.max(last))),
-        );
-        Ok(Some(staged_batch(source, extras)?))
+        Ok(RecordBatch::try_new(layout.source.clone(), columns)?)
     }
 
     fn observe(
@@ -378,26 +309,34 @@ impl Stage {
         Ok(converted)
     }
 
-    /// The first column that rows up to `last` must have, and lack.
-    fn missing(
-        &self,
-        deleted: &BooleanArray,
-        last: Tick,
-        is_missing: impl Fn(&str) -> bool,
-    ) -> Option<&Column> {
-        if self.expected.whole_row.is_none() || deleted.true_count() == deleted.len() {
-            return None;
-        }
-        let is_due = |column: &&Column| {
+    /// Refuses rows up to `last` if they lack a column that the table had by then.
+    fn check_whole(&self, rows: &Rows<'_>, last: Tick, report: &mut PieceReport) -> Result<()> {
+        let is_lacking = |column: &&Column| {
             column
                 .since
                 .is_none_or(|since| since <= last.min(self.timing.at))
+                && self.place_of(&column.name, rows).is_none()
         };
-        self.layout
-            .settings
-            .columns
-            .iter()
-            .filter(is_due)
-            .find(|column| is_missing(&column.name))
+        let mut columns = self.layout.settings.columns.iter();
+        let Some(column) = columns.find(is_lacking).filter(|_| !self.may_lack) else {
+            return Ok(());
+        };
+        let (file, name) = (&rows.reader.name, &column.name);
+        let lack = refusal!(
+            "{file} lacks the column '{name}'; pass [`evolve`] to read it as NULL, or supply it with [`set`]"
+        );
+        let lack = lack.in_file(file).in_column(name);
+        if !self.may_repeat || column.added_by.is_none() {
+            return Err(lack);
+        }
+        report.lack.get_or_insert(lack);
+        Ok(())
     }
+}
+
+/// The least and greatest tick in a column, if the batch has it. Open ends do not count.
+fn span(staged: &RecordBatch, name: &str) -> Option<(Tick, Tick)> {
+    let ticks = staged.column_by_name(name)?.as_primitive::<Int64Type>();
+    let ticks = ticks.values().iter().copied().filter(|tick| *tick != OPEN);
+    ticks.clone().min().zip(ticks.max())
 }

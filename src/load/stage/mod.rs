@@ -1,23 +1,33 @@
-//! Stages a whole input, and settles its column types on the way.
+//! Plans the staging of a load's input, a partition for each piece of it.
 //!
-//! Types must come from all of the input, but reading it twice would double a first load's time.
-//! So a pass stages under the types that a sample suggests while it watches every value, and is
-//! repeated only if some value called for another type.
+//! ```text
+//! RunSort          or OpenSorted, for a first snapshot that is sorted already
+//!   Stage
+//!     InputScan
+//! ```
 
-pub(crate) mod chunks;
-pub(crate) mod columns;
+mod columns;
 pub(crate) mod convert;
+pub(crate) mod fields;
+mod history;
+mod inference;
 pub(crate) mod opener;
+pub(crate) mod runs;
+pub(crate) mod scan;
 pub(crate) mod sieve;
+pub(crate) mod task;
 pub(crate) mod timing;
 
-use self::chunks::SortedRun;
-use self::convert::{Stage, Staged, Task};
-use self::opener::Opened;
+use std::sync::Arc;
+
+use self::convert::Stage;
+use self::inference::Assumptions;
+use self::scan::InputScan;
 use self::sieve::Sieve;
+use self::task::{Opened, PieceTask, SortedRun};
 use self::timing::Timing;
-use super::merge::Merged;
 use super::options::LoadOptions;
+use super::plan::Plan;
 use crate::error::{Error, Result, refuse};
 use crate::input::Input;
 use crate::input::raw::ExpectedColumns;
@@ -28,14 +38,12 @@ use crate::model::is_among;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
 use crate::model::settings::{Settings, TableOptions};
-use crate::store::workspace::{Job, Workspace};
-
-/// Each pass but the last widens some type, and types widen only a few times.
-const MOST_PASSES: usize = 32;
+use crate::store::workspace::Workspace;
 
 pub(crate) struct Request<'a> {
     pub input: &'a Input,
     pub options: &'a LoadOptions,
+    /// The table options that came with the load.
     pub repeated: &'a TableOptions,
     pub timing: Timing,
     /// Whether every row opens a version, so that sorted rows can go straight into data files.
@@ -44,14 +52,27 @@ pub(crate) struct Request<'a> {
     pub may_repeat: bool,
 }
 
-pub(crate) struct Staging {
+/// An input whose files have been found, opened and cut into pieces. It can be staged again
+/// without any of that, so a pipe is read once.
+pub(crate) struct OpenInput {
+    table: Settings,
+    /// The table's settings after the options that the load repeats.
+    base: Settings,
+    tasks: Vec<PieceTask>,
+    scan: InputScan,
+    stage: Stage,
+    may_stream: bool,
+    is_log: bool,
+    inputs: Vec<String>,
+    notes: Vec<String>,
+}
+
+pub(crate) struct StagedInput {
     /// The table's settings, with any columns that this load adds or widens.
     pub settings: Settings,
-    /// In input order.
-    pub chunks: Vec<SortedRun>,
-    /// In place of chunks, the files that the rows were streamed into.
-    pub opened: Option<Merged>,
     pub inputs: Vec<String>,
+    /// The inputs in a few words.
+    pub summary: String,
     /// The first and last tick that the rows speak of.
     pub span: Option<(Tick, Tick)>,
     /// Whether anything but input order tells two changes of a key apart.
@@ -59,130 +80,159 @@ pub(crate) struct Staging {
     /// The refusal for a missing column, which stands unless the load is a repeat.
     pub lack: Option<Error>,
     pub notes: Vec<String>,
+    pub plan: Plan,
 }
 
-impl Staging {
-    /// For a fold that has no new rows.
-    pub(crate) fn empty(settings: &Settings) -> Self {
-        let (settings, chunks, inputs, notes) = (settings.clone(), vec![], vec![], vec![]);
-        Self {
-            settings,
-            chunks,
-            opened: None,
-            inputs,
-            span: None,
-            is_ordered: true,
-            lack: None,
-            notes,
+/// Where the staged rows are.
+pub(crate) enum StagedRows {
+    /// In input order.
+    Runs(Vec<SortedRun>),
+    /// In data files already.
+    Opened(Opened),
+}
+
+impl StagedRows {
+    pub(crate) fn runs(&self) -> &[SortedRun] {
+        match self {
+            Self::Runs(runs) => runs,
+            Self::Opened(_) => &[],
         }
     }
+}
 
-    pub(crate) fn summary(&self) -> String {
-        match &self.inputs[..] {
-            [first, _, _, _, ..] => format!("{first} and {} more", self.inputs.len() - 1),
+impl OpenInput {
+    /// Refuses whatever can be refused before a row is read.
+    pub(crate) fn new(
+        workspace: &Workspace,
+        table: &Settings,
+        request: Request<'_>,
+    ) -> Result<Self> {
+        let Request {
+            input,
+            options,
+            mut timing,
+            ..
+        } = request;
+        let is_log = input.is_change_log();
+        if is_log && timing.kind != Kind::Apply {
+            refuse!("a change log holds changes, not a full copy; load it with `zipper apply`");
+        }
+        let base = columns::redeclared(table, request.repeated, options.evolve)?;
+        let mut recipe = options.recipe()?;
+        let expected = expected(&base, &recipe, timing.kind, options.evolve)?;
+        let readers = Reader::open_all(&workspace.context, input, &expected)?;
+        if timing.kind == Kind::Import {
+            timing.span_columns = history::recognize(&base, &readers[0], &mut recipe)?;
+        }
+        // A time or sequence column that the table does not store never counts as new.
+        let is_unstored = |name: &&String| !base.columns.is_empty() && base.column(name).is_none();
+        let unstored: Vec<_> = (base.time.iter().chain(&base.sequence).filter(is_unstored))
+            .chain(&recipe.excluded)
+            .chain(&timing.span_columns)
+            .cloned()
+            .collect();
+        let mut notes = columns::check_names(&base, &readers, &recipe, &unstored, options.evolve)?;
+        let has_no_columns = readers.iter().all(|reader| reader.columns.is_empty());
+        if let Some(glob) = input.source_table().filter(|_| has_no_columns) {
+            notes.push(format!(
+                "the log has no change of a table that matches '{glob}'"
+            ));
+        }
+
+        let tasks = pieces(workspace, &readers)?;
+        let inputs: Vec<_> = readers.into_iter().map(|reader| reader.name).collect();
+        let summary = match &inputs[..] {
+            [first, _, _, _, ..] => format!("{first} and {} more", inputs.len() - 1),
             few => few.join(", "),
-        }
+        };
+        Ok(Self {
+            table: table.clone(),
+            scan: InputScan {
+                inputs: summary,
+                pieces: tasks.len(),
+            },
+            stage: Stage {
+                layout: Layout::new(&base)?,
+                recipe,
+                timing,
+                read: ColumnProfiles::default(),
+                is_open: options.evolve || base.columns.is_empty(),
+                may_lack: options.evolve,
+                unstored,
+                turning_to_text: Vec::new(),
+                is_sample: false,
+                may_repeat: request.may_repeat,
+            },
+            base,
+            tasks,
+            may_stream: request.may_stream,
+            is_log,
+            inputs,
+            notes,
+        })
+    }
+
+    /// Reads every row. `sieve` comes with the plan that built it.
+    pub(crate) fn stage(
+        &self,
+        workspace: &Workspace,
+        sieve: Option<(Sieve, Plan)>,
+    ) -> Result<(StagedInput, StagedRows)> {
+        let (sieve, built) = sieve.map(|(sieve, plan)| (Arc::new(sieve), plan)).unzip();
+        let with_sieve = |task: &PieceTask| PieceTask {
+            sieve: sieve.clone(),
+            ..task.clone()
+        };
+        let tasks: Vec<_> = self.tasks.iter().map(with_sieve).collect();
+        let mut assumed = Assumptions {
+            base: &self.base,
+            scan: &self.scan,
+            stage: self.stage.clone(),
+            streams: self.may_stream,
+            stored: ColumnProfiles::default(),
+        };
+        let (report, plan) = assumed.stage(workspace, &tasks, built)?;
+        let settings = assumed.stage.layout.settings;
+        let mut notes = self.notes.clone();
+        notes.extend(columns::notes(&self.table, &settings, &report.stored));
+        let staged = StagedInput {
+            is_ordered: self.is_log || settings.time.is_some() || settings.sequence.is_some(),
+            settings,
+            inputs: self.inputs.clone(),
+            summary: self.scan.inputs.clone(),
+            span: report.span,
+            lack: report.lack,
+            notes,
+            plan,
+        };
+        let rows = match assumed.streams {
+            true => StagedRows::Opened(report.opened),
+            false => StagedRows::Runs(report.runs),
+        };
+        Ok((staged, rows))
     }
 }
 
-pub(crate) fn run(
-    workspace: &Workspace,
-    table: &Settings,
-    request: &Request<'_>,
-    sieve: Option<Sieve>,
-) -> Result<Staging> {
-    let Request {
-        input,
-        options,
-        timing,
-        ..
-    } = request;
-    let is_log = input.is_change_log();
-    if is_log && timing.kind != Kind::Apply {
-        refuse!("a change log holds changes, not a full copy; load it with `zipper apply`");
-    }
-    let (base, mut recipe, mut timing) = (
-        columns::redeclared(table, request.repeated, options.evolve)?,
-        options.recipe()?,
-        timing.clone(),
-    );
-    let expected = expected(&base, &recipe, timing.kind, options.evolve)?;
-    let readers = Reader::open_all(&workspace.context, input, &expected)?;
-    if timing.kind == Kind::Import {
-        timing.span_columns = super::import::recognize(&base, &readers[0], &mut recipe)?;
-    }
-    // A time or sequence column that the table does not store never counts as new.
-    let is_unstored = |name: &&String| !base.columns.is_empty() && base.column(name).is_none();
-    let unstored: Vec<_> = base
-        .time
-        .iter()
-        .chain(&base.sequence)
-        .filter(is_unstored)
-        .chain(&recipe.excluded)
-        .chain(&timing.span_columns)
-        .cloned()
-        .collect();
-    let mut notes = columns::check_names(&base, &readers, &recipe, &unstored, options.evolve)?;
-    if let Some(glob) = input
-        .source_table()
-        .filter(|_| readers.iter().all(|reader| reader.columns.is_empty()))
-    {
-        notes.push(format!(
-            "the log has no change of a table that matches '{glob}'"
-        ));
-    }
+fn pieces(workspace: &Workspace, readers: &[Reader]) -> Result<Vec<PieceTask>> {
     if !workspace.is_local() && !readers.iter().all(Reader::has_address) {
         refuse!(
             "a cluster reads only files that its executors can reach, not a pipe or rows in memory"
         );
     }
-
-    let pieces = workspace
-        .context
-        .each("splitting", readers.iter().collect(), |reader| {
-            reader.pieces(&workspace.context)
-        })?;
-    let tasks_of = |(input, pieces): (usize, Vec<_>)| {
-        pieces
-            .into_iter()
-            .map(|piece| Task {
-                input,
-                reader: readers[input].clone(),
-                piece,
-            })
-            .collect::<Vec<_>>()
-    };
-    let tasks: Vec<_> = pieces.into_iter().enumerate().flat_map(tasks_of).collect();
-    let is_open = options.evolve || base.columns.is_empty();
-    let (layout, read) = (Layout::new(&base)?, ColumnProfiles::default());
-    let stage = Stage {
-        layout,
-
-        expected,
-        recipe,
-        timing,
-        read,
-        is_open,
-        unstored,
-        turning_to_text: vec![],
-        is_sample: true,
-        streams: request.may_stream,
-        may_repeat: request.may_repeat,
-        sieve,
-    };
-    let (settings, staged) = settle(workspace, &base, stage, &tasks)?;
-    notes.extend(columns::notes(table, &settings, &staged.stored));
-    let is_ordered = is_log || settings.time.is_some() || settings.sequence.is_some();
-    Ok(Staging {
-        settings,
-        chunks: staged.chunks,
-        opened: staged.opened.map(|opened| opened.merged),
-        inputs: readers.into_iter().map(|reader| reader.name).collect(),
-        span: staged.span,
-        is_ordered,
-        lack: staged.lack,
-        notes,
-    })
+    let context = &workspace.context;
+    let pieces = context.each("splitting", readers.iter().collect(), |reader| {
+        reader.pieces(context)
+    })?;
+    let mut tasks = Vec::new();
+    for (input, pieces) in pieces.into_iter().enumerate() {
+        tasks.extend(pieces.into_iter().map(|piece| PieceTask {
+            input,
+            reader: readers[input].clone(),
+            piece,
+            sieve: None,
+        }));
+    }
+    Ok(tasks)
 }
 
 fn expected(
@@ -236,89 +286,4 @@ fn expected(
         excluded: recipe.excluded.clone(),
         whole_row,
     })
-}
-
-/// Runs passes until one ends with the types that it began with.
-fn settle(
-    workspace: &Workspace,
-    base: &Settings,
-    mut stage: Stage,
-    tasks: &[Task],
-) -> Result<(Settings, Staged)> {
-    let mut stored = ColumnProfiles::default();
-    stage.is_sample = stage.is_guessing() || stage.streams;
-    for _ in 0..MOST_PASSES {
-        let outputs = if stage.is_sample {
-            // Part files are often sorted within but not between, which two pieces show.
-            let sampled = tasks.iter().take(1 + usize::from(stage.streams));
-            sampled
-                .map(|task| stage.run(workspace, task.clone()))
-                .collect::<Result<_>>()?
-        } else {
-            workspace.run(&stage, tasks.to_vec())?
-        };
-        let mut pass = Staged {
-            read: stage.read.clone(),
-            stored,
-            ..Staged::default()
-        };
-        for output in outputs {
-            pass.chunks.extend(output.chunks);
-            pass.opened = pass
-                .opened
-                .into_iter()
-                .chain(output.opened)
-                .reduce(Opened::join);
-            pass.read.merge(&output.read);
-            pass.stored.merge(&output.stored);
-            pass.span = pass
-                .span
-                .into_iter()
-                .chain(output.span)
-                .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
-            pass.refusal = pass.refusal.or(output.refusal);
-            pass.lack = pass.lack.or(output.lack);
-        }
-        let assumed = &stage.layout.settings;
-        let reads_hold = pass.read.0.iter().all(|(name, _)| {
-            pass.read.read_type(name, assumed) == stage.read.read_type(name, assumed)
-        });
-        let settings = if stage.is_open && reads_hold {
-            columns::settled(base, &pass.stored)?
-        } else {
-            assumed.clone()
-        };
-        if reads_hold && settings == *assumed {
-            let is_unsorted = pass
-                .opened
-                .as_ref()
-                .map(|opened| opened.is_sorted(&stage.layout))
-                .transpose()?
-                == Some(false);
-            stage.streams &= !is_unsorted;
-            if !std::mem::take(&mut stage.is_sample) && !is_unsorted {
-                return pass.refusal.take().map_or(Ok((settings, pass)), Err);
-            }
-        }
-        // What expressions made of wrongly typed columns says nothing.
-        stored = if reads_hold {
-            pass.stored
-        } else {
-            ColumnProfiles::default()
-        };
-        let is_turning = |column: &&crate::model::types::Column| {
-            column.former.is_some()
-                && base
-                    .column(&column.name)
-                    .is_some_and(|old| old.former.is_none())
-        };
-        stage.turning_to_text = settings
-            .columns
-            .iter()
-            .filter(is_turning)
-            .map(|column| column.name.clone())
-            .collect();
-        (stage.layout, stage.read) = (Layout::new(&settings)?, pass.read);
-    }
-    Err(Error::bug("the input's column types do not settle"))
 }

@@ -5,22 +5,29 @@
 //! goes on as key and hash alone. The sieve decides nothing: the merge still compares every key
 //! exactly, and starts over without it should a changed row have slipped through.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use arrow::array::{AsArray, BooleanArray};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int64Type;
+use datafusion::execution::memory_pool::MemoryReservation;
+use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::exec::shortcut::Shortcut;
+use crate::load::plan::{Call, Emit, Figure, Operator, Pipeline, Plan, Task};
 use crate::model::clock::Tick;
 use crate::model::hash;
 use crate::model::layout::Layout;
 use crate::store::commit::state::State;
+use crate::store::file::entry::FileEntry;
 use crate::store::names::Area;
 use crate::store::workspace::Workspace;
 
 /// Sixteen tags fill a cache line, so a look-up misses the cache once.
 const BUCKET_TAGS: usize = 16;
+const BUCKET_BYTES: u64 = size_of::<Bucket<u32>>() as u64;
 const ROWS_PER_BUCKET: u64 = 11;
 const FETCHED_AT_ONCE: usize = 128;
 
@@ -32,73 +39,118 @@ struct Bucket<Tag>([Tag; BUCKET_TAGS]);
 pub(crate) struct Sieve<Tag = u32> {
     buckets: Vec<Bucket<Tag>>,
     salt: u64,
+    memory: MemoryReservation,
+}
+
+#[derive(Serialize, Deserialize)]
+struct FileToSieve {
+    file: FileEntry,
+    #[serde(skip)]
+    sieve: Option<Arc<Sieve<AtomicU32>>>,
+}
+
+impl Task for FileToSieve {
+    const STEP: &'static str = "indexing";
+    type Shared = ();
+    type Report = ();
+}
+
+#[derive(Serialize, Deserialize)]
+struct SieveBuild {
+    layout: Layout,
+    tick: Tick,
+}
+
+impl Operator for SieveBuild {
+    const NAME: &'static str = "SieveBuild";
+    type Task = FileToSieve;
+
+    fn run(&self, call: &Call<'_, FileToSieve>, _: Emit<'_>) -> Result<()> {
+        let layout = &self.layout;
+        let sieve = call.task.sieve.as_ref();
+        let sieve = sieve.ok_or_else(|| Error::bug("a sieve cannot be sent"))?;
+        let file = call.workspace.open(&call.task.file)?;
+        let mut columns = layout.key_columns.clone();
+        columns.extend([layout.start(), layout.end(), layout.hash()]);
+        for batch in file.scan(&call.workspace.storage, &columns, Some(0..file.rows()))? {
+            let batch = batch?;
+            let [keys @ .., starts, ends, hashes] = batch.columns() else {
+                return Err(Error::bug("a scan lacks its own columns"));
+            };
+            let hashes = hashes.as_primitive::<Int64Type>().values().inner();
+            let mut marks = sieve.marks(&layout.key_hashes(keys, 0)?, hashes.typed_data());
+            let spans = std::iter::zip(layout.clock().ticks(starts), layout.clock().ends(ends));
+            let mut is_valid = spans.map(|(start, end)| (start..end).contains(&self.tick));
+            marks.retain(|_| is_valid.next() == Some(true));
+            call.count(Figure::OutputRows, marks.len() as u64);
+            sieve.insert(&marks);
+        }
+        Ok(())
+    }
 }
 
 impl Sieve {
     /// A sieve of the live rows valid at `tick`, or of as many as its memory holds.
-    pub(crate) fn build(workspace: &Workspace, state: &State, tick: Tick) -> Result<Option<Self>> {
-        let files: Vec<_> = state
-            .files_in(Area::Live)
-            .filter(|file| file.starts.0 <= tick && tick < file.reach())
-            .collect();
-        if files.is_empty() || !workspace.is_local() {
+    pub(crate) fn build(
+        workspace: &Workspace,
+        state: &State,
+        tick: Tick,
+    ) -> Result<Option<(Self, Plan)>> {
+        let is_valid = |file: &&FileEntry| file.starts.0 <= tick && tick < file.reach();
+        let files = state.files_in(Area::Live).filter(is_valid);
+        let valid_rows = |file: &FileEntry| match file.ends {
+            Some((_, last)) if tick < last => file.rows,
+            _ => file.open_rows,
+        };
+        let rows: u64 = files.clone().map(valid_rows).sum();
+        let context = &workspace.context;
+        if rows == 0 || !workspace.is_local() || Shortcut::Sieve.is_off() {
             return Ok(None);
         }
-        let rows: u64 = files
-            .iter()
-            .map(|file| {
-                if file.ends.is_some_and(|ends| tick < ends.1) {
-                    file.rows
-                } else {
-                    file.open_rows
-                }
-            })
-            .sum();
+        let most_bytes = if context.only_plans() {
+            0
+        } else {
+            context.tuning.sieve_bytes()
+        };
         let buckets = (rows / ROWS_PER_BUCKET + 1)
-            .min(workspace.context.tuning.sieve_bytes() / size_of::<Bucket<u32>>() as u64)
+            .min(most_bytes / BUCKET_BYTES)
             .max(1);
-        let sieve = Sieve::<AtomicU32> {
+        let memory = context.reservation("Sieve");
+        if memory.try_grow((buckets * BUCKET_BYTES) as usize).is_err() {
+            return Ok(None);
+        }
+        let sieve = Arc::new(Sieve::<AtomicU32> {
             buckets: (0..buckets).map(|_| Bucket::default()).collect(),
             salt: rand::random(),
+            memory,
+        });
+        let task = |file: &FileEntry| FileToSieve {
+            file: file.clone(),
+            sieve: Some(sieve.clone()),
         };
         let layout = Layout::new(&state.settings)?;
-        let (keys, clock) = (layout.key_columns.len(), layout.clock());
-        let columns = [
-            &layout.key_columns[..],
-            &[layout.start(), layout.end(), layout.hash()],
-        ]
-        .concat();
-        workspace.context.each("indexing", files, |entry| {
-            let file = workspace.open(entry)?;
-            for batch in file.scan(&workspace.storage, &columns, Some(0..file.rows()))? {
-                let batch = batch?;
-                let (starts, ends) = (
-                    clock.ticks(batch.column(keys)),
-                    clock.ends(batch.column(keys + 1)),
-                );
-                let hashes = batch.column(keys + 2).as_primitive::<Int64Type>().values();
-                let mut marks = sieve.marks(
-                    &layout.key_hashes(&batch.columns()[..keys], 0)?,
-                    hashes.inner().typed_data(),
-                );
-                let mut is_valid = starts
-                    .iter()
-                    .zip(&ends)
-                    .map(|(start, end)| (*start..*end).contains(&tick));
-                marks.retain(|_| is_valid.next() == Some(true));
-                sieve.insert(&marks);
-            }
-            Ok(())
-        })?;
-        let buckets = sieve
-            .buckets
-            .into_iter()
-            .map(|bucket| Bucket(bucket.0.map(AtomicU32::into_inner)))
-            .collect();
-        Ok(Some(Self {
+        let (_, plan) = Pipeline::new(workspace, files.map(task).collect())
+            .node(SieveBuild { layout, tick }, [])
+            .run()?;
+        // A plan that did not run still holds it.
+        let Some(Sieve {
             buckets,
-            salt: sieve.salt,
-        }))
+            salt,
+            memory,
+        }) = Arc::into_inner(sieve)
+        else {
+            return Ok(None);
+        };
+        let plain = |bucket: Bucket<AtomicU32>| Bucket(bucket.0.map(AtomicU32::into_inner));
+        let buckets = buckets.into_iter().map(plain).collect();
+        Ok(Some((
+            Self {
+                buckets,
+                salt,
+                memory,
+            },
+            plan,
+        )))
     }
 
     /// Which rows seem to be stored already.

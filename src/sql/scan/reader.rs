@@ -110,9 +110,13 @@ impl Reader {
             return Ok(None);
         };
 
-        let source = pinned.get(&entry.name).cloned();
-        let source = source.map_or_else(|| storage.open(&entry.name), Ok);
-        let file = DataFile::open(source, entry, storage.show(&entry.name)).await?;
+        let open = |name: &str| {
+            pinned
+                .get(name)
+                .cloned()
+                .map_or_else(|| storage.open(name), Ok)
+        };
+        let file = DataFile::open(storage, open, entry).await?;
         self.bytes_read.add((entry.bytes - entry.tail.0) as usize);
         let rows = rows_of(piece, entry);
         let rows = pages::select(layout, file.metadata(), rows, predicate.as_ref(), &mut test)?;

@@ -144,7 +144,10 @@ impl Validity {
     pub(super) fn in_file(self, file: &FileEntry, clock: &Clock) -> Option<RowTest> {
         let stored = |end| clock.stored_end(end).unwrap_or(null_end(clock));
         let starts = Bounds::new(file.starts.0, file.starts.1);
-        let least_end = file.ends.map_or(OPEN, |ends| ends.0);
+        let least_end = match file.removed_rows {
+            0 => file.ends.map_or(OPEN, |ends| ends.0),
+            _ => clock.removed_end(),
+        };
         let ends = Bounds::new(stored(least_end), stored(file.reach()));
         // A row that ends before any start has been removed, and is no version.
         let wanted_ends = self.ends.and(Bounds::new(stored(starts.least), i64::MAX));

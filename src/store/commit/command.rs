@@ -13,6 +13,7 @@ pub(crate) enum Command {
     Rollback,
     Erase,
     Expire,
+    Publish,
     Compact,
     Recover,
 }

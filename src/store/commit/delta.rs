@@ -42,10 +42,12 @@ pub(super) fn entry(
     let mut actions = table_actions(old.map(|state| &state.settings), new)?;
     let removed = old
         .into_iter()
-        .flat_map(State::history_files)
+        .flat_map(State::published_files)
         .filter(|file| !has.contains(&file.name));
     actions.extend(removed.map(|file| remove(&file.name, Some(file.bytes), command)));
-    let added = new.history_files().filter(|file| !had.contains(&file.name));
+    let added = new
+        .published_files()
+        .filter(|file| !had.contains(&file.name));
     actions.extend(added.map(|file| add(&new.settings, file, command)));
     encode(actions, token, command)
 }
@@ -61,7 +63,7 @@ pub(super) fn restatement(known: &HashSet<String>, state: &State, token: Token) 
     );
     actions.extend(
         state
-            .history_files()
+            .published_files()
             .map(|file| add(&state.settings, file, command)),
     );
     encode(actions, token, command)
@@ -70,7 +72,7 @@ pub(super) fn restatement(known: &HashSet<String>, state: &State, token: Token) 
 /// The files that other engines should read.
 pub(crate) fn files_of(state: &State) -> HashSet<String> {
     state
-        .history_files()
+        .published_files()
         .map(|file| file.name.clone())
         .collect()
 }
@@ -320,11 +322,11 @@ fn statistics(settings: &Settings, file: &FileEntry) -> Value {
         .min()
         .zip(ends().max())
         .and_then(|bounds| time_bounds(clock, bounds));
-    record(
-        &settings.end_column,
-        bounds,
-        if open.is_some() { 0 } else { file.open_rows },
-    );
+    // With edits that wait, the entry no longer describes the ends in the file.
+    if file.edits.is_empty() {
+        let null_count = if open.is_some() { 0 } else { file.open_rows };
+        record(&settings.end_column, bounds, null_count);
+    }
     json!({ "numRecords": file.rows, "minValues": least, "maxValues": greatest, "nullCount": nulls })
 }
 

@@ -170,7 +170,7 @@ impl Draft {
         let kept: HashSet<_> = self.state.files.iter().map(|file| &file.name).collect();
         let replaced = base
             .state
-            .history_files()
+            .published_files()
             .filter(|file| !kept.contains(&file.name));
         self.state
             .retained

@@ -34,10 +34,6 @@ impl Erased {
         }
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// For each key, whether it was erased.
     pub(crate) fn holds(&self, layout: &Layout, keys: &[ArrayRef]) -> Result<Vec<bool>> {
         let holds = |(first, second): (u64, u64)| {

@@ -211,7 +211,7 @@ fn read_sound(storage: &Storage, token: Token, sizes: &HashMap<&String, u64>) ->
         if sizes.get(&entry.name) != Some(&entry.bytes) {
             return Err(Error::damaged(shown, "has the wrong size"));
         }
-        storage.wait(DataFile::open(storage.open(&entry.name), entry, shown))?;
+        storage.wait(DataFile::open(storage, |name| storage.open(name), entry))?;
     }
     Ok(state)
 }

@@ -39,6 +39,18 @@ pub(crate) struct State {
     pub log_starts_at: u64,
     /// Whether `compact` has nothing to do.
     pub is_compact: bool,
+    /// The rows a file that `compact` last aimed at, if it has run.
+    #[serde(default)]
+    pub compact_file_rows: Option<usize>,
+    /// Set while deferred writes are not published.
+    #[serde(default)]
+    pub waiting: Option<Waiting>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Waiting {
+    pub loads: u64,
+    pub since: DateTime<Utc>,
 }
 
 /// Whether a state descends from a commit.
@@ -74,12 +86,14 @@ impl State {
             erased: None,
             log_starts_at: 0,
             is_compact: true,
+            compact_file_rows: None,
+            waiting: None,
         }
     }
 
     /// Every file without which this state is not whole.
     pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
-        let files = self.files.iter().map(|file| &file.name);
+        let files = self.files.iter().flat_map(FileEntry::names);
         let pages = self.ledger_pages.iter().map(|page| &page.name);
         let erased = self.erased.iter().map(|(name, _)| name);
         files.chain(pages).chain(erased)
@@ -111,6 +125,11 @@ impl State {
 
     pub(crate) fn history_files(&self) -> impl Iterator<Item = &FileEntry> + Clone {
         self.files.iter().filter(|file| file.is_history())
+    }
+
+    /// The files that other engines read.
+    pub(crate) fn published_files(&self) -> impl Iterator<Item = &FileEntry> + Clone {
+        self.files.iter().filter(|file| file.is_published())
     }
 
     pub(crate) fn files_in(&self, area: Area) -> impl Iterator<Item = &FileEntry> + Clone {

@@ -8,6 +8,7 @@ use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use futures::future::try_join_all;
 use parquet::DecodeResult;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, RowSelection};
@@ -15,12 +16,13 @@ use parquet::arrow::push_decoder::{ParquetPushDecoder, ParquetPushDecoderBuilder
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
 
 use super::assemble::{CHECKED_BYTES, CHECKSUMS_KEY, ColumnChunk, FENCES_KEY, MAGIC};
+use super::entry::{EditsEntry, FileEntry};
+use super::overlay::{EditList, EditedEnds, Overlay};
 use crate::error::{Error, Result};
 use crate::exec::rows::BLOCK_ROWS;
-use crate::model::keys::{Key, KeyText, Keys, gallop};
+use crate::model::keys::{Key, KeyText, Keys};
 use crate::model::layout::Layout;
 use crate::storage::{Part, Source, Storage};
-use crate::store::file::entry::FileEntry;
 
 /// Skipping to a row costs about as much as decoding this many.
 const SKIP_COST: usize = 256;
@@ -36,6 +38,7 @@ pub(crate) struct DataFile {
     pub fences: Vec<KeyText>,
     source: Source,
     footer: ArrowReaderMetadata,
+    overlay: Overlay,
     /// Every checked stretch of the column chunks, in order.
     checked: Vec<(Range<u64>, u32)>,
 }
@@ -45,6 +48,8 @@ pub(crate) struct Cursor {
     /// One for each window that is left, the next one last.
     decoders: Vec<ParquetPushDecoder>,
     order: Vec<usize>,
+    /// Set if the scan reads the end column, and edits wait for it.
+    edited: Option<EditedEnds>,
     pub bytes_read: usize,
 }
 
@@ -64,13 +69,32 @@ fn unreadable(shown: &str, error: io::Error) -> Error {
     }
 }
 
+async fn read_edits(
+    shown: String,
+    source: io::Result<Source>,
+    list: &EditsEntry,
+) -> Result<EditList> {
+    let bytes = async { source?.read_one(list.range.clone()).await };
+    let bytes = bytes.await.map_err(|error| unreadable(&shown, error))?;
+    let is_sound = crc32fast::hash(&bytes) == list.checksum;
+    let edits = EditList::decode(&bytes).filter(|_| is_sound);
+    edits.ok_or_else(|| Error::damaged(&shown, "does not match its checksum"))
+}
+
 impl DataFile {
+    /// `open` gives the table's file of a name.
     pub(crate) async fn open(
-        source: io::Result<Source>,
+        storage: &Storage,
+        open: impl Fn(&str) -> io::Result<Source>,
         entry: &FileEntry,
-        shown: String,
     ) -> Result<Self> {
-        let source = source.map_err(|error| unreadable(&shown, error))?;
+        let shown = storage.show(&entry.name);
+        let source = open(&entry.name).map_err(|error| unreadable(&shown, error))?;
+        let lists = entry
+            .edits
+            .iter()
+            .map(|list| read_edits(storage.show(&list.name), open(&list.name), list));
+        let overlay = Overlay(try_join_all(lists.collect::<Vec<_>>()).await?);
         let tail = source
             .read_one(entry.tail.0..entry.bytes)
             .await
@@ -124,12 +148,17 @@ impl DataFile {
                 .collect(),
             footer: ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new())?,
             source,
+            overlay,
             shown,
         })
     }
 
     pub(crate) fn metadata(&self) -> &Arc<ParquetMetaData> {
         self.footer.metadata()
+    }
+
+    pub(crate) fn overlay(&self) -> &Overlay {
+        &self.overlay
     }
 
     pub(crate) fn rows(&self) -> usize {
@@ -270,10 +299,15 @@ impl DataFile {
                 .build()
         };
         let windows = windows(rows, window_rows.next_multiple_of(BLOCK_ROWS));
+        // The end comes just before the hash, which is last.
+        let stored_end = self.footer.schema().fields().len() - 2;
+        let end = columns.iter().position(|column| *column == stored_end);
+        let end = end.filter(|_| !self.overlay.is_empty());
         let decoders = windows.iter().rev().map(|rows| decoder(rows));
         Ok(Cursor {
             decoders: decoders.collect::<Result<_, _>>()?,
             order,
+            edited: end.map(|column| EditedEnds::new(column, windows.concat())),
             bytes_read: 0,
         })
     }
@@ -287,7 +321,13 @@ impl DataFile {
                     cursor.bytes_read += bytes.iter().map(Bytes::len).sum::<usize>();
                     decoder.push_ranges(ranges, bytes)?;
                 }
-                DecodeResult::Data(batch) => return Ok(Some(batch.project(&cursor.order)?)),
+                DecodeResult::Data(batch) => {
+                    let batch = batch.project(&cursor.order)?;
+                    return match &mut cursor.edited {
+                        Some(ends) => ends.edit(&self.overlay, batch).map(Some),
+                        None => Ok(Some(batch)),
+                    };
+                }
                 DecodeResult::Finished => drop(cursor.decoders.pop()),
             }
         }
@@ -348,14 +388,13 @@ impl DataFile {
         &self,
         storage: &Storage,
         layout: &Layout,
-        wanted: &[Key<'_>],
+        wanted: &Keys,
     ) -> Result<Vec<Hit>> {
         let bounds = self.bounds(layout)?;
-        let first_wanted = |block| wanted.partition_point(|key| *key < bounds.get(block));
+        let first_wanted = |block| wanted.seek(0, bounds.get(block));
         let can_hold = |block: &usize| {
-            wanted
-                .get(first_wanted(*block))
-                .is_some_and(|key| *key <= bounds.get(block + 1))
+            let key = first_wanted(*block);
+            key < wanted.len() && wanted.get(key) <= bounds.get(block + 1)
         };
         let blocks: Vec<_> = (0..self.fences.len()).filter(can_hold).collect();
         let mut hits = Vec::new();
@@ -370,11 +409,9 @@ impl DataFile {
             let keys = layout.codec.keys(batch?.columns())?;
             let (mut row, mut key) = (0, first_wanted(block));
             while row < keys.len() && key < wanted.len() {
-                match keys.get(row).cmp(&wanted[key]) {
-                    std::cmp::Ordering::Less => row = keys.seek(row + 1, wanted[key]),
-                    std::cmp::Ordering::Greater => {
-                        key = gallop(key + 1..wanted.len(), |key| wanted[key] < keys.get(row))
-                    }
+                match keys.get(row).cmp(&wanted.get(key)) {
+                    std::cmp::Ordering::Less => row = keys.seek(row + 1, wanted.get(key)),
+                    std::cmp::Ordering::Greater => key = wanted.seek(key + 1, keys.get(row)),
                     std::cmp::Ordering::Equal => {
                         hits.push(Hit {
                             row: block * BLOCK_ROWS + row,

@@ -20,8 +20,11 @@ use super::days;
 use super::texts::Texts;
 use crate::error::Result;
 use crate::exec::rows::BLOCK_ROWS;
+use crate::exec::shortcut::Shortcut;
 use crate::storage::Part;
 
+/// Room for the footer of a file of one column.
+const FOOTER_BYTES: usize = 2 << 10;
 const SAMPLE_ROWS: usize = 2048;
 /// Reading one row means reading its column's whole dictionary.
 const DICTIONARY_BYTES: usize = 256 << 10;
@@ -62,7 +65,7 @@ impl Encoder {
                 field.data_type(),
                 role != Role::Hash && repeats(sample)?,
             ) {
-                (Role::Value, DataType::Utf8, false) => {
+                (Role::Value, DataType::Utf8, false) if !Shortcut::TextPages.is_off() => {
                     Self::Texts(Texts::new(leaf(field)?)?.into())
                 }
                 (_, _, repeats) => Self::General(General::new(field, role, repeats)?.into()),
@@ -191,7 +194,7 @@ impl General {
         file.inner_mut().reserve(
             encoded
                 .iter()
-                .map(|chunk| chunk.close().bytes_written as usize + (64 << 10))
+                .map(|chunk| chunk.close().bytes_written as usize * 65 / 64 + FOOTER_BYTES)
                 .sum(),
         );
         let mut group = file.next_row_group()?;

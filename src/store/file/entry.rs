@@ -1,10 +1,17 @@
 //! What a commit records of one file, so that most files need not be opened.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
 use crate::model::clock::{OPEN, Tick};
-use crate::model::keys::KeyText;
-use crate::store::names::Area;
+use crate::model::keys::{KeyText, Keys, gallop};
+use crate::model::layout::Layout;
+use crate::store::names::{Area, SIDE_FOLDER};
+
+/// What the name of a file of new versions starts with, until they are published.
+pub(crate) const WAITING: &str = "waiting";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct FileEntry {
@@ -25,11 +32,52 @@ pub(crate) struct FileEntry {
     pub open_rows: u64,
     /// In the journal, the least and greatest load number.
     pub loads: Option<(u64, u64)>,
+    /// Edits that wait to be spliced in, oldest first. `ends` and `open_rows` take them in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edits: Vec<EditsEntry>,
+    /// The rows that those edits remove. They still count among `rows`.
+    #[serde(default)]
+    pub removed_rows: u64,
+}
+
+/// Where one list of waiting edits is kept.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EditsEntry {
+    pub name: String,
+    pub range: Range<u64>,
+    pub checksum: u32,
 }
 
 impl FileEntry {
     pub(crate) fn is_history(&self) -> bool {
         self.area != Area::Journal
+    }
+
+    /// Whether it holds new versions that outside readers do not see yet.
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.is_history() && self.name.starts_with(SIDE_FOLDER)
+    }
+
+    /// Whether the Delta log lists it.
+    pub(crate) fn is_published(&self) -> bool {
+        self.is_history() && !self.is_waiting()
+    }
+
+    /// Whether publishing would replace it.
+    pub(crate) fn has_waiting(&self) -> bool {
+        self.is_waiting() || !self.edits.is_empty()
+    }
+
+    /// Its own name, and those of the files that hold its edits.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.name).chain(self.edits.iter().map(|list| &list.name))
+    }
+
+    /// Which of sorted keys lie between its first and its last.
+    pub(crate) fn rows_among(&self, layout: &Layout, keys: &Keys) -> Result<Range<usize>> {
+        let bounds = layout.codec.read([&self.first_key, &self.last_key])?;
+        let first = keys.seek(0, bounds.get(0));
+        Ok(first..gallop(first..keys.len(), |row| keys.get(row) <= bounds.get(1)))
     }
 
     /// The last tick that any row speaks of: an end, or in the journal a tick.
@@ -39,6 +87,10 @@ impl FileEntry {
         } else {
             self.ends.map_or(self.starts.1, |ends| ends.1)
         }
+    }
+
+    pub(crate) fn versions(&self) -> u64 {
+        self.rows - self.removed_rows
     }
 
     pub(crate) fn ended_rows(&self) -> u64 {

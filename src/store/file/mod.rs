@@ -6,5 +6,6 @@ pub(crate) mod days;
 pub(crate) mod encode;
 pub(crate) mod entry;
 pub(crate) mod journal;
+pub(crate) mod overlay;
 pub(crate) mod pages;
 pub(crate) mod texts;

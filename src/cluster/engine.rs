@@ -1,0 +1,82 @@
+//! Ballista's own engine, except that a query's error keeps its kind on the way to the client.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ballista_core::JobId;
+use ballista_core::serde::protobuf::{
+    RuntimeStatsReport, ShuffleWritePartition, TaskColumnStats, WindowStateReport,
+};
+use ballista_executor::execution_engine::{
+    DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor,
+};
+use datafusion::error::Result as PlanResult;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::prelude::SessionConfig;
+
+use super::reply::Reply;
+use crate::error::{Error, ErrorKind};
+
+#[derive(Default)]
+pub(super) struct Engine(DefaultExecutionEngine);
+
+#[derive(Debug)]
+struct Stage(Arc<dyn QueryStageExecutor>);
+
+impl ExecutionEngine for Engine {
+    fn create_query_stage_exec(
+        &self,
+        job: JobId,
+        stage: usize,
+        task: usize,
+        partitions: Vec<usize>,
+        plan: Arc<dyn ExecutionPlan>,
+        folder: &str,
+        config: &SessionConfig,
+    ) -> PlanResult<Arc<dyn QueryStageExecutor>> {
+        let stage = self
+            .0
+            .create_query_stage_exec(job, stage, task, partitions, plan, folder, config)?;
+        Ok(Arc::new(Stage(stage)))
+    }
+}
+
+#[async_trait::async_trait]
+impl QueryStageExecutor for Stage {
+    async fn execute_query_stage(
+        &self,
+        task: usize,
+        context: Arc<TaskContext>,
+    ) -> PlanResult<Vec<ShuffleWritePartition>> {
+        let written = self.0.execute_query_stage(task, context).await;
+        written.map_err(|error| match Error::kind_of(&error) {
+            // Ballista looks at these to decide whether to try again.
+            ErrorKind::Failed => error,
+            _ => Reply::Failure(error.into()).into_error(),
+        })
+    }
+
+    fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
+        self.0.collect_plan_metrics()
+    }
+
+    fn collect_runtime_stats_reports(&self) -> Vec<RuntimeStatsReport> {
+        self.0.collect_runtime_stats_reports()
+    }
+
+    fn collect_window_state_reports(&self) -> PlanResult<Vec<WindowStateReport>> {
+        self.0.collect_window_state_reports()
+    }
+
+    fn collect_column_stats(&self) -> Vec<TaskColumnStats> {
+        self.0.collect_column_stats()
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.0, f)
+    }
+}

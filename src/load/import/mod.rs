@@ -1,0 +1,158 @@
+//! Takes over a history that was kept elsewhere.
+//!
+//! It counts as a change at each start and end that it holds, plus a snapshot at its own time; so
+//! late data, `undo` and `rollback` treat imported history as they treat any other.
+
+pub(crate) mod chains;
+
+use self::chains::ImportChains;
+use super::merge::range_sort::RangeSort;
+use super::merge::task::{ImportFaults, Merged, NewLoad};
+use super::merge::{Reach, cut_into_ranges};
+use super::options::{LoadOptions, LoadReport};
+use super::plan::Pipeline;
+use super::stage::timing::Timing;
+use super::stage::{OpenInput, Request};
+use super::{evolve, record};
+use crate::error::{Result, counted, refuse};
+use crate::input::Input;
+use crate::model::clock::{Clock, Grain};
+use crate::model::layout::Layout;
+use crate::model::ledger::{Kind, Standing};
+use crate::model::settings::TableOptions;
+use crate::store::commit::draft::{Decision, Draft};
+
+pub(crate) fn run(
+    draft: &mut Draft,
+    input: &Input,
+    options: &LoadOptions,
+    repeated: &TableOptions,
+) -> Result<Decision<LoadReport>> {
+    if options.max_deletes.is_some() {
+        refuse!("an import starts a table and deletes none of its rows; leave out [`max_deletes`]");
+    }
+    let workspace = draft.workspace.clone();
+    let clock = draft.state.settings.clock.clone();
+    let time = options.at.unwrap_or_else(|| clock.time(clock.now()));
+    let request = Request {
+        input,
+        options,
+        repeated,
+        timing: Timing::new(&clock, Kind::Import, time, options.allow_future)?,
+        may_stream: false,
+        may_repeat: false,
+    };
+    let input = OpenInput::new(&workspace, &draft.state.settings, request)?;
+    let (mut staged, rows) = input.stage(&workspace, None)?;
+    let (first, last) = staged.span.unwrap_or((clock.tick(time), clock.tick(time)));
+    let at = options.at.map_or(last, |at| clock.tick(at));
+    let ledger = &draft.state.ledger;
+    let new = NewLoad {
+        number: ledger.next_number(),
+        kind: Kind::Import,
+        at,
+        span: (first.min(at), last.max(at)),
+    };
+    let is_fresh = ledger.in_force().next().is_none()
+        && ledger.earliest.is_none()
+        && draft.state.erased.is_none();
+
+    let layout = Layout::new(&staged.settings)?;
+    let tasks = cut_into_ranges(
+        &workspace,
+        &layout,
+        rows.runs().to_vec(),
+        &[],
+        Reach::OwnKeys,
+    )?;
+    drop(rows);
+    let sort = RangeSort {
+        layout: layout.clone(),
+        kind: Kind::Import,
+        ranges: tasks.len(),
+        thinning: None,
+    };
+    let chains = ImportChains {
+        layout,
+        load: new.number,
+        writes: is_fresh && !draft.is_dry_run,
+    };
+    let (reports, plan) = Pipeline::new(&workspace, tasks)
+        .node(sort, [])
+        .after([staged.plan.clone()])
+        .then(chains)
+        .run()?;
+    let merged = reports.into_iter().fold(Merged::default(), Merged::join);
+    if !is_fresh && !workspace.context.only_plans() {
+        workspace.context.record(plan.as_ref());
+        return skip_repeat(draft, new, &merged);
+    }
+    let faults = judge(&clock, &merged, &staged.summary, options.repair)?;
+    staged.notes.extend(faults);
+    evolve::adopt(draft, &mut staged, first)?;
+    record::begin(draft, new, &staged);
+    let report = LoadReport {
+        notes: staged.notes,
+        ..LoadReport::new(new.number, merged.counts)
+    };
+    record::finish(draft, merged, plan)?;
+    Ok(Decision::Commit(report))
+}
+
+fn skip_repeat(draft: &Draft, new: NewLoad, merged: &Merged) -> Result<Decision<LoadReport>> {
+    let repeat = draft.state.ledger.in_force().find(|load| {
+        (load.kind, load.standing, load.at) == (Kind::Import, Standing::InForce, new.at)
+            && load.digest == merged.digest()
+    });
+    let Some(load) = repeat else {
+        let table = draft.workspace.storage.show("");
+        refuse!(
+            "{table} already has a history, and an import starts one; import into a new folder"
+        );
+    };
+    Ok(Decision::Discard(LoadReport::skipped(load.number)))
+}
+
+/// Refuses a history that has faults, unless they are to be repaired. Returns notes.
+fn judge(clock: &Clock, merged: &Merged, inputs: &str, repairs: bool) -> Result<Vec<String>> {
+    let ImportFaults {
+        crossed,
+        doubled,
+        within_a_day,
+        successors,
+        a_day_later,
+    } = merged.faults;
+    let is_half_open = clock.grain == Grain::Day && !clock.end_inclusive;
+    if is_half_open && successors > 0 && successors == a_day_later {
+        refuse!(
+            "in {inputs} every version starts the day after its predecessor ends, so its ends are inclusive; pass [`end_inclusive`]"
+        );
+    }
+    let mut notes = Vec::new();
+    if crossed + doubled > 0 {
+        let crossed = counted(crossed, "crossed chain");
+        let doubled = counted(doubled, "doubled row");
+        let examples = merged.examples.join("\n  ");
+        if !repairs {
+            let convention = match clock.end_inclusive {
+                true => {
+                    " (if a version ends on the day that the next starts, leave out [`end_inclusive`])"
+                }
+                false => "",
+            };
+            refuse!(
+                "{inputs} has {crossed} and {doubled}{convention}; [`repair`] ends each version at the next start and drops exact copies. The first:\n  {examples}"
+            );
+        }
+        notes.push(format!(
+            "repaired {crossed} and {doubled}. The first:\n  {examples}"
+        ));
+    }
+    if within_a_day > 0 {
+        let versions = counted(within_a_day, "version");
+        notes.push(format!(
+            "left out {versions} that began and ended within one day; [`grain`] timestamp keeps those"
+        ));
+    }
+    Ok(notes)
+}

@@ -1,0 +1,265 @@
+//! Turns joined facts into new versions, moved ends and journal lines.
+//!
+//! Nearly every fact is *in order*: it is its key's only one, and later than all that the table
+//! knows. What such a fact does follows from the one open version, and is worked out with masks.
+//! Only the other keys have their past read and go through [`crate::model::fold`] one by one.
+
+use std::ops::Range;
+
+use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::take_arrays;
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+
+use super::batches::{self, Facts, Versions};
+use super::output::Output;
+use super::past::{self, Past};
+use super::task::{NewLoad, RangeTask};
+use crate::error::Result;
+use crate::load::plan::{Call, Emit, Figure, Operator};
+use crate::load::splice;
+use crate::model::clock::{OPEN, Tick};
+use crate::model::fold::{self, Counts, Difference, Fact, Says, Version, Window};
+use crate::model::layout::Layout;
+use crate::model::ledger::{Kind, Visibility};
+
+/// It writes the new versions and the journal, and gives the moved ends.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Fold {
+    pub(super) layout: Layout,
+    pub(super) new: Option<NewLoad>,
+    pub(super) before: Visibility,
+    pub(super) after: Visibility,
+    /// Facts of later ticks are in order. When loads are withdrawn, none is.
+    pub(super) horizon: Tick,
+    /// Without it, the fold only counts.
+    pub(super) writes: bool,
+}
+
+/// A joined batch.
+struct Joined<'a> {
+    facts: Facts<'a>,
+    versions: Versions<'a>,
+    offsets: &'a [i32],
+    /// For each fact, whether it has the key of the one before.
+    repeats: BooleanBuffer,
+}
+
+impl Joined<'_> {
+    #[inline]
+    fn versions_of(&self, first_fact: usize) -> Range<usize> {
+        self.offsets[first_fact] as usize..self.offsets[first_fact + 1] as usize
+    }
+}
+
+impl Operator for Fold {
+    const NAME: &'static str = "Fold";
+    type Task = RangeTask;
+
+    fn details(&self) -> String {
+        let load = self.new.map(|new| format!("load={}", new.number));
+        load.unwrap_or_default()
+    }
+
+    fn schema(&self) -> SchemaRef {
+        splice::edits_schema()
+    }
+
+    fn run(&self, call: &Call<'_, RangeTask>, emit: Emit<'_>) -> Result<()> {
+        for batch in call.collect(0)? {
+            self.fold(call, &batch, emit)?;
+        }
+        Ok(())
+    }
+}
+
+impl Fold {
+    fn fold(&self, call: &Call<'_, RangeTask>, batch: &RecordBatch, emit: Emit<'_>) -> Result<()> {
+        let layout = &self.layout;
+        let facts = Facts::of(layout, batch)?;
+        let (versions, offsets) = Versions::joined(batch)?;
+        let joined = Joined {
+            repeats: batches::repeats(&facts.keys),
+            facts,
+            versions,
+            offsets,
+        };
+        // The output borrows journal lines from the past, so the past is declared first.
+        let (windows, past);
+        let mut output = Output::new(call, layout, joined.facts.key_columns);
+        let (mut counts, is_settled) = self.settle_with_masks(&joined, &mut output);
+        call.count(Figure::RowsInOrder, is_settled.count_set_bits() as u64);
+
+        let is_tangled = |facts: &Range<usize>| !is_settled.value(facts.start);
+        let tangled: Vec<_> = batches::key_groups(&joined.repeats)
+            .filter(is_tangled)
+            .collect();
+        call.count(Figure::KeysFolded, tangled.len() as u64);
+        if !tangled.is_empty() {
+            let window = |facts: &Range<usize>| self.window(&joined.facts.ticks[facts.clone()]);
+            windows = tangled.iter().map(window).collect::<Vec<_>>();
+            let firsts =
+                UInt32Array::from_iter_values(tangled.iter().map(|facts| facts.start as u32));
+            let keys = take_arrays(joined.facts.key_columns, &firsts, None)?;
+            let files = (call.shared().staged.len()..).zip(&call.task.files);
+            past = Past::read(call.workspace, layout, files, &keys, &windows)?;
+            counts += self.fold_each(&joined, &tangled, &windows, &past, &mut output);
+        }
+        if self.is_of_changes() {
+            call.report().counts += counts;
+        } else {
+            // A snapshot's join has counted the rest.
+            call.report().counts.late += counts.late;
+        }
+        output.finish(self.writes, emit)
+    }
+
+    fn is_of_changes(&self) -> bool {
+        self.new.is_some_and(|new| new.kind == Kind::Apply)
+    }
+
+    fn fact<'a>(&self, facts: &Facts<'a>, row: usize, says: Says) -> Fact<'a> {
+        Fact {
+            tick: facts.ticks[row],
+            load: self.new.map_or(0, |new| new.number),
+            rank: self.is_of_changes().then(|| facts.rank(row)),
+            says,
+        }
+    }
+
+    /// Settles the facts that are in order, and the changes that only restate a live version:
+    /// whether such a change wins its tick or loses, the same values hold. Says which those were.
+    fn settle_with_masks<'a>(
+        &self,
+        joined: &Joined<'a>,
+        output: &mut Output<'a>,
+    ) -> (Counts, BooleanBuffer) {
+        let Joined {
+            facts,
+            versions,
+            repeats,
+            ..
+        } = joined;
+        let count = facts.ticks.len();
+        let holding = |row| {
+            let mut own = joined.versions_of(row);
+            own.find(|version| versions.holds_at(*version, facts.ticks[row]))
+        };
+        let holding: Vec<_> = (0..count).map(holding).collect();
+
+        let is_sole = BooleanBuffer::collect_bool(count, |row| {
+            let is_last = row + 1 == count || !repeats.value(row + 1);
+            is_last && !repeats.value(row) && facts.deleted.is_valid(row)
+        });
+        let is_latest = BooleanBuffer::collect_bool(count, |row| facts.ticks[row] > self.horizon);
+        let existed = BooleanBuffer::collect_bool(count, |row| holding[row].is_some());
+        let exists = !facts.deleted.values();
+        let has_same_hash = BooleanBuffer::collect_bool(count, |row| {
+            holding[row].is_some_and(|version| versions.hashes[version] == facts.hashes[row])
+        });
+        let restates = &has_same_hash & &exists;
+        let in_order = &is_sole & &is_latest;
+        let changes = &in_order & &!&restates;
+        let ends = &changes & &existed;
+        let opens = &changes & &exists;
+
+        for row in ends.set_indices() {
+            if let Some(version) = holding[row] {
+                output.move_end(row, versions.get(version), facts.ticks[row]);
+            }
+        }
+        for row in opens.set_indices() {
+            let version = Version {
+                start: facts.ticks[row],
+                end: OPEN,
+                row: facts.row(row),
+            };
+            output.add(row, version);
+        }
+        if !self.is_of_changes() {
+            return (Counts::default(), in_order);
+        }
+        let is_settled = &in_order | &(&is_sole & &restates);
+        for row in is_settled.set_indices() {
+            let says = if exists.value(row) {
+                Says::AsStored
+            } else {
+                Says::Absent
+            };
+            output.journal(row, self.fact(facts, row, says));
+        }
+        let ones = |mask: &BooleanBuffer| mask.count_set_bits() as u64;
+        let updated = ones(&(&ends & &opens));
+        let counts = Counts {
+            inserted: ones(&opens) - updated,
+            updated,
+            deleted: ones(&ends) - updated,
+            unchanged: ones(&is_settled) - ones(&(&ends | &opens)),
+            late: 0,
+        };
+        (counts, is_settled)
+    }
+
+    /// The ticks that facts of these ticks can change.
+    fn window(&self, ticks: &[Tick]) -> Window {
+        let last = ticks.iter().copied().fold(Tick::MIN, Tick::max);
+        Window {
+            from: ticks.iter().copied().fold(OPEN, Tick::min),
+            until: self.after.next_snapshot_after(last),
+        }
+    }
+
+    fn fold_each<'a>(
+        &self,
+        joined: &Joined<'a>,
+        keys: &[Range<usize>],
+        windows: &[Window],
+        past: &'a Past<'_>,
+        output: &mut Output<'a>,
+    ) -> Counts {
+        // An import's empty versions have no facts behind them. They stay unless a snapshot speaks
+        // of their tick.
+        let is_imported = |tick| {
+            let has_no_snapshot = |loads: &Visibility| loads.snapshots(tick, tick).is_empty();
+            self.after.imported.is_some_and(|last| tick <= last)
+                && has_no_snapshot(&self.before)
+                && has_no_snapshot(&self.after)
+        };
+        let fold = fold::Fold {
+            new_load: self.new.map(|new| new.number),
+            keeps_empty_versions: !self.layout.clock().end_inclusive,
+            is_imported: &is_imported,
+        };
+        let journal = past.facts(&self.after);
+        let mut lines = journal.as_slice();
+        let mut ended = past.versions.as_slice();
+        let mut stored = Vec::new();
+        let mut facts = Vec::new();
+        let mut difference = Difference::default();
+        for (key, (rows, window)) in keys.iter().zip(windows).enumerate() {
+            stored.clear();
+            stored.extend(
+                joined
+                    .versions_of(rows.start)
+                    .map(|version| joined.versions.get(version)),
+            );
+            stored.extend(past::take(&mut ended, key));
+
+            let new_fact = |row| Some(self.fact(&joined.facts, row, joined.facts.says(row)?));
+            let snapshots = self.after.snapshots(window.from, window.until);
+            facts.clear();
+            facts.extend(past::take(&mut lines, key));
+            facts.extend(rows.clone().filter_map(new_fact));
+            facts.extend(snapshots.iter().map(|&(tick, load)| Fact {
+                tick,
+                load,
+                rank: None,
+                says: Says::AsStored,
+            }));
+            fold.key(&mut stored, &mut facts, *window, &mut difference);
+            output.record(rows.start, &stored, &difference);
+        }
+        difference.counts
+    }
+}

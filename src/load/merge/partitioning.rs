@@ -1,0 +1,91 @@
+//! Deals a load's runs and the table's files out to ranges of keys.
+
+use super::task::RangeTask;
+use crate::error::Result;
+use crate::load::stage::task::SortedRun;
+use crate::model::clock::Tick;
+use crate::model::layout::Layout;
+use crate::store::file::entry::FileEntry;
+use crate::store::names::Area;
+use crate::store::ranges::Cutter;
+use crate::store::workspace::Workspace;
+
+/// How much of the table a merge works on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reach {
+    /// Changes hold only the versions that they match.
+    OwnKeys,
+    /// A snapshot compares every key, tick and hash.
+    EveryKey,
+    /// A withdrawal may fold every row.
+    EveryRow,
+}
+
+impl Reach {
+    /// The part of a file's rows that counts towards a range's size.
+    fn weight(self, area: Area) -> Option<f64> {
+        match self {
+            Self::EveryRow => Some(1.0),
+            Self::EveryKey => Some(0.5),
+            // Late changes meet ended versions only where the changes themselves lie.
+            Self::OwnKeys => (area == Area::Live).then_some(0.125),
+        }
+    }
+}
+
+pub(crate) fn cut_into_ranges(
+    workspace: &Workspace,
+    layout: &Layout,
+    runs: Vec<SortedRun>,
+    files: &[FileEntry],
+    reach: Reach,
+) -> Result<Vec<RangeTask>> {
+    if (runs.is_empty() && files.is_empty()) || workspace.context.only_plans() {
+        return Ok(Vec::new());
+    }
+    let mut cutter = Cutter::new(workspace, layout);
+    for run in &runs {
+        cutter.add(run.samples.clone(), run.share);
+    }
+    for area in [Area::Live, Area::Ended, Area::Journal] {
+        if let Some(weight) = reach.weight(area) {
+            cutter.add_files(files.iter().filter(|file| file.area == area), weight)?;
+        }
+    }
+    let cut = cutter.cut()?;
+    let runs = cut.deal(&runs, |run| [&run.first_key, &run.last_key])?;
+    let task = |((range, files), runs)| RangeTask {
+        range,
+        runs,
+        files,
+        resumes_at: Tick::MIN,
+    };
+    Ok(cut
+        .with_files(files)?
+        .into_iter()
+        .zip(runs)
+        .map(task)
+        .collect())
+}
+
+/// The files whose keys overlap those of some run.
+pub(super) fn overlapping(
+    layout: &Layout,
+    mut files: Vec<FileEntry>,
+    runs: &[SortedRun],
+) -> Result<Vec<FileEntry>> {
+    if files.is_empty() {
+        return Ok(files);
+    }
+    let codec = &layout.codec;
+    let run_firsts = codec.read(runs.iter().map(|run| &run.first_key))?;
+    let run_lasts = codec.read(runs.iter().map(|run| &run.last_key))?;
+    let firsts = codec.read(files.iter().map(|file| &file.first_key))?;
+    let lasts = codec.read(files.iter().map(|file| &file.last_key))?;
+    let mut overlaps = firsts.iter().zip(lasts.iter()).map(|(first, last)| {
+        let mut spans = run_firsts.iter().zip(run_lasts.iter());
+        spans.any(|(from, to)| from <= last && first <= to)
+    });
+    files.retain(|_| overlaps.next() == Some(true));
+    Ok(files)
+}

@@ -1,0 +1,76 @@
+//! Enters what a merge found into the draft: the load's line in the ledger, and the new files.
+
+use super::merge::task::{Merged, NewLoad};
+use super::plan::Plan;
+use super::splice;
+use super::stage::StagedInput;
+use crate::error::Result;
+use crate::model::fold::Counts;
+use crate::model::ledger::{Load, Standing, millis_since};
+use crate::store::commit::draft::Draft;
+use crate::store::commit::state::State;
+use crate::store::file::entry::FileEntry;
+use crate::store::workspace::Workspace;
+
+/// Puts the load in force, as the merge needs it to be.
+pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput) {
+    draft.state.ledger.loads.push(Load {
+        number: new.number,
+        kind: new.kind,
+        at: new.at,
+        span: new.span,
+        digest: String::new(),
+        standing: Standing::InForce,
+        counts: Counts::default(),
+        inputs: staged.summary.clone(),
+        ran_at: draft.began,
+        millis: 0,
+    });
+}
+
+/// Writes the files, and completes the load's line.
+pub(super) fn finish(draft: &mut Draft, merged: Merged, plan: Plan) -> Result<()> {
+    let digest = merged.digest();
+    let counts = merged.counts;
+    if draft.is_dry_run && !draft.workspace.context.only_plans() {
+        draft.workspace.context.record(plan.as_ref());
+        return Ok(());
+    }
+    write_files(&draft.workspace, &mut draft.state, merged, plan)?;
+    if let Some(load) = draft.state.ledger.loads.last_mut() {
+        load.digest = digest;
+        load.counts = counts;
+        load.millis = millis_since(draft.began);
+    }
+    Ok(())
+}
+
+/// Splices what a merge found into the table's files.
+pub(crate) fn write_files(
+    workspace: &Workspace,
+    state: &mut State,
+    merged: Merged,
+    plan: Plan,
+) -> Result<()> {
+    let layout = crate::model::layout::Layout::new(&state.settings)?;
+    let Merged { edits, written, .. } = merged;
+    let plan = splice::run(
+        workspace,
+        &layout,
+        &mut state.files,
+        edits,
+        written,
+        Some(plan),
+    )?;
+    workspace.context.record(plan.as_ref());
+
+    // A journal file goes once it has no line in force. Other dead lines go when files are joined.
+    let visibility = state.ledger.visibility();
+    let is_dead = |file: &FileEntry| {
+        let holds = |load| visibility.holds(load, file.starts.0);
+        file.loads
+            .is_some_and(|(first, last)| !(first..=last).any(holds))
+    };
+    state.files.retain(|file| !is_dead(file));
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! Edits on their way from the fold to the splice.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt32Type};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::load::stage::fields::{column, numbers};
+use crate::model::clock::Tick;
+use crate::storage::Storage;
+use crate::store::file::entry::FileEntry;
+use crate::store::shuffle::{Block, ShuffleWriter};
+
+const FILE: &str = "file";
+const ROW: &str = "row";
+const END: &str = "end";
+const WAS_OPEN: &str = "was_open";
+
+/// What becomes of one stored row.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Edit {
+    pub row: usize,
+    /// Its new end; `None` removes it.
+    pub end: Option<Tick>,
+    pub was_open: bool,
+}
+
+pub(crate) fn edits_schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![
+        Field::new(FILE, DataType::UInt32, false),
+        Field::new(ROW, DataType::UInt32, false),
+        Field::new(END, DataType::Int64, true),
+        Field::new(WAS_OPEN, DataType::Boolean, false),
+    ]))
+}
+
+/// Edits to one file, which is given by its place among a partition's.
+pub(crate) fn edits_batch(file: usize, edits: &[Edit]) -> Result<RecordBatch> {
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(UInt32Array::from_value(file as u32, edits.len())),
+        Arc::new(UInt32Array::from_iter_values(
+            edits.iter().map(|edit| edit.row as u32),
+        )),
+        Arc::new(edits.iter().map(|edit| edit.end).collect::<Int64Array>()),
+        Arc::new(
+            edits
+                .iter()
+                .map(|edit| edit.was_open)
+                .collect::<BooleanArray>(),
+        ),
+    ];
+    Ok(RecordBatch::try_new(edits_schema(), columns)?)
+}
+
+/// Edits to one file, put aside.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Edits {
+    pub(super) file: String,
+    pub(super) block: Block,
+}
+
+impl Edits {
+    pub(crate) fn put(
+        shuffle: &mut ShuffleWriter<'_>,
+        files: &[FileEntry],
+        batch: RecordBatch,
+    ) -> Result<Self> {
+        let file = numbers::<UInt32Type>(&batch, FILE)?[0] as usize;
+        Ok(Self {
+            file: files[file].name.clone(),
+            block: shuffle.put(batch)?,
+        })
+    }
+}
+
+/// All the edits to one file, by row.
+pub(super) fn fetch(storage: &Storage, blocks: &[Block]) -> Result<Vec<Edit>> {
+    let mut edits = Vec::new();
+    for block in blocks {
+        let batch = block.fetch(storage)?;
+        let rows = numbers::<UInt32Type>(&batch, ROW)?;
+        let ends = column(&batch, END)?.as_primitive::<Int64Type>();
+        let were_open = column(&batch, WAS_OPEN)?.as_boolean().values();
+        let edit = |((row, end), was_open): ((&u32, _), _)| Edit {
+            row: *row as usize,
+            end,
+            was_open,
+        };
+        edits.extend(rows.iter().zip(ends).zip(were_open).map(edit));
+    }
+    edits.sort_unstable_by_key(|edit| edit.row);
+    Ok(edits)
+}

@@ -1,0 +1,122 @@
+//! Writes a file again with its edits, those that wait and new ones alike.
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::compute::filter_record_batch;
+
+use super::edits::Edit;
+use crate::error::Result;
+use crate::model::clock::Tick;
+use crate::model::layout::Layout;
+use crate::store::file::data_file::DataFile;
+use crate::store::file::encode::{self, Role};
+use crate::store::file::entry::FileEntry;
+use crate::store::sink::{self, Sink};
+use crate::store::workspace::Workspace;
+
+/// The files that take the place of `file`. The edits are in order of row.
+pub(crate) fn rewrite(
+    workspace: &Workspace,
+    layout: &Layout,
+    file: &DataFile,
+    edits: &[Edit],
+) -> Result<Vec<FileEntry>> {
+    let removed = edits.iter().filter(|edit| edit.end.is_none()).count();
+    match removed + file.entry.removed_rows as usize {
+        0 => Ok(vec![splice(workspace, layout, file, edits)?]),
+        all if all == file.rows() => Ok(Vec::new()),
+        _ => copy_without_removed(workspace, layout, file, edits),
+    }
+}
+
+/// Walks a file's batches with the edits that fall into each.
+struct InStep<'a> {
+    edits: &'a [Edit],
+    passed: usize,
+}
+
+impl<'a> InStep<'a> {
+    fn new(edits: &'a [Edit]) -> Self {
+        Self { edits, passed: 0 }
+    }
+
+    /// The rows and new ends among the next so many rows, counted from the first of those.
+    fn next(&mut self, rows: usize) -> impl Iterator<Item = (usize, Option<Tick>)> + use<'a> {
+        let first = self.passed;
+        self.passed += rows;
+        let count = self.edits.partition_point(|edit| edit.row < self.passed);
+        let these;
+        (these, self.edits) = self.edits.split_at(count);
+        these.iter().map(move |edit| (edit.row - first, edit.end))
+    }
+
+    fn next_ends(&mut self, layout: &Layout, column: &ArrayRef) -> Vec<Tick> {
+        let mut ends = layout.clock().ends(column);
+        for (row, end) in self.next(column.len()) {
+            ends[row] = end.unwrap_or(layout.clock().removed_end());
+        }
+        ends
+    }
+}
+
+/// Encodes the end column anew, and copies every other byte unread.
+fn splice(
+    workspace: &Workspace,
+    layout: &Layout,
+    file: &DataFile,
+    edits: &[Edit],
+) -> Result<FileEntry> {
+    let mut entry = FileEntry {
+        ends: None,
+        open_rows: 0,
+        edits: Vec::new(),
+        ..file.entry.clone()
+    };
+    let mut edits = InStep::new(edits);
+    let mut columns = Vec::new();
+    for batch in file.scan(&workspace.storage, &[layout.end()], Some(0..file.rows()))? {
+        let ends = edits.next_ends(layout, batch?.column(0));
+        sink::note_ends(&mut entry, &ends);
+        columns.push(layout.clock().end_column(&ends));
+    }
+    let mut chunks = Vec::new();
+    for (column, field) in layout.data_file.fields().iter().enumerate() {
+        chunks.extend(match column == layout.end() {
+            true => encode::column(field, Role::Tick, &columns)?,
+            false => file.chunks(column)?,
+        });
+    }
+    sink::put(workspace, layout, entry, chunks, &file.fences)
+}
+
+fn copy_without_removed(
+    workspace: &Workspace,
+    layout: &Layout,
+    file: &DataFile,
+    edits: &[Edit],
+) -> Result<Vec<FileEntry>> {
+    let area = file.entry.area;
+    let schema = sink::schema(layout, area);
+    let all: Vec<_> = (0..schema.fields().len()).collect();
+    let mut edits = InStep::new(edits);
+    let mut sink = Sink::new(workspace, layout);
+    for batch in file.scan(&workspace.storage, &all, Some(0..file.rows()))? {
+        let (_, mut columns, rows) = batch?.into_parts();
+        let mut stays = vec![true; rows];
+        if file.entry.is_history() {
+            let ends = edits.next_ends(layout, &columns[layout.end()]);
+            stays = ends
+                .iter()
+                .map(|end| !layout.clock().is_removed(*end))
+                .collect();
+            columns[layout.end()] = layout.clock().end_column(&ends);
+        } else {
+            edits.next(rows).for_each(|(row, _)| stays[row] = false);
+        }
+        let batch = RecordBatch::try_new(schema.clone(), columns)?;
+        sink.push(
+            (area, 0),
+            filter_record_batch(&batch, &BooleanArray::from(stays))?,
+        )?;
+    }
+    sink.finish()
+}

@@ -1,0 +1,156 @@
+//! The lower half of the sort: puts staged rows aside in short runs, each in key order.
+//!
+//! DataFusion's sort and repartitioning need the ranges before they see a row, or else one order
+//! over all rows. Runs let the ranges be cut afterwards, and input that is sorted is never moved.
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::{filter_record_batch, not};
+use arrow::datatypes::UInt64Type;
+use serde::{Deserialize, Serialize};
+
+use super::fields::{self, HASH};
+use super::task::{PieceTask, SortedRun};
+use crate::error::Result;
+use crate::exec::rows::{self, BLOCK_ROWS};
+use crate::load::plan::{Call, Emit, Figure, Operator};
+use crate::model::keys::{KeyCodec, Keys, sorted_places};
+use crate::model::layout::Layout;
+use crate::store::ranges;
+use crate::store::shuffle::ShuffleWriter;
+
+/// A range reads whole runs, so those that span many keys are kept short.
+const SHUFFLED_RUN_ROWS: usize = BLOCK_ROWS / 2;
+const MOST_BUFFERED_ROWS: usize = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RunSort {
+    pub(super) layout: Layout,
+}
+
+impl Operator for RunSort {
+    const NAME: &'static str = "RunSort";
+    type Task = PieceTask;
+
+    fn details(&self) -> String {
+        format!("by=[{}]", self.layout.settings.key.join(", "))
+    }
+
+    fn run(&self, call: &Call<'_, PieceTask>, _: Emit<'_>) -> Result<()> {
+        let layout = &self.layout;
+        let mut writer = RunWriter {
+            call,
+            layout,
+            shuffle: call.workspace.shuffle_writer(),
+        };
+        let mut whole = Buffer::default();
+        let mut slim = Buffer {
+            is_slim: true,
+            ..Buffer::default()
+        };
+        let slim_schema = fields::keyed_schema(layout, &[HASH]);
+        call.for_each(0, |batch| {
+            let Some(sieve) = &call.task.sieve else {
+                return writer.add(&mut whole, batch);
+            };
+            let mut columns = layout.key_arrays(&batch);
+            let hashes = fields::numbers::<UInt64Type>(&batch, HASH)?;
+            let is_stored = sieve.holds(&layout.key_hashes(&columns, 0)?, hashes);
+            call.count(Figure::SievedRows, is_stored.true_count() as u64);
+            columns.push(fields::column(&batch, HASH)?.clone());
+            let narrow = RecordBatch::try_new(slim_schema.clone(), columns)?;
+            writer.add(&mut slim, filter_record_batch(&narrow, &is_stored)?)?;
+            writer.add(&mut whole, filter_record_batch(&batch, &not(&is_stored)?)?)
+        })?;
+        writer.sort(&mut whole)?;
+        writer.sort(&mut slim)?;
+        call.count_spilled(writer.shuffle.finish()?);
+        Ok(())
+    }
+}
+
+/// Rows that wait to be sorted.
+#[derive(Default)]
+struct Buffer {
+    is_slim: bool,
+    batches: Vec<RecordBatch>,
+    keys: Vec<Keys>,
+    rows: usize,
+    bytes: u64,
+}
+
+struct RunWriter<'a> {
+    call: &'a Call<'a, PieceTask>,
+    layout: &'a Layout,
+    shuffle: ShuffleWriter<'a>,
+}
+
+/// The key columns of a run's rows.
+pub(crate) fn run_keys(layout: &Layout, batch: &RecordBatch, is_slim: bool) -> Vec<ArrayRef> {
+    if is_slim {
+        fields::keys(layout, batch).to_vec()
+    } else {
+        layout.key_arrays(batch)
+    }
+}
+
+impl RunWriter<'_> {
+    fn add(&mut self, buffer: &mut Buffer, batch: RecordBatch) -> Result<()> {
+        let key_columns = run_keys(self.layout, &batch, buffer.is_slim);
+        let keys = self.layout.codec.keys(&key_columns)?;
+        let is_long = batch.num_rows() >= SHUFFLED_RUN_ROWS;
+        if buffer.batches.is_empty() && is_long && keys.iter().is_sorted() {
+            return self.put(batch, buffer.is_slim);
+        }
+        let bytes = rows::size(&batch);
+        self.call.memory.grow(bytes as usize);
+        buffer.bytes += bytes;
+        buffer.rows += batch.num_rows();
+        buffer.batches.push(batch);
+        buffer.keys.push(keys);
+        let tuning = self.call.workspace.context.tuning;
+        if buffer.bytes >= tuning.task_bytes() || buffer.rows >= MOST_BUFFERED_ROWS {
+            self.sort(buffer)?;
+        }
+        Ok(())
+    }
+
+    fn sort(&mut self, buffer: &mut Buffer) -> Result<()> {
+        // Short runs let a table of small files be cut into as many ranges.
+        let file_rows = self.call.workspace.context.tuning.file_rows;
+        let run_rows = SHUFFLED_RUN_ROWS.min(file_rows.div_ceil(4));
+        for places in sorted_places(&buffer.keys).chunks(run_rows) {
+            self.put(rows::gather_rows(&buffer.batches, places)?, buffer.is_slim)?;
+        }
+        self.call.memory.shrink(buffer.bytes as usize);
+        *buffer = Buffer {
+            is_slim: buffer.is_slim,
+            ..Buffer::default()
+        };
+        Ok(())
+    }
+
+    fn put(&mut self, batch: RecordBatch, is_slim: bool) -> Result<()> {
+        let keys = run_keys(self.layout, &batch, is_slim);
+        let spell = |row| KeyCodec::spell(&keys, row);
+        let count = batch.num_rows();
+        let bytes = rows::size(&batch);
+        self.call.count(Figure::OutputRows, count as u64);
+        self.call.count(Figure::OutputBytes, bytes);
+
+        let input = self.call.task.input;
+        let first_key = spell(0)?;
+        let share = ranges::share_of_task(self.call.workspace.context.tuning, count as u64, bytes);
+        let samples = ranges::sample_rows(count, share, (input, &first_key)).map(spell);
+        let run = SortedRun {
+            samples: samples.collect::<Result<_>>()?,
+            first_key,
+            last_key: spell(count - 1)?,
+            block: self.shuffle.put(batch)?,
+            share,
+            is_slim,
+            input,
+        };
+        self.call.report().runs.push(run);
+        Ok(())
+    }
+}

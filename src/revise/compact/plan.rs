@@ -1,0 +1,252 @@
+//! The plan of a compaction, a partition for each range of keys.
+
+use arrow::array::{AsArray, RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::exec::rows;
+use crate::load::plan::{Call, Emit, Figure, Operator, Pipeline, Task};
+use crate::load::splice;
+use crate::model::clock::Tick;
+use crate::model::keys::{Place, sorted_places};
+use crate::model::layout::Layout;
+use crate::model::ledger::Visibility;
+use crate::store::commit::draft::Draft;
+use crate::store::file::entry::FileEntry;
+use crate::store::file::journal;
+use crate::store::names::Area;
+use crate::store::ranges::{Cutter, KeyRange};
+use crate::store::sink::{self, Lane, Sink, Written};
+use crate::store::workspace::Workspace;
+
+const MOST_TIME_SLICES: u64 = 64;
+const SAMPLED_FILES: usize = 8;
+
+/// Merges files of one area. Versions that ended by `cutoff` go to the ended area, and whatever is
+/// withdrawn or expired goes for good. Returns how many rows that was.
+pub(crate) fn merge(draft: &mut Draft, files: Vec<FileEntry>, cutoff: Tick) -> Result<u64> {
+    let Some(area) = files.first().map(|file| file.area) else {
+        return Ok(0);
+    };
+    let layout = draft.layout()?;
+    let workspace = &draft.workspace;
+    let mut cutter = Cutter::new(workspace, &layout);
+    cutter.add_files(&files, 1.0)?;
+    let ranges = cutter.cut()?.with_files(&files)?.into_iter();
+    let tasks = ranges.map(|(range, files)| RangeToCompact { range, files });
+    let earliest = draft.state.ledger.earliest.unwrap_or(Tick::MIN);
+    let compact = Compact {
+        slices: match area {
+            Area::Journal => Vec::new(),
+            _ => time_slices(workspace, &layout, &files, cutoff)?,
+        },
+        layout: layout.clone(),
+        area,
+        cutoff,
+        visibility: draft.state.ledger.visibility(),
+        earliest,
+    };
+    let scan = FileScan {
+        layout: layout.clone(),
+        area,
+    };
+    let pipeline = Pipeline::new(workspace, tasks.collect());
+    let (reports, plan) = pipeline.node(scan, []).then(compact).run()?;
+    let mut written = Written::default();
+    let mut dropped = 0;
+    for report in reports {
+        written.extend(report.written);
+        dropped += report.dropped;
+    }
+    draft.state.replace_files(&files, []);
+    let files = &mut draft.state.files;
+    let plan = splice::run(workspace, &layout, files, Vec::new(), written, Some(plan))?;
+    workspace.context.record(plan.as_ref());
+    Ok(dropped)
+}
+
+/// The ticks that cut ended versions into about a file's worth each, going by a sample of files.
+fn time_slices(
+    workspace: &Workspace,
+    layout: &Layout,
+    files: &[FileEntry],
+    cutoff: Tick,
+) -> Result<Vec<Tick>> {
+    let count = (files.iter().map(FileEntry::ended_rows).sum::<u64>()
+        / workspace.context.tuning.file_rows as u64)
+        .min(MOST_TIME_SLICES) as usize;
+    let mut ends = Vec::new();
+    for entry in files
+        .iter()
+        .step_by(files.len().div_ceil(SAMPLED_FILES))
+        .filter(|_| count > 1)
+    {
+        let file = workspace.open(entry)?;
+        for batch in file.scan(&workspace.storage, &[layout.end()], Some(0..file.rows()))? {
+            ends.extend(
+                layout
+                    .clock()
+                    .ends(batch?.column(0))
+                    .into_iter()
+                    .filter(|end| *end <= cutoff)
+                    .step_by(16),
+            );
+        }
+    }
+    ends.sort_unstable();
+    let mut slices: Vec<_> = (1..count)
+        .filter_map(|slice| ends.get(slice * ends.len() / count).copied())
+        .collect();
+    slices.dedup();
+    Ok(slices)
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct RangeToCompact {
+    range: KeyRange,
+    files: Vec<FileEntry>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Compacted {
+    written: Written,
+    dropped: u64,
+}
+
+impl Task for RangeToCompact {
+    const STEP: &'static str = "compacting";
+    type Shared = ();
+    type Report = Compacted;
+}
+
+/// Reads whole rows.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FileScan {
+    layout: Layout,
+    area: Area,
+}
+
+impl Operator for FileScan {
+    const NAME: &'static str = "FileScan";
+    type Task = RangeToCompact;
+
+    fn details(&self) -> String {
+        format!("{:?} files", self.area).to_lowercase()
+    }
+
+    fn schema(&self) -> SchemaRef {
+        sink::schema(&self.layout, self.area).clone()
+    }
+
+    fn run(&self, call: &Call<'_, RangeToCompact>, emit: Emit<'_>) -> Result<()> {
+        let bounds = call.task.range.bounds(&self.layout)?;
+        let columns: Vec<_> = (0..self.schema().fields().len()).collect();
+        for entry in &call.task.files {
+            let file = call.workspace.open(entry)?;
+            call.count(Figure::FilesScanned, 1);
+            for batch in bounds.scan(call.workspace, &self.layout, &file, &columns)? {
+                emit(batch?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Compact {
+    layout: Layout,
+    area: Area,
+    cutoff: Tick,
+    slices: Vec<Tick>,
+    visibility: Visibility,
+    earliest: Tick,
+}
+
+impl Operator for Compact {
+    const NAME: &'static str = "Compact";
+    type Task = RangeToCompact;
+
+    fn run(&self, call: &Call<'_, RangeToCompact>, _: Emit<'_>) -> Result<()> {
+        let batches = call.collect(0)?;
+        let by_lane = self.deal(&batches)?;
+        let mut sink = Sink::new(call.workspace, &self.layout);
+        for (index, places) in by_lane.iter().enumerate() {
+            let lane: Lane = match index.checked_sub(1) {
+                None => (self.area, 0),
+                Some(slice) => (Area::Ended, slice),
+            };
+            for block in places.chunks(rows::BLOCK_ROWS) {
+                let (schema, mut columns, rows) = rows::gather_rows(&batches, block)?.into_parts();
+                if lane.0 == Area::Ended {
+                    columns[self.layout.hash()] = new_null_array(&DataType::Int64, rows);
+                }
+                sink.push(lane, RecordBatch::try_new(schema, columns)?)?;
+            }
+        }
+        let read: usize = batches.into_iter().map(|batch| batch.num_rows()).sum();
+        let kept: usize = by_lane.iter().map(Vec::len).sum();
+        let written = sink.finish_range()?;
+        call.count(Figure::OutputRows, kept as u64);
+        call.count_written(&written.files);
+        let dropped = (read - kept) as u64;
+        *call.report() = Compacted { written, dropped };
+        Ok(())
+    }
+}
+
+impl Compact {
+    /// The rows of each lane, by key and start.
+    fn deal(&self, batches: &[RecordBatch]) -> Result<Vec<Vec<Place>>> {
+        let layout = &self.layout;
+        let keys = batches.iter().map(|batch| layout.keys(batch));
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let starts = |batch: &RecordBatch| layout.clock().ticks(batch.column(layout.start()));
+        let starts: Vec<_> = batches.iter().map(starts).collect();
+        let lanes = |(batch, starts): (_, &Vec<Tick>)| self.lanes(batch, starts);
+        let lanes: Vec<_> = batches.iter().zip(&starts).map(lanes).collect();
+        let mut places = sorted_places(&keys);
+        for of_key in places.chunk_by_mut(|a, b| keys[a.0].get(a.1) == keys[b.0].get(b.1)) {
+            of_key.sort_by_key(|(batch, row)| starts[*batch][*row]);
+        }
+        let mut by_lane = vec![Vec::new(); self.slices.len() + 2];
+        for (batch, row) in places {
+            if let Some(lane) = lanes[batch][row] {
+                by_lane[usize::from(lane)].push((batch, row));
+            }
+        }
+        Ok(by_lane)
+    }
+
+    /// Where each row goes: 0 to stay in its area, from 1 on a slice of the ended area, `None` to go.
+    fn lanes(&self, batch: &RecordBatch, starts: &[Tick]) -> Vec<Option<u8>> {
+        if self.area == Area::Journal {
+            let loads = batch
+                .column(self.layout.width() + journal::LOAD)
+                .as_primitive::<Int64Type>()
+                .values();
+            return starts
+                .iter()
+                .zip(loads)
+                .map(|(tick, load)| {
+                    (*tick >= self.earliest && self.visibility.holds(*load as u64, *tick))
+                        .then_some(0)
+                })
+                .collect();
+        }
+        let last_gone = self.earliest.max(self.layout.clock().removed_end());
+        let slice = |end: Tick| {
+            if end > self.cutoff {
+                0
+            } else {
+                1 + self.slices.partition_point(|cut| *cut <= end) as u8
+            }
+        };
+        self.layout
+            .clock()
+            .ends(batch.column(self.layout.end()))
+            .into_iter()
+            .map(|end| (end > last_gone).then(|| slice(end)))
+            .collect()
+    }
+}
