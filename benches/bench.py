@@ -18,6 +18,8 @@ class Bench:
     work: Path
     rows: int
     runs: int
+    # Another build, for the suites that compare two.
+    other: Path | None = None
     # For each piece of work, each contender's runs.
     results: dict[str, dict[str, list[Run]]] = field(default_factory=dict)
     facts: dict[str, str] = field(default_factory=dict)

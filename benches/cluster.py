@@ -18,7 +18,7 @@ def free_port() -> int:
 
 
 def cluster(bench: Bench) -> None:
-    """Needs `--features cluster`. Two executors of one thread each share this machine with the client."""
+    """Two executors of one thread each share this machine with the client."""
     source, scheduler = bench.workload(Shape(bench.rows)), f"127.0.0.1:{free_port()}"
     local, remote = bench.keepers(source.shape, [ZIPPER, "zipper on two executors"])
     remote.options = ["--cluster", scheduler]

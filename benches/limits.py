@@ -1,6 +1,8 @@
 """Work under `--memory` and `--threads`."""
 
+import shutil
 from dataclasses import replace
+from datetime import datetime, timedelta
 
 from bench import Bench, agree
 from measure import ZIPPER, process
@@ -55,3 +57,21 @@ def bounds(bench: Bench) -> None:
     free.clear()
     run = replace(free, options=["--threads", 1]).load("first", first, day_of(0))
     bench.facts[work] = f"With `--threads 1`, a first load keeps {run.cpu_seconds / run.seconds:.2f} cores busy."
+
+
+def extremes(bench: Bench) -> None:
+    """Inputs whose shape, and not their size, could use memory: very many columns, and very many changes to one key."""
+    shutil.rmtree(bench.work, ignore_errors=True)
+    bench.work.mkdir(parents=True)
+    wide, hot = bench.work / "wide.csv", bench.work / "hot.csv"
+    wide.write_text(",".join(f"c{i}" for i in range(500)) + "\n" + ",".join(f"v{i}" for i in range(500)) + "\n")
+    moments = (datetime(2024, 1, 1) + timedelta(seconds=i) for i in range(1_000_000))
+    hot.write_text("id,v,at\n" + "".join(f"1,{i},{moment}\n" for i, moment in enumerate(moments)))
+    changes: list[object] = [hot, "--key", "id", "--time", "at", "--memory", "64MiB", "--grain"]
+    loads: dict[str, list[object]] = {
+        "one row of 500 columns": [wide, "--key", "c0"],
+        "a million changes to one key under 64 MiB, by day": [*changes, "day"],
+        "the same, each a version": [*changes, "timestamp"],
+    }
+    for number, (name, words) in enumerate(loads.items()):
+        bench.record("Extreme shapes", name, process([bench.binary, "apply", bench.work / str(number), *words]))

@@ -6,13 +6,16 @@ from pathlib import Path
 
 import report
 from bench import Bench
-from limits import bounds, scale
+from deferred import backfill, deferred, many
+from limits import bounds, extremes, scale
+from shortcuts import shortcuts, versus
 from suites import csv, everyone, increment, month, shapes, small, snapshot, year
 
 from cluster import cluster
 
-ALL = {run.__name__: run for run in (everyone, snapshot, shapes, csv, month, bounds, scale, year, small)}
-SUITES = {"increment": increment, **ALL, "cluster": cluster}
+LOADS = (everyone, deferred, backfill, many, snapshot, shapes, csv)
+ALL = {run.__name__: run for run in (*LOADS, month, bounds, extremes, scale, year, small, shortcuts)}
+SUITES = {"increment": increment, **ALL, "cluster": cluster, "versus": versus}
 
 
 def main() -> None:
@@ -20,6 +23,7 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"all, or any of {', '.join(SUITES)}")
     parser.add_argument("--zipper", type=Path, required=True, help="the release binary")
     parser.add_argument("--work", type=Path, required=True, help="a folder for the data and the results")
+    parser.add_argument("--other", type=Path, help="another build, for versus and shortcuts")
     parser.add_argument("--rows", type=int, default=10_000_000)
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
@@ -28,7 +32,7 @@ def main() -> None:
         parser.error(f"there is no suite {unknown[0]}")
 
     work = args.work.resolve()
-    bench = Bench(args.zipper.resolve(), work / "data", args.rows, args.runs)
+    bench = Bench(args.zipper.resolve(), work / "data", args.rows, args.runs, args.other and args.other.resolve())
     for name in names:
         SUITES[name](bench)
         shutil.rmtree(bench.work)

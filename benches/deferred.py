@@ -1,0 +1,109 @@
+"""What a load costs when it need not rewrite any data file."""
+
+import shutil
+import statistics
+from dataclasses import replace
+from pathlib import Path
+
+from bench import Bench, agree
+from measure import ZIPPER, Keeper, Run, process
+from suites import FILE, POLARS
+from workload import Shape, day_of
+
+DEFERRED = "zipper --defer"
+DAYS = 30
+
+
+def copy_and_sync(table: Keeper, scratch: Path) -> Run:
+    """The least that any rewrite of the live files can cost on this disk."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    line = 'cp -r --reflink=never "$0" "$1" && sync "$1"/*'
+    return process(["sh", "-c", line, table.home / "zipper_segment=live", scratch])
+
+
+def deferred(bench: Bench) -> None:
+    """Thirty increments in a row, deferred on one table and published on another."""
+    source = bench.workload(Shape(bench.rows))
+    waiting, table, *peers = bench.keepers(source.shape, [DEFERRED, ZIPPER, POLARS, FILE])
+    bench.turns(None, [waiting, table, *peers], "first", {ZIPPER: source.snapshot()}, 0)
+    waiting.options = ["--defer"]
+    sizes = []
+    for day in range(1, DAYS + 1):
+        changes, is_first, is_last = source.advance(), day <= bench.runs, day > DAYS - bench.runs
+        sizes.append(changes.stat().st_size)
+        run = waiting.load("changes", changes, day_of(day), settled=is_first or is_last)
+        if is_first:
+            bench.record("One deferred increment", DEFERRED, run)
+            for peer in peers:
+                bench.record("One deferred increment", peer.name, peer.load("changes", changes, day_of(day)))
+            floor = "One published increment, and what bounds it"
+            dry_run = replace(table, options=["--dry-run"]).load("changes", changes, day_of(day))
+            bench.record(floor, ZIPPER, table.load("changes", changes, day_of(day)))
+            bench.record(floor, "its dry run", dry_run)
+            bench.record(floor, "copying and syncing the live files", copy_and_sync(table, bench.work / "copy"))
+        else:
+            table.load("changes", changes, day_of(day), settled=False)
+        if is_first or is_last:
+            bench.record("Thirty deferred increments", "the first ones" if is_first else "the last ones", run)
+    bench.facts["One deferred increment"] = f"An increment's file takes {statistics.median(sizes) / 2**20:.1f} MiB."
+
+    for work, question in {
+        "the sum as of day 15": ["sql", f"SELECT count(*), sum(balance) FROM as_of(t, '{day_of(15)}')", "--table"],
+        "the sum as of today": ["sql", "SELECT count(*), sum(balance) FROM as_of(t, now())", "--table"],
+    }.items():
+        for _ in range(3 * bench.runs):
+            runs = [process([bench.binary, *question, f"t={keeper.home}"]) for keeper in (table, waiting)]
+            agree([run.output for run in runs])
+            bench.record(f"After thirty increments, {work}", "published", runs[0])
+            bench.record(f"After thirty increments, {work}", "all waiting", runs[1])
+    bench.record("Thirty deferred increments", "publishing them", process([bench.binary, "publish", waiting.home]))
+    agree([waiting.answer(), table.answer()])
+
+
+def backfill(bench: Bench) -> None:
+    """A hundred dated increments of a ten-thousandth of the rows each, against the same rows in one load."""
+    source = bench.workload(Shape(bench.rows, changed=0.0001))
+    base, trial = bench.keepers(source.shape, [ZIPPER, "zipper trial"])
+    base.load("first", source.snapshot(), day_of(0), settled=False)
+    days = source.folder / "days"
+    days.mkdir()
+    for day in range(1, 101):
+        source.advance().rename(days / f"{day_of(day)}.parquet")
+    answers = []
+    for _ in range(bench.runs):
+        for name, options in {"in one load": ["--at", day_of(100)], "--dated": ["--dated"]}.items():
+            trial.clear()
+            shutil.copytree(base.home, trial.home)
+            bench.record(
+                "A hundred small increments", name, process([bench.binary, "apply", trial.home, days, *options])
+            )
+            answers.append(trial.answer())
+    agree(answers)
+
+
+def many(bench: Bench) -> None:
+    """Ten thousand loads of one row each."""
+    home, hours = bench.work / "table", bench.work / "hours"
+    shutil.rmtree(bench.work, ignore_errors=True)
+    hours.mkdir(parents=True)
+    measured, loaded = 3 * bench.runs, 0
+
+    def file(number: int) -> Path:
+        path = hours / f"{day_of(number - 10_000)}.csv"
+        path.write_text(f"id,v\n{number % 100},{number}\n")
+        return path
+
+    for mark in (100, 10_000):
+        for number in range(loaded, mark - measured):
+            file(number)
+        process([bench.binary, "apply", home, hours, "--dated", "--key", "id"], settled=False)
+        for number in range(mark - measured, mark):
+            run = process([bench.binary, "apply", home, file(number), "--dated"])
+            bench.record("Small loads", f"about the {mark:,}th", run)
+        written = statistics.median(run.written_bytes for run in bench.results["Small loads"][f"about the {mark:,}th"])
+        bench.facts["Small loads"] = (
+            bench.facts.get("Small loads", "") + f"The {mark:,}th writes {written / 1024:.0f} KiB. "
+        )
+        shutil.rmtree(hours)
+        hours.mkdir()
+        loaded = mark
