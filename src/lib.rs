@@ -26,11 +26,14 @@
 //!
 //! # One load
 //!
-//! The input is read in pieces, typed, hashed and sorted by key. Each range of keys is then merged
-//! with the table's files, which are sorted the same way; only their keys, times and hashes are read.
-//! A file in which versions end is *spliced*: its end column is encoded anew and every other byte is
-//! copied. New versions go into a new file, and one Delta commit makes it all visible.
-//! `ARCHITECTURE.md` follows those steps through the code.
+//! A load is one DataFusion plan. The input is read in pieces, typed, hashed and sorted by key. Each
+//! range of keys is then joined with the table's files, which are sorted the same way; only their
+//! keys, times and hashes are read. A file in which versions end is *spliced*: its end column is
+//! encoded anew and every other byte is copied. New versions go into a new file, and one Delta
+//! commit makes it all visible. `ARCHITECTURE.md` follows those steps through the code.
+//!
+//! [`Resources`] sets the memory, the threads and the cancellation of that work, and each write,
+//! pipeline and partition runs in a [`tracing`] span.
 
 #![cfg_attr(
     not(feature = "cli"),

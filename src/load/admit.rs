@@ -101,7 +101,7 @@ impl Admission<'_> {
         self.check_deletes(merged.counts, open_rows, inputs)
     }
 
-    fn check_deletes(&self, counts: Counts, open_rows: u64, inputs: &str) -> Result<()> {
+    pub(super) fn check_deletes(&self, counts: Counts, open_rows: u64, inputs: &str) -> Result<()> {
         let Counts {
             inserted,
             updated,

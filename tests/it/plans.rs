@@ -174,7 +174,7 @@ fn compact_recuts_files_to_the_size_asked_for() {
 }
 
 #[test]
-fn an_import_refuses_a_limit_on_deletes() {
+fn an_import_honours_a_limit_on_deletes() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "old.csv",
@@ -183,6 +183,7 @@ fn an_import_refuses_a_limit_on_deletes() {
     sandbox.fails(
         "import t old.csv --key id --max-deletes 0",
         2,
-        &["--max-deletes"],
+        &["--max-deletes 1"],
     );
+    sandbox.ok("import t old.csv --key id --max-deletes 1");
 }

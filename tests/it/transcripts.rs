@@ -91,6 +91,7 @@ fn bless(path: &Path, text: &str) -> bool {
 #[test]
 fn readme() {
     check("README*.md");
+    check("ARCHITECTURE.md");
 }
 
 #[test]

@@ -6,6 +6,7 @@
 pub(crate) mod chains;
 
 use self::chains::ImportChains;
+use super::admit::Admission;
 use super::merge::range_sort::RangeSort;
 use super::merge::task::{ImportFaults, Merged, NewLoad};
 use super::merge::{Reach, cut_into_ranges};
@@ -28,9 +29,6 @@ pub(crate) fn run(
     options: &LoadOptions,
     repeated: &TableOptions,
 ) -> Result<Decision<LoadReport>> {
-    if options.max_deletes.is_some() {
-        refuse!("an import starts a table and deletes none of its rows; leave out [`max_deletes`]");
-    }
     let workspace = draft.workspace.clone();
     let clock = draft.state.settings.clock.clone();
     let time = options.at.unwrap_or_else(|| clock.time(clock.now()));
@@ -87,6 +85,14 @@ pub(crate) fn run(
         workspace.context.record(plan.as_ref());
         return skip_repeat(draft, new, &merged);
     }
+    let admission = Admission {
+        ledger,
+        clock: &clock,
+        options,
+        new,
+    };
+    // Each of the history's deletes ends a row that it inserted.
+    admission.check_deletes(merged.counts, merged.counts.inserted, &staged.summary)?;
     let faults = judge(&clock, &merged, &staged.summary, options.repair)?;
     staged.notes.extend(faults);
     evolve::adopt(draft, &mut staged, first)?;
