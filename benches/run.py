@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import report
+from asking import asking
 from bench import Bench
 from deferred import backfill, deferred, many
 from limits import bounds, extremes, scale
@@ -14,7 +15,7 @@ from suites import csv, everyone, increment, month, shapes, small, snapshot, yea
 from cluster import cluster
 
 LOADS = (everyone, deferred, backfill, many, snapshot, shapes, csv)
-ALL = {run.__name__: run for run in (*LOADS, month, bounds, extremes, scale, year, small, shortcuts)}
+ALL = {run.__name__: run for run in (*LOADS, month, bounds, extremes, scale, year, asking, small, shortcuts)}
 SUITES = {"increment": increment, **ALL, "cluster": cluster, "versus": versus}
 
 

@@ -74,7 +74,7 @@ pub use crate::model::settings::TableOptions;
 pub use crate::model::time::Time;
 pub use crate::output::export::ExportReport;
 pub use crate::output::export_options::{ExportFormat, ExportOptions};
-pub use crate::sql::planner::sql;
+pub use crate::sql::statements::{sql, sql_over_time};
 pub use crate::storage::location::Location;
 #[doc(hidden)]
 pub use crate::storage::{DiskCall, DiskWatcher};

@@ -1,20 +1,19 @@
 //! `changes` and `diff`. On a terminal, a diff shows old → new for just the columns that changed.
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::compute::{cast, concat_batches};
-use arrow::datatypes::DataType;
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
 use clap::Args;
-use console::style;
+use datafusion::common::JoinType;
 use datafusion::dataframe::DataFrame;
+use datafusion::logical_expr::ident;
+use datafusion::prelude::SessionContext;
 
 use super::console::{Console, TERMINAL_ROWS};
 use super::flags::Target;
-use super::grid::{self, Grid};
+use super::narrow::Narrow;
+use super::{screen, side_by_side};
 use crate::model::layout::Layout;
 use crate::{Result, Time};
-
-/// `_change` and `_changed` come before the row.
-const ROW_STARTS_AT: usize = 2;
 
 #[derive(Args)]
 pub(super) struct Period {
@@ -24,103 +23,73 @@ pub(super) struct Period {
     from: Time,
     /// The last time, which is included
     to: Time,
+    #[command(flatten)]
+    narrow: Narrow,
 }
 
 impl Period {
     pub(super) async fn changes(self, console: &mut Console) -> Result<()> {
-        let frame = self
-            .target
-            .open(console)
-            .await?
-            .changes(self.from, self.to)
-            .await?;
-        console.frame(frame).await
+        let table = self.target.open(console).await?;
+        let changes = table.changes(self.from, self.to).await?;
+        console.frame(self.narrow.apply(changes)?).await
     }
 
     pub(super) async fn diff(self, console: &mut Console) -> Result<()> {
         let table = self.target.open(console).await?;
-        let frame = table.diff(self.from, self.to).await?;
-        if !console.is_for_eyes() {
-            return console.frame(frame).await;
+        let diff = self.narrow.apply(table.diff(self.from, self.to).await?)?;
+        if !console.is_for_eyes() || self.narrow.selects() {
+            return console.frame(diff).await;
         }
-        // The diff the other way has the same keys in the same order, with the old values.
-        let (new, old) = (
-            first_rows(console, frame).await?,
-            first_rows(console, table.diff(self.to, self.from).await?).await?,
-        );
-        console.text(&side_by_side(&table.layout()?, &old, &new)?)?;
-        match new.num_rows() {
-            0 => console.notes(["nothing differs"]),
-            rows if rows > TERMINAL_ROWS => console.note_cut(),
-            _ => {}
+        let all = collected(console.limited(diff)?).await?;
+        if all.num_rows() == 0 {
+            console.notes([if self.narrow.is_given() {
+                "no difference is left to show"
+            } else {
+                "nothing differs"
+            }]);
+            return Ok(());
+        }
+        let layout = table.layout()?;
+        let new = all.slice(0, all.num_rows().min(TERMINAL_ROWS));
+        // The diff the other way has the old values.
+        let old = collected(of_same_keys(
+            &layout,
+            table.diff(self.to, self.from).await?,
+            &new,
+        )?)
+        .await?;
+        console.text(&side_by_side::draw(&layout, &old, &new, screen::width())?)?;
+        if all.num_rows() > TERMINAL_ROWS {
+            console.note_cut();
         }
         Ok(())
     }
 }
 
-async fn first_rows(console: &Console, frame: DataFrame) -> Result<RecordBatch> {
+/// The rows of `diff` whose keys `other` has, by key.
+fn of_same_keys(layout: &Layout, diff: DataFrame, other: &RecordBatch) -> Result<DataFrame> {
+    let names = layout
+        .key_columns
+        .iter()
+        .map(|key| layout.source.field(*key).name());
+    let keys: Vec<_> = names.map(ident).collect();
+    let copies: Vec<_> = (0..keys.len())
+        .map(|place| format!("zipper_key_{place}"))
+        .collect();
+    let pairs = || keys.iter().cloned().zip(&copies);
+    let wanted = SessionContext::new().read_batch(other.clone())?;
+    let wanted = wanted.select(pairs().map(|(key, copy)| key.alias(copy)))?;
+    let same = pairs().map(|(key, copy)| key.eq(ident(copy)));
+    Ok(diff
+        .join_on(wanted, JoinType::LeftSemi, same)?
+        .sort_by(keys.clone())?)
+}
+
+async fn collected(frame: DataFrame) -> Result<RecordBatch> {
     let schema = frame.schema().inner().clone();
-    let batches = console.limited(frame)?.collect().await?;
+    let batches = frame.collect().await?;
     Ok(concat_batches(
         &batches.first().map_or(schema, RecordBatch::schema),
         &batches,
     )?)
-}
-
-fn side_by_side(layout: &Layout, old: &RecordBatch, new: &RecordBatch) -> Result<String> {
-    let name = |column: usize| grid::printable(layout.source.field(column).name());
-    let (changed, mut lines) = (cast(new.column(1), &DataType::Utf8)?, Vec::new());
-    for (row, (was, is)) in grid::cells(old, true)?
-        .iter()
-        .zip(&grid::cells(new, true)?)
-        .enumerate()
-        .take(TERMINAL_ROWS)
-    {
-        let (change, was, is) = (is[0].as_str(), &was[ROW_STARTS_AT..], &is[ROW_STARTS_AT..]);
-        let changed = format!(",{},", changed.as_string::<i32>().value(row));
-        let values = (0..layout.width()).filter(|column| !layout.key_columns.contains(column));
-        let (mark, details): (_, Vec<_>) = match change {
-            "update" => {
-                let values = values.filter(|column| {
-                    changed.contains(&format!(",{},", layout.source.field(*column).name()))
-                });
-                (
-                    style("~").yellow(),
-                    values
-                        .map(|column| {
-                            format!(
-                                "{}: {} → {}",
-                                name(column),
-                                style(&was[column]).red(),
-                                style(&is[column]).green()
-                            )
-                        })
-                        .collect(),
-                )
-            }
-            other => (
-                if other == "insert" {
-                    style("+").green()
-                } else {
-                    style("-").red()
-                },
-                values
-                    .map(|column| format!("{}: {}", name(column), is[column]))
-                    .collect(),
-            ),
-        };
-        let key = layout.key_columns.iter().map(|column| is[*column].clone());
-        lines.push(
-            [mark.to_string()]
-                .into_iter()
-                .chain(key)
-                .chain([details.join(", ")])
-                .collect(),
-        );
-    }
-    let header = [String::new()]
-        .into_iter()
-        .chain(layout.key_columns.iter().map(|column| name(*column)))
-        .chain(["values".into()]);
-    Ok(Grid::of(header.collect(), lines, true).whole())
 }

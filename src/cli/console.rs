@@ -15,7 +15,8 @@ use tempfile::NamedTempFile;
 
 use super::everywhere::{self, Everywhere, Format};
 use super::grid::Grid;
-use crate::error::{refusal, refuse};
+use super::screen::{self, Fitted, Screen};
+use crate::error::{counted, refusal, refuse};
 use crate::output::writer::{OutputFormat, RowWriter, cannot_write};
 use crate::{Resources, Result};
 
@@ -159,6 +160,18 @@ impl Console {
         self.out.write_all(text.as_bytes()).map_err(cannot_write)
     }
 
+    pub(super) fn screen(&mut self, fitted: Fitted) -> Result<()> {
+        self.text(&fitted.text)?;
+        let count = fitted.left_out;
+        self.notes((count > 0).then(|| {
+            format!(
+                "no room for {}; pipe the output to see all",
+                counted(count, "more column")
+            )
+        }));
+        Ok(())
+    }
+
     pub(super) fn note_cut(&self) {
         self.notes([format!(
             "these are the first {TERMINAL_ROWS} rows; pipe the output or pass --output for all of them"
@@ -183,14 +196,8 @@ impl Console {
     pub(super) fn batch(&mut self, batch: &RecordBatch) -> Result<()> {
         self.clear_progress();
         match self.layout() {
-            None => self.text(
-                &Grid::new(
-                    &batch.schema(),
-                    std::slice::from_ref(batch),
-                    self.is_terminal,
-                )?
-                .whole(),
-            ),
+            None if self.is_terminal => self.screen(Screen::of(batch)?.fit(screen::width())),
+            None => self.text(&Grid::new(&batch.schema(), std::slice::from_ref(batch))?.whole()),
             Some(layout) => {
                 let mut writer = RowWriter::new(layout, &batch.schema(), &mut self.out)?;
                 writer.write(batch).and_then(|()| writer.finish().map(drop))
@@ -232,7 +239,7 @@ impl Console {
             }
             return Ok(());
         }
-        let grid = Grid::new(&schema, &first, false)?;
+        let grid = Grid::new(&schema, &first)?;
         self.text(&grid.whole())?;
         while let Some(batch) = stream.try_next().await? {
             self.text(&grid.more(&batch)?)?;

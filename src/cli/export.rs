@@ -22,6 +22,9 @@ pub(super) struct Export {
     /// With --at, add each row's start and end
     #[arg(long)]
     versions: bool,
+    /// Add each version's surrogate key, number and current flag, as dimension() does in SQL
+    #[arg(long)]
+    dimension: bool,
     /// Write the start and end as text in this strftime pattern, such as %Y-%m-%d or %Y%m%d
     #[arg(long, value_name = "PATTERN")]
     span_format: Option<String>,
@@ -49,6 +52,7 @@ impl Export {
             dest,
             at,
             versions,
+            dimension,
             span_format,
             null,
             overwrite,
@@ -57,6 +61,7 @@ impl Export {
             format,
             at,
             versions,
+            dimension,
             span_format,
             null,
             for_spreadsheet: console.for_spreadsheet,

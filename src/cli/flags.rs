@@ -26,7 +26,7 @@ impl Target {
 }
 
 /// Names as people type them: `a,b`, `a, b`, `a，b`, or with quotes around one that holds a comma.
-fn names(lists: &[String]) -> Vec<String> {
+pub(super) fn names(lists: &[String]) -> Vec<String> {
     let mut names = Vec::new();
     for list in lists {
         let mut is_quoted = false;

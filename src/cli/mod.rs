@@ -13,11 +13,15 @@ mod history;
 mod huge_pages;
 mod load;
 mod manual;
+mod narrow;
 mod recover;
 mod revise;
+mod screen;
 mod show;
+mod side_by_side;
 mod sql;
 mod status;
+mod timeline;
 mod verify;
 
 use std::process::ExitCode;

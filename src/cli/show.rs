@@ -5,7 +5,7 @@ use datafusion::logical_expr::ident;
 
 use super::console::Console;
 use super::flags::Target;
-use crate::model::expression::Expression;
+use super::narrow::{self, Narrow};
 use crate::{Result, Time};
 
 #[derive(Args)]
@@ -15,41 +15,24 @@ pub(super) struct Show {
     /// The time to show [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<Time>,
-    /// Only the rows that meet this condition
-    #[arg(long = "where", value_name = "SQL")]
-    filter: Option<String>,
     /// Add each row's start and end
     #[arg(long)]
     versions: bool,
+    #[command(flatten)]
+    narrow: Narrow,
 }
 
 impl Show {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let table = self.target.open(console).await?;
         let at = self.at.unwrap_or_else(|| chrono::Utc::now().into());
-        let mut frame = table.versions_at(at).await?;
-        if let Some(filter) = &self.filter {
-            let condition = Expression::new("--where", filter)?
-                .plan(&frame.clone().into_parts().0, frame.schema())?;
-            frame = frame.filter(condition)?;
-        }
-        let columns: Vec<_> = frame
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| ident(field.name()))
-            .collect();
+        let rows = narrow::by_key_and_time(&table, table.versions_at(at).await?)?;
+        let mut rows = self.narrow.apply(rows)?;
+        let source = table.layout()?.source;
         // A table that has no columns yet still has its start and end to show.
-        let shown = if self.versions || columns.len() == 2 {
-            columns.len()
-        } else {
-            columns.len() - 2
-        };
-        console
-            .frame(super::history::by_key_and_time(
-                &table,
-                frame.select(columns[..shown].to_vec())?,
-            )?)
-            .await
+        if !self.versions && !self.narrow.selects() && !source.fields().is_empty() {
+            rows = rows.select(source.fields().iter().map(|field| ident(field.name())))?;
+        }
+        console.frame(rows).await
     }
 }

@@ -9,7 +9,7 @@ use arrow::util::pretty::pretty_format_batches;
 use clap::Args;
 use datafusion::dataframe::DataFrame;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, ident};
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 
@@ -18,7 +18,7 @@ use super::explain::ExplainFlag;
 use crate::error::{refusal, refuse};
 use crate::exec::explain::Explain;
 use crate::model::same_name;
-use crate::sql::plain;
+use crate::sql::{plain, session};
 use crate::{Error, Result, Table};
 
 #[derive(Args)]
@@ -32,6 +32,9 @@ pub(super) struct Sql {
     /// Read the query from a file
     #[arg(long, short)]
     file: Option<PathBuf>,
+    /// Give the query's answer on every day, as a history; write the query for one day
+    #[arg(long)]
+    over_time: bool,
     #[command(flatten)]
     explain: ExplainFlag,
 }
@@ -55,14 +58,18 @@ impl Sql {
             .map(|(_, table)| table.layout())
             .transpose()?
             .map_or("UTC".into(), |layout| layout.clock().zone.name().to_owned());
-        let context = crate::sql::session(&console.resources, &zone)?;
+        let context = session::new(&console.resources, &zone)?;
         for (name, table) in tables {
             table.register(&context, &name).await?;
         }
         for (name, path) in plains {
-            crate::sql::register(&context, &name, plain::provider(&context, path).await?)?;
+            session::register(&context, &name, plain::provider(&context, path).await?)?;
         }
-        let frame = crate::sql(&context, &query).await?;
+        let frame = match self.over_time {
+            false => crate::sql(&context, &query).await?,
+            true if console.is_table() => in_order(crate::sql_over_time(&context, &query).await?)?,
+            true => crate::sql_over_time(&context, &query).await?,
+        };
         let is_explain = matches!(
             frame.logical_plan(),
             LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)
@@ -104,6 +111,14 @@ impl Sql {
             (None, Some(query)) => Ok(query.into()),
         }
     }
+}
+
+/// A query over time has no ORDER BY, so for reading its rows are sorted by all that can be.
+fn in_order(history: DataFrame) -> Result<DataFrame> {
+    let fields = history.schema().fields().iter();
+    let flat = fields.filter(|field| !field.data_type().is_nested());
+    let order = flat.map(|field| ident(field.name())).collect();
+    Ok(history.sort_by(order)?)
 }
 
 async fn run(frame: DataFrame, console: &Console) -> Result<SendableRecordBatchStream> {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, Date32Array, RecordBatch, StringArray, TimestampSecondArray, UInt64Array,
+    ArrayRef, BooleanArray, Date32Array, RecordBatch, StringArray, TimestampSecondArray,
+    UInt64Array,
 };
 use bytesize::ByteSize;
 use chrono::NaiveDate;
@@ -24,6 +25,9 @@ pub(super) struct Status {
     /// Print instead the statement that puts an engine on the table
     #[arg(long, value_name = "hive|spark|duckdb")]
     ddl: Option<Engine>,
+    /// Exit with 1 if the latest time that a load speaks of is older than this, such as 36h
+    #[arg(long, value_name = "DURATION", conflicts_with = "ddl")]
+    fresh: Option<humantime::Duration>,
 }
 
 impl Status {
@@ -33,16 +37,29 @@ impl Status {
             return console.text(&(table.ddl(engine)? + "\n"));
         }
         let status = table.status().await?;
-        if console.is_table() {
+        let printed = if console.is_table() {
             console.text(&page(&status))
         } else {
             console.batch(&row(&status)?)
-        }
+        };
+        console.is_whole = printed.is_ok();
+        // A closed pipe must not turn a failed check into success.
+        self.fresh
+            .map_or(Ok(()), |most| table.check_fresh(most.into()))
+            .and(printed)
     }
 }
 
 pub(super) async fn log(target: &Target, console: &mut Console) -> Result<()> {
-    let rows = target.open(console).await?.log()?;
+    let mut rows = target.open(console).await?.log()?;
+    if console.is_table() {
+        // Scripts count on the places of the older columns. People want the period beside `at`.
+        let schema = rows.schema();
+        let mut order = Vec::from_iter(0..rows.num_columns());
+        order[schema.index_of("at")? + 1..]
+            .rotate_right(rows.num_columns() - schema.index_of("from")?);
+        rows = rows.project(&order)?;
+    }
     console.batch(&rows)
 }
 
@@ -137,10 +154,11 @@ fn chart(status: &crate::Status) -> Option<String> {
 
 fn row(status: &crate::Status) -> Result<RecordBatch> {
     let settings = status.settings.iter().map(|(name, value)| {
-        (
-            *name,
-            Arc::new(StringArray::from(vec![value.clone()])) as ArrayRef,
-        )
+        let column: ArrayRef = match *name {
+            "end_inclusive" => Arc::new(BooleanArray::from(vec![status.end_inclusive])),
+            _ => Arc::new(StringArray::from(vec![value.clone()])),
+        };
+        (*name, column)
     });
     let day = |day: Option<NaiveDate>| {
         Arc::new(Date32Array::from(vec![day.map(|day| day.to_epoch_days())])) as ArrayRef

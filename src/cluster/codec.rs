@@ -18,12 +18,14 @@ use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::expressions::{Packer, Unpacker};
+use super::joins::SentJoin;
 use super::reply::Reply;
 use super::scans::SentScan;
 use super::tasks::{Order, TasksExec};
 use crate::error::{Error, Result};
 use crate::model::clock::Tick;
 use crate::model::layout::Layout;
+use crate::sql::as_of::exec::AsOfJoinExec;
 use crate::sql::provider::History;
 use crate::storage::Storage;
 use crate::store::file::entry::FileEntry;
@@ -57,6 +59,7 @@ struct SentTable {
 enum SentOperator {
     Tasks(Order),
     Scan(Box<SentScan>),
+    AsOfJoin(Box<SentJoin>),
 }
 
 impl SentTable {
@@ -125,6 +128,7 @@ impl PhysicalExtensionCodec for Codec {
                 input: inputs[0].clone(),
             }),
             SentOperator::Scan(scan) => scan.open(unpacker)?,
+            SentOperator::AsOfJoin(join) => join.open(inputs, unpacker)?,
         })
     }
 
@@ -140,6 +144,11 @@ impl PhysicalExtensionCodec for Codec {
         };
         if let Some(tasks) = node.downcast_ref::<TasksExec>() {
             encode(&SentOperator::Tasks(Order::clone(&tasks.order)), buffer)
+        } else if let Some(join) = node.downcast_ref::<AsOfJoinExec>() {
+            encode(
+                &SentOperator::AsOfJoin(SentJoin::of(join, packer)?.into()),
+                buffer,
+            )
         } else if let Some(scan) = SentScan::of(node.as_ref(), packer)? {
             encode(&SentOperator::Scan(scan.into()), buffer)
         } else {

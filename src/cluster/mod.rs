@@ -6,6 +6,7 @@
 mod codec;
 mod engine;
 mod expressions;
+mod joins;
 mod pipelines;
 pub(crate) mod processes;
 mod reply;

@@ -12,7 +12,7 @@ use ballista_scheduler::scheduler_process::start_server;
 use datafusion::error::Result as PlanResult;
 use datafusion::execution::object_store::{DefaultObjectStoreRegistry, ObjectStoreRegistry};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::prelude::SessionConfig;
 use futures::FutureExt;
 use object_store::ObjectStore;
@@ -25,8 +25,6 @@ use super::engine::Engine;
 use super::scheduler::{MESSAGE_BYTES, Scheduler, config};
 use crate::error::{Error, Result, refusal};
 use crate::exec::resources::Resources;
-use crate::model::sql_times::SqlTimes;
-use crate::sql::functions;
 use crate::storage::location::{Location, Root};
 
 const HEARTBEAT_SECONDS: u64 = 2;
@@ -131,12 +129,7 @@ pub(crate) async fn executor(
 fn session(config: SessionConfig) -> PlanResult<SessionState> {
     let state = SessionStateBuilder::new_from_existing(default_session_builder(config)?)
         .with_runtime_env(runtime()?);
-    let mut state = state.build();
-    functions::all()
-        .into_iter()
-        .try_for_each(|function| state.register_udf(function.into()).map(drop))?;
-    state.register_function_rewrite(Arc::new(SqlTimes))?;
-    Ok(state)
+    Ok(crate::sql::session::for_cluster(state.build())?)
 }
 
 fn runtime() -> PlanResult<Arc<RuntimeEnv>> {

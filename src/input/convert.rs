@@ -257,6 +257,7 @@ impl Converter<'_> {
                 micros: count.checked_mul(per_unit)?.div_euclid(per_micro),
                 form,
                 cut: count % per_micro != 0,
+                days_before: None,
             })
         };
         let read = |(row, count): (usize, Option<i64>)| {

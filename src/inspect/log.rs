@@ -9,7 +9,7 @@ use arrow::array::{
 use chrono::{DateTime, NaiveDate, Utc};
 
 use crate::error::Result;
-use crate::model::clock::Clock;
+use crate::model::clock::{Clock, Tick};
 use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Ledger, Load, Standing};
 
@@ -41,7 +41,7 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
             Line {
                 load: Some(load),
                 kind: load.kind,
-                at: Some(load.at),
+                at: meant_at(load, clock),
                 ran_at: load.ran_at,
                 millis: load.millis,
                 note,
@@ -118,36 +118,50 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
                     .collect::<StringArray>(),
             ),
         ),
+        (
+            "from",
+            clock.column(lines().map(|line| Some(line.load?.span.0)).collect()),
+        ),
+        (
+            "to",
+            clock.column(lines().map(|line| Some(line.load?.span.1)).collect()),
+        ),
     ])?)
 }
 
-/// If most loads follow the one before by a day, a note for each that does not, by load number.
+/// A load's `at`, unless it is only the day on which an increment of other days happened to run.
+fn meant_at(load: &Load, clock: &Clock) -> Option<Tick> {
+    let is_day_of_run = clock.day(load.at) == clock.day(clock.tick(load.ran_at.into()));
+    let has_own_times = load.kind == Kind::Apply && load.span != (load.at, load.at);
+    (!(is_day_of_run && has_own_times)).then_some(load.at)
+}
+
+/// If most loads speak of the day after the one before, a note for each that does not, by load number.
 fn missing_days(ledger: &Ledger, clock: &Clock) -> HashMap<u64, String> {
-    // Changes that carry their own times are of the day they speak of, whenever they were loaded.
-    let day = |load: &Load| {
-        clock.day(if clock.day(load.at) == load.ran_at.date_naive() {
-            load.span.1.min(load.at)
-        } else {
-            load.at
-        })
-    };
-    let days: BTreeMap<NaiveDate, u64> = ledger
-        .in_force()
-        .map(|load| (day(load), load.number))
-        .collect();
-    let steps = days.keys().zip(days.iter().skip(1));
-    let gaps: HashMap<_, _> = steps
-        .filter_map(|(before, (day, number))| {
-            let (first, last) = (before.succ_opt()?, day.pred_opt()?);
-            let missing = if first == last {
-                format!("no load for {first}")
-            } else {
-                format!("no loads for {first} to {last}")
-            };
-            (first <= last).then_some((*number, missing))
-        })
-        .collect();
-    if gaps.len() * 2 < days.len() {
+    let mut periods = BTreeMap::<(NaiveDate, NaiveDate), u64>::new();
+    for load in ledger.in_force() {
+        let last = load.last_tick().unwrap_or(load.span.1);
+        // A job that fetched the changes up to its `at` speaks of the quiet days at the end too.
+        let last = meant_at(load, clock)
+            .filter(|_| last == load.span.1)
+            .map_or(last, |at| at.max(last));
+        periods.insert((clock.day(load.span.0), clock.day(last)), load.number);
+    }
+    let mut gaps = HashMap::new();
+    let mut reach: Option<NaiveDate> = None;
+    for ((from, to), number) in &periods {
+        match reach.and_then(|day| day.succ_opt()).zip(from.pred_opt()) {
+            Some((first, last)) if first == last => {
+                gaps.insert(*number, format!("no load for {first}"))
+            }
+            Some((first, last)) if first < last => {
+                gaps.insert(*number, format!("no loads for {first} to {last}"))
+            }
+            _ => None,
+        };
+        reach = reach.max(Some(*to));
+    }
+    if gaps.len() * 2 < periods.len() {
         gaps
     } else {
         HashMap::new()

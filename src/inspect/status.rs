@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use chrono::{DateTime, NaiveDate, Utc};
+use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
 
 use super::chains;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::clock::{OPEN, OpenEnd, Tick};
 use crate::model::layout::Layout;
 use crate::store::commit::state::State;
@@ -22,6 +22,8 @@ const HASH_BYTES: u64 = 8;
 pub struct Status {
     /// Each table option by its name, with its value if it has one.
     pub settings: Vec<(&'static str, Option<String>)>,
+    /// Whether the stored end is the last valid time, which `settings` gives as text.
+    pub end_inclusive: bool,
     /// The first and last day of which the table knows.
     pub period: Option<(NaiveDate, NaiveDate)>,
     /// The loads in force.
@@ -88,6 +90,7 @@ pub(crate) fn run(workspace: &Workspace, state: &State) -> Result<Status> {
     let files: Vec<_> = state.history_files().cloned().collect();
     let mut status = Status {
         settings: settings(state),
+        end_inclusive: clock.end_inclusive,
         period: period.map(|(first, last)| (clock.day(first), clock.day(last))),
         loads: ledger.in_force().count() as u64,
         open_keys: files.iter().map(|file| file.open_rows).sum(),
@@ -124,6 +127,27 @@ pub(crate) fn run(workspace: &Workspace, state: &State) -> Result<Status> {
             .for_each(|(day, count)| *status.changes_per_day.entry(day).or_default() += count);
     }
     Ok(status)
+}
+
+pub(crate) fn check_fresh(state: &State, most: std::time::Duration) -> Result<()> {
+    let clock = &state.settings.clock;
+    let oldest = TimeDelta::from_std(most)
+        .ok()
+        .and_then(|most| Utc::now().checked_sub_signed(most));
+    let oldest = oldest.map_or(Tick::MIN, |time: DateTime<Utc>| clock.tick(time.into()));
+    let why = match state.ledger.horizon() {
+        Some(latest) if latest >= oldest => return Ok(()),
+        Some(latest) => format!(
+            "the latest time that a load speaks of is {}, which is before {}",
+            clock.show(latest),
+            clock.show(oldest)
+        ),
+        None => "no load is in force".into(),
+    };
+    Err(Error::new(
+        ErrorKind::Failed,
+        format!("the table is stale: {why}"),
+    ))
 }
 
 fn settings(state: &State) -> Vec<(&'static str, Option<String>)> {

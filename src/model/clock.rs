@@ -96,6 +96,9 @@ impl Zone {
     /// Microseconds since 1970 on this zone's wall clock.
     #[inline]
     pub(crate) fn wall_clock(&self, time: Time) -> i64 {
+        if let Some(days) = time.days_before {
+            return self.midnight(time.micros, days);
+        }
         if time.form != Form::Instant || self.name() == "UTC" {
             return time.micros;
         }
@@ -107,9 +110,21 @@ impl Zone {
             })
     }
 
+    /// On the wall clock, the start of the day that is so many days before an instant's.
+    #[cold]
+    fn midnight(&self, instant: i64, days_before: u8) -> i64 {
+        let today = self
+            .wall_clock(Time::new(instant, Form::Instant))
+            .div_euclid(DAY);
+        (today - i64::from(days_before)) * DAY
+    }
+
     /// Microseconds since 1970 in UTC. A wall-clock time that occurs twice is the earlier one, and
     /// one that the clocks skip takes the offset from before the jump.
-    pub(crate) fn instant(&self, time: Time) -> i64 {
+    pub(crate) fn instant(&self, mut time: Time) -> i64 {
+        if let Some(days) = time.days_before {
+            time = Time::new(self.midnight(time.micros, days), Form::Date);
+        }
         if time.form == Form::Instant || self.name() == "UTC" {
             return time.micros;
         }
@@ -188,7 +203,12 @@ impl Clock {
     /// The last tick of a period that ends with `time`. A bare date means the whole of that day.
     pub(crate) fn period_end(&self, time: Time) -> Tick {
         match time.form {
-            Form::Date => self.tick(Time::new(time.micros.saturating_add(DAY), Form::Date)) - 1,
+            Form::Date => {
+                self.tick(Time::new(
+                    self.zone.wall_clock(time).saturating_add(DAY),
+                    Form::Date,
+                )) - 1
+            }
             _ => self.tick(time),
         }
     }
@@ -198,6 +218,15 @@ impl Clock {
         match self.grain {
             Grain::Day => Time::new(tick.saturating_mul(DAY), Form::Date),
             Grain::Timestamp => Time::new(tick, Form::Instant),
+        }
+    }
+
+    /// Where a tick begins at a grain that is at least as fine.
+    pub(crate) fn tick_at(&self, tick: Tick, grain: Grain) -> Tick {
+        if grain == self.grain || tick == OPEN {
+            tick
+        } else {
+            self.zone.instant(self.time(tick))
         }
     }
 

@@ -13,7 +13,7 @@ pub(crate) const DAY: i64 = 86_400 * SECOND;
 /// A date, a time on the table's wall clock, or an instant.
 ///
 /// Parse one from year-first text (`2024-04-07`, `2024/4/7 09:30`, `20240407`,
-/// `2024-04-07T09:30:00+08:00`), or convert a `chrono` value.
+/// `2024-04-07T09:30:00+08:00`) or from `today` or `yesterday`, or convert a `chrono` value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Time {
     /// Since 1970: in UTC for an instant, else on the wall clock.
@@ -21,6 +21,9 @@ pub struct Time {
     pub(crate) form: Form,
     /// Whether digits past the microsecond were cut.
     pub(crate) cut: bool,
+    /// For `today` and `yesterday`, whose date depends on a table's zone: so many days before the
+    /// instant in `micros`.
+    pub(crate) days_before: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,7 +39,21 @@ impl Time {
             micros,
             form,
             cut: false,
+            days_before: None,
         }
+    }
+
+    /// Reads `today` and `yesterday`.
+    pub(crate) fn named_day(text: &str) -> Option<Self> {
+        let days_before = match text.trim().to_lowercase().as_str() {
+            "today" => 0,
+            "yesterday" => 1,
+            _ => return None,
+        };
+        Some(Self {
+            days_before: Some(days_before),
+            ..Self::new(chrono::Utc::now().timestamp_micros(), Form::Date)
+        })
     }
 
     /// Reads `text` by a strftime `format` if it matches, else as a year-first time.
@@ -231,9 +248,8 @@ impl Cursor<'_> {
         let seconds = NaiveTime::from_hms_opt(hour, minute, second)?.num_seconds_from_midnight();
         let micros = date.micros + i64::from(seconds) * SECOND + i64::from(fraction);
         let local = Time {
-            micros,
-            form: Form::WallClock,
             cut,
+            ..Time::new(micros, Form::WallClock)
         };
         if self.0.is_empty() {
             Some(local)
@@ -262,7 +278,7 @@ impl FromStr for Time {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        Self::read(text, None).ok_or_else(|| {
+        Self::read(text, None).or_else(|| Self::named_day(text)).ok_or_else(|| {
             refusal!("'{text}' is not a time; write it year first, as 2024-04-07 or '2024-04-07 09:30:00'")
         })
     }
@@ -278,9 +294,8 @@ impl From<NaiveDateTime> for Time {
     fn from(time: NaiveDateTime) -> Self {
         let cut = !time.nanosecond().is_multiple_of(1000);
         Self {
-            micros: time.and_utc().timestamp_micros(),
-            form: Form::WallClock,
             cut,
+            ..Self::new(time.and_utc().timestamp_micros(), Form::WallClock)
         }
     }
 }

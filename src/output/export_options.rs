@@ -34,6 +34,8 @@ pub struct ExportOptions {
     pub at: Option<Time>,
     /// With `at`, add the start and the end.
     pub versions: bool,
+    /// Add the start, the end and the columns of [`Table::dimension`](crate::Table::dimension).
+    pub dimension: bool,
     /// Write the start and the end as text in this strftime pattern.
     pub span_format: Option<String>,
     /// In CSV, the text for NULL; by default an empty field.
@@ -64,6 +66,12 @@ impl ExportOptions {
     #[must_use]
     pub fn with_versions(self, versions: bool) -> Self {
         Self { versions, ..self }
+    }
+
+    /// Sets [`dimension`](Self::dimension).
+    #[must_use]
+    pub fn with_dimension(self, dimension: bool) -> Self {
+        Self { dimension, ..self }
     }
 
     /// Sets [`span_format`](Self::span_format).

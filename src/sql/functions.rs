@@ -1,4 +1,4 @@
-//! The two scalar functions that temporal plans need. Neither has state: the table's clock comes as
+//! The scalar functions that temporal plans need. None has state: the table's clock comes as
 //! an argument, so a plan means the same on any machine.
 
 use std::sync::Arc;
@@ -7,9 +7,10 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::datatypes::DataType;
 use datafusion::error::Result as PlanResult;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 use datafusion::scalar::ScalarValue;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, refusal};
 use crate::input::ReadOptions;
@@ -22,8 +23,10 @@ use crate::model::types::{Column, Type};
 
 pub(super) const TICK: &str = "zipper_tick";
 
-pub(crate) fn all() -> [ScalarUDF; 2] {
+pub(crate) fn all() -> [ScalarUDF; 4] {
     [
+        Unkeyed(Signature::any(1, Volatility::Immutable)).into(),
+        StoredTicks(Signature::any(2, Volatility::Immutable)).into(),
         TickOf(Signature::any(2, Volatility::Immutable)).into(),
         Differs(Signature::any(2, Volatility::Immutable)).into(),
     ]
@@ -59,8 +62,7 @@ fn ticks(clock: &Clock, values: &ArrayRef) -> Result<Int64Array> {
 /// Whether two values differ by the rules of row equality.
 pub(super) fn differs(kind: &Type, old: Expr, new: Expr) -> Expr {
     if kind.is_nested() || matches!(kind, Type::Float | Type::Double) {
-        let [_, differs] = all();
-        differs.call(vec![old, new])
+        ScalarUDF::from(Differs(Signature::any(2, Volatility::Immutable))).call(vec![old, new])
     } else {
         datafusion::logical_expr::binary_expr(
             old,
@@ -156,5 +158,90 @@ impl ScalarUDFImpl for Differs {
             .map(|(old, new)| old != new)
             .collect();
         Ok(ColumnarValue::Array(Arc::new(BooleanArray::from(differs))))
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Bound {
+    Start,
+    End,
+}
+
+/// A stored start or end as the bound of a half-open period, in integer ticks of `grain`.
+pub(super) fn stored_ticks(
+    column: Expr,
+    clock: &Clock,
+    bound: Bound,
+    grain: Grain,
+) -> Result<Expr> {
+    let meaning = lit(serde_json::to_string(&(clock, bound, grain))?);
+    let function = ScalarUDF::from(StoredTicks(Signature::any(2, Volatility::Immutable)));
+    Ok(function.call(vec![column, meaning]))
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct StoredTicks(Signature);
+
+impl ScalarUDFImpl for StoredTicks {
+    fn name(&self) -> &str {
+        "zipper_stored_ticks"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, _: &[DataType]) -> PlanResult<DataType> {
+        Ok(DataType::Int64)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> PlanResult<ColumnarValue> {
+        let column = call.args[0].to_array(call.number_rows)?;
+        let meaning = match &call.args[1] {
+            ColumnarValue::Scalar(meaning) => meaning.try_as_str().flatten(),
+            ColumnarValue::Array(_) => None,
+        };
+        let (clock, bound, grain) = meaning
+            .and_then(|text| serde_json::from_str::<(Clock, Bound, Grain)>(text).ok())
+            .filter(|(clock, ..)| clock.data_type() == *column.data_type())
+            .ok_or_else(|| refusal!("{} is internal", self.name()))?;
+        let mut ticks = match bound {
+            Bound::Start => clock.ticks(&column),
+            Bound::End => clock.ends(&column),
+        };
+        if grain != clock.grain {
+            ticks
+                .iter_mut()
+                .for_each(|tick| *tick = clock.tick_at(*tick, grain));
+        }
+        Ok(ColumnarValue::Array(Arc::new(Int64Array::from(ticks))))
+    }
+}
+
+/// The value itself. DataFusion believes that a group's columns identify a row even after one of
+/// its lists has been unnested, and would drop "needless" keys from a later sort or grouping. It
+/// believes nothing of a function's result.
+pub(super) fn unkeyed(value: Expr) -> Expr {
+    ScalarUDF::from(Unkeyed(Signature::any(1, Volatility::Immutable))).call(vec![value])
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Unkeyed(Signature);
+
+impl ScalarUDFImpl for Unkeyed {
+    fn name(&self) -> &str {
+        "zipper_unkeyed"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> PlanResult<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> PlanResult<ColumnarValue> {
+        Ok(call.args[0].clone())
     }
 }

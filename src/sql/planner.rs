@@ -1,231 +1,35 @@
-//! Temporal SQL: `as_of`, `versions`, `changes`, `diff` and `FOR SYSTEM_TIME AS OF`.
+//! Plans what may follow FROM: `as_of`, `versions`, `changes`, `diff`, `dimension` and `FOR SYSTEM_TIME`.
 
-use std::collections::VecDeque;
-use std::ops::ControlFlow;
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 
 use datafusion::catalog::CatalogProviderList;
-use datafusion::common::{DFSchema, SchemaError, TableReference};
+use datafusion::common::{DFSchema, TableReference};
 use datafusion::config::ConfigOptions;
-use datafusion::dataframe::DataFrame;
 use datafusion::datasource::source_as_provider;
-use datafusion::error::{DataFusionError, Result as PlanResult};
-use datafusion::execution::SessionState;
+use datafusion::error::Result as PlanResult;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
-use datafusion::prelude::SessionContext;
-use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, ObjectName, TableFactor, TableVersion,
 };
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use futures::FutureExt;
 
-use super::joins::SPANS;
+use super::as_of::syntax::{self, SPANS};
+use super::functions;
+use super::periods::SystemTime;
 use super::provider::History;
-use super::{functions, joins};
 use crate::error::{Result, refusal, refuse};
-use crate::model::dialect::Temporal;
-use crate::model::same_name;
 use crate::model::sql_times::SqlTimes;
 use crate::model::time::Time;
 
-/// Teaches a session the temporal functions, unless it knows them.
-pub(crate) fn install(context: &SessionContext) -> Result<()> {
-    let state = context.state_ref();
-    if !state
-        .read()
-        .scalar_functions()
-        .contains_key(functions::TICK)
-    {
-        functions::all()
-            .into_iter()
-            .for_each(|function| context.register_udf(function));
-        let catalogs = Arc::downgrade(state.read().catalog_list());
-        context.register_relation_planner(Arc::new(Planner { catalogs }))?;
-    }
-    Ok(())
-}
-
-/// Runs DataFusion SQL in which `FOR SYSTEM_TIME AS OF` may follow any table that was registered with
-/// [`Table::register`](crate::Table::register). Of several statements, the last one's rows are returned.
-///
-/// `SessionContext::sql` knows `as_of`, `versions`, `changes` and `diff` too, but its parser rejects that clause.
-pub async fn sql(context: &SessionContext, query: &str) -> Result<DataFrame> {
-    install(context)?;
-    let tokens =
-        Tokenizer::new(&Temporal, query.trim_start_matches('\u{FEFF}')).tokenize_with_location();
-    let (tokens, mut last) = (tokens.map_err(|error| refusal!("{error}"))?, None);
-    for statement in 0..parse(&tokens)?.len() {
-        last = Some(
-            context
-                .execute_logical_plan(plan_in_any_case(context, &tokens, statement).await?)
-                .await?,
-        );
-    }
-    last.ok_or_else(|| refusal!("the query is empty"))
-}
-
-fn parse(tokens: &[TokenWithSpan]) -> PlanResult<VecDeque<Statement>> {
-    DFParserBuilder::new(tokens.to_vec())
-        .with_dialect(&Temporal)
-        .build()?
-        .parse_statements()
-}
-
-async fn plan(
-    context: &SessionContext,
-    tokens: &[TokenWithSpan],
-    statement: usize,
-) -> PlanResult<LogicalPlan> {
-    let state = context.state();
-    let mut statement = parse(tokens)?
-        .remove(statement)
-        .ok_or_else(|| crate::Error::bug("a statement is gone"))?;
-    check_tables(context, &state, &statement)?;
-    joins::rewrite(&mut statement, &|name| {
-        find(state.catalog_list().as_ref(), state.config_options(), name)
-    })?;
-    state.statement_to_plan(statement).await
-}
-
-/// Of a table that is missing, DataFusion says only that it found no `datafusion.public.NAME`.
-fn check_tables(
-    context: &SessionContext,
-    state: &SessionState,
-    statement: &Statement,
-) -> Result<()> {
-    let Statement::Statement(query) = statement else {
-        return Ok(());
-    };
-    // These leave out the names that WITH gives, but take in those of table functions.
-    let references = state.resolve_table_references(statement)?;
-    let options = state.config_options();
-    let mut visitor = PlainTables(Vec::new());
-    let _ = ast::Visit::visit(query, &mut visitor);
-    for name in visitor.0 {
-        let table =
-            object_name_to_table_reference(name, options.sql_parser.enable_ident_normalization)?;
-        if table.schema().is_some()
-            || !references.contains(&table)
-            || context.table_exist(table.clone())?
-        {
-            continue;
-        }
-        let mut known = state.schema_for_ref(table.clone())?.table_names();
-        known.sort_by_key(|name| (name.to_lowercase(), name.clone()));
-        known.dedup_by(|a, b| same_name(a, b));
-        let others = if known.is_empty() {
-            String::new()
-        } else {
-            format!(", only {}", known.join(", "))
-        };
-        refuse!("there is no table '{table}'{others}; add it with [`table`] {table}=PATH");
-    }
-    Ok(())
-}
-
-/// The names after FROM and JOIN that are not calls.
-struct PlainTables(Vec<ObjectName>);
-
-impl ast::Visitor for PlainTables {
-    type Break = ();
-
-    fn pre_visit_table_factor(&mut self, relation: &TableFactor) -> ControlFlow<()> {
-        if let TableFactor::Table {
-            name, args: None, ..
-        } = relation
-        {
-            self.0.push(name.clone());
-        }
-        ControlFlow::Continue(())
-    }
-}
-
-/// Plans a statement, with as few of its names respelled as will do.
-async fn plan_in_any_case(
-    context: &SessionContext,
-    typed: &[TokenWithSpan],
-    statement: usize,
-) -> Result<LogicalPlan> {
-    let mut tokens = typed.to_vec();
-    let mut planned = loop {
-        match plan(context, &tokens, statement).await {
-            Err(error) if respell(&mut tokens, &error) => {}
-            planned => break planned?,
-        }
-    };
-    // The same name in a subquery may have meant a column there, and would now mean the outer one.
-    for place in 0..tokens.len() {
-        if tokens[place] != typed[place] {
-            let respelled = std::mem::replace(&mut tokens[place], typed[place].clone());
-            match plan(context, &tokens, statement).await {
-                Ok(as_typed) => planned = as_typed,
-                Err(_) => tokens[place] = respelled,
-            }
-        }
-    }
-    Ok(planned)
-}
-
-/// DataFusion lowers unquoted names, so `id` would miss a column spelled `Id`. Where that is the
-/// error, this quotes the name as the column spells it, and says so.
-fn respell(tokens: &mut [TokenWithSpan], error: &DataFusionError) -> bool {
-    let DataFusionError::SchemaError(error, _) = error.find_root() else {
-        return false;
-    };
-    let SchemaError::FieldNotFound {
-        field,
-        valid_fields,
-    } = error.as_ref()
-    else {
-        return false;
-    };
-    let is_meant = |valid: &&datafusion::common::Column| {
-        valid.name != field.name
-            && same_name(&valid.name, &field.name)
-            && (field.relation.is_none() || field.relation == valid.relation)
-    };
-    let Some(meant) = valid_fields.iter().find(is_meant) else {
-        return false;
-    };
-    let places: Vec<_> = (0..tokens.len())
-        .filter(|place| !matches!(tokens[*place].token, Token::Whitespace(_)))
-        .collect();
-    let mut has_changed = false;
-    for (index, &place) in places.iter().enumerate() {
-        let near = |offset: isize| {
-            index
-                .checked_add_signed(offset)
-                .and_then(|index| places.get(index))
-                .map(|place| &tokens[*place].token)
-        };
-        let is_name = |token: Option<&Token>, name: &str| matches!(token, Some(Token::Word(word)) if same_name(&word.value, name));
-        let is_bare = matches!(near(0), Some(Token::Word(word)) if word.quote_style.is_none());
-        // Not a function, a typed literal or a table.
-        let is_column = !matches!(
-            near(1),
-            Some(Token::LParen | Token::SingleQuotedString(_) | Token::Period)
-        ) && !is_name(near(-1), "from");
-        let is_of_relation = match &field.relation {
-            Some(relation) => {
-                near(-1) == Some(&Token::Period) && is_name(near(-2), relation.table())
-            }
-            None => near(-1) != Some(&Token::Period),
-        };
-        if is_bare && is_name(near(0), &field.name) && is_column && is_of_relation {
-            (tokens[place].token, has_changed) = (Token::make_word(&meant.name, Some('"')), true);
-        }
-    }
-    has_changed
-}
+const FUNCTIONS: [&str; 6] = ["as_of", "versions", "changes", "diff", "dimension", SPANS];
 
 /// The zipper table of that name. Planning cannot wait, and tables that were registered need no waiting.
-fn find(
+pub(super) fn find(
     catalogs: &dyn CatalogProviderList,
     options: &ConfigOptions,
     name: &ObjectName,
@@ -249,9 +53,9 @@ fn find(
 }
 
 #[derive(Debug)]
-struct Planner {
+pub(super) struct Planner {
     /// The session owns the planner.
-    catalogs: Weak<dyn CatalogProviderList>,
+    pub catalogs: Weak<dyn CatalogProviderList>,
 }
 
 impl RelationPlanner for Planner {
@@ -274,18 +78,12 @@ impl RelationPlanner for Planner {
         let (table, plan) = match (args, version) {
             (None, Some(TableVersion::ForSystemTimeAsOf(time))) => {
                 let history = scanned(&relation, context)?;
-                let tick = history
-                    .layout
-                    .clock()
-                    .tick(self::time(&history, time, context)?);
-                (name.clone(), history.as_of(tick)?)
+                (name.clone(), at_system_time(&history, time, context)?)
             }
             (_, Some(version)) => Err(refusal!(
                 "'{version}' is not supported on {name}; write TABLE FOR SYSTEM_TIME AS OF TIME"
             ))?,
-            (Some(call), None)
-                if ["as_of", "versions", "changes", "diff", SPANS].contains(&function.as_str()) =>
-            {
+            (Some(call), None) if FUNCTIONS.contains(&function.as_str()) => {
                 self.call(&function, &call.args, context)?
             }
             _ => return Ok(RelationPlanning::Original(relation.into())),
@@ -295,6 +93,26 @@ impl RelationPlanner for Planner {
         Ok(RelationPlanning::Planned(
             PlannedRelation::new(plan, alias.clone()).into(),
         ))
+    }
+}
+
+fn at_system_time(
+    history: &History,
+    clause: &ast::Expr,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    let clock = history.layout.clock();
+    let mut time = |expr| time(history, expr, context);
+    match SystemTime::of(clause) {
+        SystemTime::AsOf(at) => history.as_of(clock.tick(time(at)?)),
+        SystemTime::All => history.all(),
+        SystemTime::Between(from, to) => history.versions(
+            Some(clock.tick(time(from)?)),
+            Some(clock.period_end(time(to)?)),
+        ),
+        SystemTime::FromTo(from, to) => {
+            history.until(clock.tick(time(from)?), clock.tick(time(to)?))
+        }
     }
 }
 
@@ -323,15 +141,10 @@ impl Planner {
         arguments: &[FunctionArg],
         context: &mut dyn RelationPlannerContext,
     ) -> Result<(ObjectName, LogicalPlan)> {
-        let usage = || {
-            refusal!(
-                "write {function}(TABLE, {})",
-                if function == "as_of" {
-                    "TIME"
-                } else {
-                    "FROM, TO"
-                }
-            )
+        let usage = || match function {
+            "as_of" => refusal!("write as_of(TABLE, TIME)"),
+            "dimension" => refusal!("write dimension(TABLE)"),
+            _ => refusal!("write {function}(TABLE, FROM, TO)"),
         };
         let plain = |argument| {
             if let &FunctionArg::Unnamed(FunctionArgExpr::Expr(ref expression)) = argument {
@@ -361,7 +174,7 @@ impl Planner {
         if let (SPANS, [_, ast::Expr::Identifier(start), ast::Expr::Identifier(end)]) =
             (function, &arguments[..])
         {
-            if let Ok(LogicalPlan::SubqueryAlias(_)) = context.plan(joins::table(name.clone())) {
+            if let Ok(LogicalPlan::SubqueryAlias(_)) = context.plan(syntax::table(name.clone())) {
                 refuse!("{name} is not a zipper table here, so FOR SYSTEM_TIME cannot follow it");
             }
             return Ok((name, history.spans(&start.value, &end.value)?));
@@ -378,13 +191,14 @@ impl Planner {
             }
             ("changes", &[from, to]) => history.changes(clock.tick(from), clock.period_end(to)),
             ("diff", &[from, to]) => history.diff(clock.tick(from), clock.tick(to)),
+            ("dimension", []) => history.dimension(None),
             _ => Err(usage()),
         };
         Ok((name, plan?))
     }
 }
 
-/// A constant time, such as `'2024-04-07'` or `current_date - 1`.
+/// A constant time, such as `'2024-04-07'`, `'yesterday'` or `current_date - 1`.
 fn time(
     history: &History,
     time: &ast::Expr,
@@ -395,7 +209,15 @@ fn time(
             "the time {time} is not a constant; a column may follow FOR SYSTEM_TIME AS OF only on the right of an inner or left JOIN ... ON"
         )
     };
-    if joins::reads_a_column(time) {
+    let word = match time {
+        ast::Expr::Identifier(word) => Some(word.value.clone()),
+        ast::Expr::Value(text) => text.clone().into_string(),
+        _ => None,
+    };
+    if let Some(day) = word.as_deref().and_then(Time::named_day) {
+        return Ok(day);
+    }
+    if syntax::reads_a_column(time) {
         return Err(not_constant());
     }
     let (schema, clock, mut options) = (

@@ -6,32 +6,50 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Column, JoinType, TableReference};
 use datafusion::datasource::provider_as_source;
 use datafusion::functions::expr_fn::{concat_ws, nullif};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when};
-
+use datafusion::functions_window::expr_fn::row_number;
+use datafusion::logical_expr::{
+    Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when,
+};
 use datafusion::scalar::ScalarValue;
 
-use super::functions;
 use super::provider::History;
-use crate::error::{Result, refuse};
+use super::{functions, version_key};
+use crate::error::{Result, refusal, refuse};
 use crate::model::clock::{Clock, Grain, OpenEnd, Tick};
 use crate::model::ledger::check_kept;
 
 pub(crate) const TIME: &str = "_time";
 pub(crate) const CHANGE: &str = "_change";
 pub(crate) const CHANGED: &str = "_changed";
+const VERSION_KEY: &str = "_version_key";
+const VERSION: &str = "_version";
+const CURRENT: &str = "_current";
 const UNTIL: &str = "zipper_until";
+/// What a table is called inside these plans.
+pub(super) const STORED_ROWS: &str = "zipper_history";
 
 impl History {
     fn clock(&self) -> &Clock {
         self.layout.clock()
     }
 
-    fn start(&self) -> Expr {
+    pub(super) fn start(&self) -> Expr {
         ident(&self.layout.settings.start_column)
     }
 
-    fn end(&self) -> Expr {
+    pub(super) fn end(&self) -> Expr {
         ident(&self.layout.settings.end_column)
+    }
+
+    /// The first tick at which a version is no longer valid.
+    fn exclusive_end(&self) -> Expr {
+        let clock = self.clock();
+        let next = match (clock.end_inclusive, clock.grain) {
+            (false, _) => return self.end(),
+            (true, Grain::Day) => cast(self.end(), DataType::Int32) + lit(1_i32),
+            (true, Grain::Timestamp) => cast(self.end(), DataType::Int64) + lit(1_i64),
+        };
+        cast(next, clock.data_type())
     }
 
     pub(crate) fn key(&self) -> impl Iterator<Item = Expr> {
@@ -49,12 +67,18 @@ impl History {
             .map(|field| ident(field.name()))
     }
 
+    fn scan(&self, name: TableReference) -> Result<LogicalPlanBuilder> {
+        let source = provider_as_source(Arc::new(self.clone()));
+        Ok(LogicalPlanBuilder::scan(name, source, None)?)
+    }
+
     fn rows(&self) -> Result<LogicalPlanBuilder> {
-        Ok(LogicalPlanBuilder::scan(
-            "history",
-            provider_as_source(Arc::new(self.clone())),
-            None,
-        )?)
+        self.scan(STORED_ROWS.into())
+    }
+
+    /// The versions that are valid at some time, under the given name.
+    pub(super) fn lasting(&self, name: TableReference) -> Result<LogicalPlanBuilder> {
+        Ok(self.scan(name)?.filter(self.lasts())?)
     }
 
     /// A tick that may be asked about. Nothing starts at the open end or later.
@@ -102,13 +126,70 @@ impl History {
         }
     }
 
-    /// Every row, with its start and end under other names, for a join at each row's own time.
+    pub(super) fn all(&self) -> Result<LogicalPlan> {
+        Ok(self.lasting(STORED_ROWS.into())?.build()?)
+    }
+
+    /// As [`History::versions`], for a period that leaves out its end.
+    pub(super) fn until(&self, from: Tick, until: Tick) -> Result<LogicalPlan> {
+        check_period(self.clock(), Some(from), Some(until))?;
+        if from == until {
+            return Ok(self.rows()?.filter(lit(false))?.build()?);
+        }
+        self.versions(Some(from), Some(until - 1))
+    }
+
+    /// Each lasting version, or each that is valid `at` a tick, with what a star schema expects.
+    pub(crate) fn dimension(&self, at: Option<Tick>) -> Result<LogicalPlan> {
+        self.check_unused([VERSION_KEY, VERSION, CURRENT])?;
+        let clock = self.clock();
+        let by_start = vec![self.start().sort(true, false)];
+        let number = row_number()
+            .partition_by(self.key().collect())
+            .order_by(by_start)
+            .build()?;
+        let is_open = match clock.open_end {
+            OpenEnd::Null => self.end().is_null(),
+            OpenEnd::Date(_) => self.end().gt_eq(clock.literal(clock.limit())),
+        };
+        let key = version_key::function().call(self.key().chain([self.start()]).collect());
+        let added = [
+            self.start(),
+            self.end(),
+            key.alias(VERSION_KEY),
+            cast(ident(VERSION), DataType::Int64).alias(VERSION),
+            is_open.alias(CURRENT),
+        ];
+        let mut rows = self
+            .lasting(STORED_ROWS.into())?
+            .window([number.alias(VERSION)])?;
+        if let Some(tick) = at {
+            rows = rows.filter(self.valid_at(self.kept(tick)?))?;
+        }
+        Ok(rows.project(self.source().chain(added))?.build()?)
+    }
+
+    /// Refuses a table that has a column of one of the names that a result adds.
+    fn check_unused(&self, added: [&str; 3]) -> Result<()> {
+        let mut names = self
+            .layout
+            .settings
+            .columns
+            .iter()
+            .map(|column| &column.name);
+        names.find(|name| added.contains(&name.as_str())).map_or(Ok(()), |name| {
+            let error = refusal!("the table's column '{name}' is named like one that this result adds; use versions or as_of");
+            Err(error.in_column(name))
+        })
+    }
+
+    /// Every row, with its half-open period under other names, for a join at each row's own time.
     pub(super) fn spans(&self, start: &str, end: &str) -> Result<LogicalPlan> {
         Ok(self
             .rows()?
             .project(
                 self.source()
-                    .chain([self.start().alias(start), self.end().alias(end)]),
+                    .chain([self.start().alias(start), self.exclusive_end().alias(end)]),
             )?
             .build()?)
     }
@@ -124,20 +205,10 @@ impl History {
         let ended = clock
             .ends_after(self.end(), before)
             .and(clock.ended_by(self.end(), to));
-        let (integer, one) = if clock.grain == Grain::Day {
-            (DataType::Int32, lit(1_i32))
-        } else {
-            (DataType::Int64, lit(1_i64))
-        };
-        let until = if clock.end_inclusive {
-            cast(cast(self.end(), integer) + one, clock.data_type())
-        } else {
-            self.end()
-        };
         let old = self
             .rows()?
             .filter(ended.and(self.lasts()))?
-            .project(self.source().chain([until.alias(UNTIL)]))?;
+            .project(self.source().chain([self.exclusive_end().alias(UNTIL)]))?;
         let new = self
             .rows()?
             .filter(started.and(self.lasts()))?
@@ -173,15 +244,7 @@ impl History {
             Expr::Column(Column::new(Some(TableReference::bare(side)), name))
         };
         let columns = &self.layout.settings.columns;
-        if let Some(column) = columns
-            .iter()
-            .find(|column| [TIME, CHANGE, CHANGED].contains(&column.name.as_str()))
-        {
-            refuse!(
-                "the table's column '{}' is named like one that this result adds; use versions or as_of",
-                column.name
-            );
-        }
+        self.check_unused([TIME, CHANGE, CHANGED])?;
         // A table that has no columns yet has no key to join on.
         let until = (by_time || columns.is_empty()).then_some(UNTIL);
         let on = self

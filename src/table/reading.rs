@@ -27,7 +27,7 @@ use crate::model::time::Time;
 use crate::output::export::{self, ExportReport};
 use crate::output::export_options::ExportOptions;
 use crate::sql::provider::History;
-use crate::sql::{self, lookup, temporal};
+use crate::sql::{lookup, session, temporal};
 use crate::storage::Storage;
 use crate::storage::location::Location;
 use crate::store::workspace::Workspace;
@@ -93,6 +93,12 @@ impl Table {
         })
     }
 
+    /// Each version that is valid at some time, in no order, with what a star schema expects:
+    /// `_version_key`, made from its key and start; `_version`, its number within its key; and `_current`.
+    pub async fn dimension(&self) -> Result<DataFrame> {
+        self.frame(&self.history_now().await?.dimension(None)?)
+    }
+
     /// As [`Table::versions`] for the one key in `key`, which has the key columns, by time. It reads
     /// only a few pages of each file that can hold the key.
     pub async fn history_of(
@@ -127,10 +133,10 @@ impl Table {
     }
 
     /// Puts the table into a session under `name`, along with the SQL functions `as_of`, `versions`,
-    /// `changes` and `diff`. Register it again to see later loads. See also [`sql`](crate::sql).
+    /// `changes`, `diff` and `dimension`. Register it again to see later loads. See also [`sql`](crate::sql).
     pub async fn register(&self, context: &SessionContext, name: &str) -> Result<()> {
-        sql::planner::install(context)?;
-        sql::register(context, name, self.provider().await?)
+        session::install(context)?;
+        session::register(context, name, self.provider().await?)
     }
 
     /// The loads and what each did, with every undo, rollback, erase and expire between them.
@@ -145,6 +151,11 @@ impl Table {
             |_| true,
         )
         .await
+    }
+
+    /// Fails if the latest time that a load speaks of is older than `most`. A day lasts until its end.
+    pub fn check_fresh(&self, most: std::time::Duration) -> Result<()> {
+        status::check_fresh(self.state(), most).map_err(|error| error.within(self.storage.show("")))
     }
 
     /// Checks the log, every byte of every file, and every key's chain of versions.
@@ -205,6 +216,10 @@ impl Table {
     ) -> Result<ExportReport> {
         let folder = Storage::new(&folder.into(), Handle::current())?;
         let mut frame = match options.at {
+            at if options.dimension => {
+                let at = at.map(|time| self.tick(time));
+                self.frame(&self.history_now().await?.dimension(at)?)?
+            }
             Some(time) if !options.versions => self.as_of(time).await?,
             Some(time) => self.versions_at(time).await?,
             None => self.versions(None, None).await?,
@@ -258,7 +273,7 @@ impl Table {
     fn frame(&self, plan: &LogicalPlan) -> Result<DataFrame> {
         let state = match &self.session {
             Some(session) => session.state(),
-            None => sql::session(&self.resources, self.state().settings.clock.zone.name())?.state(),
+            None => session::new(&self.resources, self.state().settings.clock.zone.name())?.state(),
         };
         Ok(DataFrame::new(state, plan.clone()))
     }

@@ -3,6 +3,7 @@
 
 mod support {
     pub(crate) mod backend;
+    pub(crate) mod histories;
     pub(crate) mod model;
     pub(crate) mod proxy;
     pub(crate) mod rows;
@@ -11,6 +12,7 @@ mod support {
     pub(crate) mod writes;
 }
 
+mod as_of_join;
 #[cfg(all(feature = "cluster", target_os = "linux"))]
 mod cluster;
 mod costs;
@@ -24,6 +26,7 @@ mod fuzz;
 mod hazards;
 mod inputs;
 mod model;
+mod over_time;
 mod plans;
 mod questions;
 mod reads;

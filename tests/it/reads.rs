@@ -153,6 +153,29 @@ async fn rows_sent_again_with_their_old_time_read_no_ended_file() {
 }
 
 #[tokio::test]
+async fn one_keys_history_skips_the_days_on_which_it_did_not_change() {
+    let (mut table, store) = table(1000, 1000, 1).await;
+    for number in 1..=5 {
+        let changed = format!("value IN (1, 998, {number} * 100)");
+        let changes = rows_where(1000, &changed, &format!("day {number}")).await;
+        table
+            .apply(changes, &LoadOptions::at(day(number)))
+            .await
+            .unwrap();
+    }
+    assert_eq!(sizes(&store, "=live").await.len(), 6);
+    for (key, versions, most_files) in [(555, 1, 1), (300, 2, 3), (998, 6, 6)] {
+        let key = rows_where(1000, &format!("value = {key}"), "").await;
+        store.record().reads.clear();
+        assert_eq!(
+            table.history_of(key, None, None).await.unwrap().num_rows(),
+            versions
+        );
+        assert!(read(&store, "=live").len() <= most_files);
+    }
+}
+
+#[tokio::test]
 async fn one_key_costs_a_few_pages_of_one_file() {
     let (table, store) = table(400_000, 200_000, 1).await;
     let (sizes, context) = (sizes(&store, "=live").await, SessionContext::new());

@@ -61,3 +61,33 @@ def test_undo_asks_first(screen, zipper):
     assert zipper("history shops") == before
     screen("undo shops 2", typed="y\n")
     assert zipper("history shops") != before
+
+
+@pytest.fixture
+def wide(zipper):
+    """A table whose long value changes only at its end."""
+    long, numbers = "lorem ipsum " * 20, ",".join(["123456"] * 12)
+    header = "id,note," + ",".join(f"n{number}" for number in range(12))
+    for day, ending in [(1, "before"), (2, "after")]:
+        with open("wide.csv", "w") as file:
+            print(header, *(f"{key},{long}{ending},{numbers}" for key in range(8)), sep="\n", file=file)
+        zipper(f"snapshot wide wide.csv --key id --at 2024-01-0{day}")
+
+
+@pytest.mark.usefixtures("wide")
+@pytest.mark.parametrize("line", ["history wide 1", "diff wide 2024-01-01 2024-01-02 --where 'id > 5'"])
+def test_the_part_of_a_long_value_that_changed_is_shown(screen, line):
+    shown = screen(f"{line} --quiet", NO_COLOR="1", COLUMNS="70")
+    assert "before" in shown
+    assert "after" in shown
+    assert max(map(len, shown.splitlines())) <= 70
+
+
+@pytest.mark.usefixtures("wide")
+def test_wide_rows_fit_the_terminal(screen):
+    *many, note = screen("show wide", NO_COLOR="1", COLUMNS="70").splitlines()
+    assert len(many) == 2 + 8
+    assert "no room for" in note
+    few = screen("show wide --limit 2", NO_COLOR="1", COLUMNS="70").splitlines()
+    assert few.count("n11   123456") == 2
+    assert max(map(len, many + few)) <= 70

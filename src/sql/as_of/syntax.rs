@@ -1,11 +1,11 @@
-//! Joins at each row's own time.
+//! `JOIN ... FOR SYSTEM_TIME AS OF` a column.
 //!
-//! DataFusion has no such join, and plans a table before it knows the other side's columns. So the
-//! syntax tree is rewritten first, into a key join with a range condition:
+//! DataFusion plans a table before it knows the other side's columns. So the syntax tree is
+//! rewritten first, into a join with one more condition:
 //!
 //! ```text
 //! JOIN t FOR SYSTEM_TIME AS OF o.placed AS m ON m.id = o.member
-//! JOIN zipper_spans(t, a, b) AS m ON (m.id = o.member) AND a <= tick(o.placed) AND tick(o.placed) < b
+//! JOIN zipper_spans(t, a, b) AS m ON (m.id = o.member) AND zipper_overlaps(a, b, zipper_tick(o.placed))
 //! ```
 
 use std::ops::ControlFlow;
@@ -18,18 +18,19 @@ use datafusion::sql::sqlparser::ast::{
     VisitMut, VisitorMut,
 };
 
-use super::functions::{TICK, clock_argument};
-use super::provider::History;
+use super::condition::OVERLAPS;
 use crate::error::{Error, Result, refuse};
-use crate::model::clock::OpenEnd;
 use crate::model::same_name;
+use crate::sql::functions::{TICK, clock_argument};
+use crate::sql::periods::SystemTime;
+use crate::sql::provider::History;
 
 /// What stands in the place of a table that is joined at each row's own time.
-pub(super) const SPANS: &str = "zipper_spans";
+pub(crate) const SPANS: &str = "zipper_spans";
 
 type Find<'a> = &'a dyn Fn(&ObjectName) -> Result<History>;
 
-pub(super) fn rewrite(statement: &mut Statement, find: Find<'_>) -> Result<()> {
+pub(crate) fn rewrite(statement: &mut Statement, find: Find<'_>) -> Result<()> {
     let mut rewriter = Rewriter { find, joins: 0 };
     let flow = match statement {
         Statement::Statement(statement) => statement.visit(&mut rewriter),
@@ -43,7 +44,7 @@ pub(super) fn rewrite(statement: &mut Statement, find: Find<'_>) -> Result<()> {
     flow.break_value().map_or(Ok(()), Err)
 }
 
-pub(super) fn reads_a_column(expression: &Expr) -> bool {
+pub(crate) fn reads_a_column(expression: &Expr) -> bool {
     let stop_at_column = |part: &Expr| {
         if matches!(part, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
             ControlFlow::Break(())
@@ -54,7 +55,7 @@ pub(super) fn reads_a_column(expression: &Expr) -> bool {
     ast::visit_expressions(expression, stop_at_column).is_break()
 }
 
-pub(super) fn table(name: ObjectName) -> TableFactor {
+pub(crate) fn table(name: ObjectName) -> TableFactor {
     TableFactor::Table {
         name,
         alias: None,
@@ -137,8 +138,7 @@ impl Rewriter<'_> {
         else {
             return Ok(None);
         };
-        let Some(TableVersion::ForSystemTimeAsOf(time)) =
-            version.take_if(|version| matches!(version, TableVersion::ForSystemTimeAsOf(time) if reads_a_column(time)))
+        let Some(TableVersion::ForSystemTimeAsOf(time)) = version.take_if(|v| is_at_own_time(v))
         else {
             return Ok(None);
         };
@@ -151,61 +151,21 @@ impl Rewriter<'_> {
         let [start, end] =
             ["start", "end"].map(|side| Ident::new(format!("zipper_{side}_{}", self.joins)));
 
-        let argument = |expression| FunctionArg::Unnamed(FunctionArgExpr::Expr(expression));
-        let clock_text = Expr::value(ast::Value::SingleQuotedString(clock_argument(
-            clock,
-            history.earliest,
-        )?));
-        let tick = Expr::Function(ast::Function {
-            name: vec![Ident::new(TICK)].into(),
-            args: ast::FunctionArguments::List(ast::FunctionArgumentList {
-                duplicate_treatment: None,
-                args: vec![argument(time), argument(clock_text)],
-                clauses: vec![],
-            }),
-            uses_odbc_syntax: false,
-            parameters: ast::FunctionArguments::None,
-            filter: None,
-            null_treatment: None,
-            over: None,
-            within_group: vec![],
-        });
-        let binary = |left, op, right| {
-            Expr::Nested(
-                Expr::BinaryOp {
-                    left: Box::new(left),
-                    op,
-                    right: Box::new(right),
-                }
-                .into(),
-            )
+        let clock_text = ast::Value::SingleQuotedString(clock_argument(clock, history.earliest)?);
+        let tick = call(TICK, [time, Expr::value(clock_text)]);
+        let is_valid = call(
+            OVERLAPS,
+            [
+                Expr::Identifier(start.clone()),
+                Expr::Identifier(end.clone()),
+                tick,
+            ],
+        );
+        *condition = Expr::BinaryOp {
+            left: Expr::Nested(condition.clone().into()).into(),
+            op: BinaryOperator::And,
+            right: is_valid.into(),
         };
-        let mut lasts = binary(
-            tick.clone(),
-            if clock.end_inclusive {
-                BinaryOperator::LtEq
-            } else {
-                BinaryOperator::Lt
-            },
-            Expr::Identifier(end.clone()),
-        );
-        if clock.open_end == OpenEnd::Null {
-            lasts = binary(
-                lasts,
-                BinaryOperator::Or,
-                Expr::IsNull(Expr::Identifier(end.clone()).into()),
-            );
-        }
-        let is_valid = binary(
-            binary(Expr::Identifier(start.clone()), BinaryOperator::LtEq, tick),
-            BinaryOperator::And,
-            lasts,
-        );
-        *condition = binary(
-            Expr::Nested(condition.clone().into()),
-            BinaryOperator::And,
-            is_valid,
-        );
 
         let path: Vec<_> = name
             .0
@@ -232,6 +192,34 @@ impl Rewriter<'_> {
         );
         Ok(Some((known_as, [start, end])))
     }
+}
+
+fn is_at_own_time(version: &TableVersion) -> bool {
+    let TableVersion::ForSystemTimeAsOf(clause) = version else {
+        return false;
+    };
+    matches!(SystemTime::of(clause), SystemTime::AsOf(time) if reads_a_column(time))
+}
+
+fn argument(value: Expr) -> FunctionArg {
+    FunctionArg::Unnamed(FunctionArgExpr::Expr(value))
+}
+
+fn call(name: &str, arguments: impl IntoIterator<Item = Expr>) -> Expr {
+    Expr::Function(ast::Function {
+        name: vec![Ident::new(name)].into(),
+        args: ast::FunctionArguments::List(ast::FunctionArgumentList {
+            duplicate_treatment: None,
+            args: arguments.into_iter().map(argument).collect(),
+            clauses: vec![],
+        }),
+        uses_odbc_syntax: false,
+        parameters: ast::FunctionArguments::None,
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: vec![],
+    })
 }
 
 /// Keeps `*` and `m.*` from showing the columns that the rewrite added.
