@@ -69,6 +69,7 @@ pub use crate::inspect::ddl::Engine;
 pub use crate::inspect::status::Status;
 pub use crate::inspect::verify::Verification;
 pub use crate::load::options::{LoadOptions, LoadReport, MaxDeletes, Revision};
+pub use crate::model::as_loaded::AsLoaded;
 pub use crate::model::clock::{Grain, OpenEnd};
 pub use crate::model::settings::TableOptions;
 pub use crate::model::time::Time;

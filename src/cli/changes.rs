@@ -8,8 +8,8 @@ use datafusion::dataframe::DataFrame;
 use datafusion::logical_expr::ident;
 use datafusion::prelude::SessionContext;
 
+use super::asked::Asked;
 use super::console::{Console, TERMINAL_ROWS};
-use super::flags::Target;
 use super::narrow::Narrow;
 use super::{screen, side_by_side};
 use crate::model::layout::Layout;
@@ -18,7 +18,7 @@ use crate::{Result, Time};
 #[derive(Args)]
 pub(super) struct Period {
     #[command(flatten)]
-    target: Target,
+    table: Asked,
     /// The first time, such as 2024-04-01
     from: Time,
     /// The last time, which is included
@@ -29,13 +29,13 @@ pub(super) struct Period {
 
 impl Period {
     pub(super) async fn changes(self, console: &mut Console) -> Result<()> {
-        let table = self.target.open(console).await?;
+        let table = self.table.open(console).await?;
         let changes = table.changes(self.from, self.to).await?;
         console.frame(self.narrow.apply(changes)?).await
     }
 
     pub(super) async fn diff(self, console: &mut Console) -> Result<()> {
-        let table = self.target.open(console).await?;
+        let table = self.table.open(console).await?;
         let diff = self.narrow.apply(table.diff(self.from, self.to).await?)?;
         if !console.is_for_eyes() || self.narrow.selects() {
             return console.frame(diff).await;

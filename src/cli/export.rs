@@ -4,16 +4,16 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::asked::Asked;
 use super::console::Console;
 use super::everywhere::Format;
-use super::flags::Target;
 use crate::error::{counted, refuse};
 use crate::{ExportFormat, ExportOptions, Result, Time};
 
 #[derive(Args)]
 pub(super) struct Export {
     #[command(flatten)]
-    target: Target,
+    table: Asked,
     /// The folder to create, or an s3:// URL
     dest: PathBuf,
     /// Only the rows valid at this time, with the source's columns [default: the whole history]
@@ -48,7 +48,7 @@ impl Export {
             }
         };
         let Self {
-            target,
+            table,
             dest,
             at,
             versions,
@@ -67,7 +67,7 @@ impl Export {
             for_spreadsheet: console.for_spreadsheet,
             overwrite,
         };
-        let report = target.open(console).await?.export(&dest, &options).await?;
+        let report = table.open(console).await?.export(&dest, &options).await?;
         console.notes(
             [format!(
                 "wrote {} to {}",

@@ -2,8 +2,9 @@
 
 use clap::Args;
 
+use super::asked::Asked;
 use super::console::{Console, TERMINAL_ROWS};
-use super::flags::{self, Target};
+use super::flags;
 use super::narrow::{self, Narrow};
 use super::{screen, timeline};
 use crate::sql::session;
@@ -12,7 +13,7 @@ use crate::{Result, Time};
 #[derive(Args)]
 pub(super) struct History {
     #[command(flatten)]
-    target: Target,
+    table: Asked,
     /// One key, a value for each of its columns [default: every key]
     #[arg(value_name = "KEY_VALUE", allow_negative_numbers = true)]
     key: Vec<String>,
@@ -28,7 +29,7 @@ pub(super) struct History {
 
 impl History {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
-        let table = self.target.open(console).await?;
+        let table = self.table.open(console).await?;
         if self.key.is_empty() {
             let versions =
                 narrow::by_key_and_time(&table, table.versions(self.from, self.to).await?)?;

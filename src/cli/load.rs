@@ -108,6 +108,9 @@ impl Load {
             shown: self.target.table.display().to_string(),
             kind,
             options,
+            dates: self
+                .dated
+                .then(|| loads.iter().filter_map(|(date, _)| *date).collect()),
             reports: Vec::new(),
         };
         let outcome = series.run(loads, console).await;
@@ -127,6 +130,8 @@ struct Series {
     shown: String,
     kind: Kind,
     options: LoadOptions,
+    /// With `--dated`, the date of each load.
+    dates: Option<Vec<Time>>,
     reports: Vec<LoadReport>,
 }
 
@@ -193,7 +198,14 @@ impl Series {
                 .then(|| format!("dry run: nothing was changed{each}")),
         );
         if self.options.explain.is_none() {
-            return console.batch(&rows(&self.reports)?);
+            let layout = self.table.layout()?;
+            let dates = self.dates.as_ref().map(|dates| {
+                let landed = dates.iter().take(self.reports.len());
+                layout
+                    .clock()
+                    .column(landed.map(|date| layout.clock().tick(*date)).collect())
+            });
+            return console.batch(&rows(&self.reports, dates)?);
         }
         let mut plans = self.reports.iter().flat_map(|report| &report.plan);
         plans.try_for_each(|plan| console.text(plan))
@@ -220,18 +232,20 @@ fn notes(report: &LoadReport, is_dry_run: bool) -> impl Iterator<Item = String> 
         .chain(report.notes.clone())
 }
 
-fn rows(reports: &[LoadReport]) -> Result<RecordBatch> {
+fn rows(reports: &[LoadReport], dates: Option<ArrayRef>) -> Result<RecordBatch> {
     let column = |pick: fn(&LoadReport) -> u64| {
         Arc::new(UInt64Array::from_iter_values(reports.iter().map(pick))) as ArrayRef
     };
-    Ok(RecordBatch::try_from_iter([
+    let counts = [
         ("load", column(|report| report.load)),
         ("inserted", column(|report| report.inserted)),
         ("updated", column(|report| report.updated)),
         ("deleted", column(|report| report.deleted)),
         ("unchanged", column(|report| report.unchanged)),
         ("late", column(|report| report.late)),
-    ])?)
+    ];
+    let dates = dates.map(|dates| ("at", dates));
+    Ok(RecordBatch::try_from_iter(counts.into_iter().chain(dates))?)
 }
 
 #[derive(Args)]

@@ -1,5 +1,6 @@
 //! The command line: parse, call the library, print. It is no part of the library's API.
 
+mod asked;
 mod changes;
 mod cluster;
 mod console;
@@ -105,7 +106,7 @@ enum Command {
     Status(status::Status),
     /// Print the loads and what each did
     #[command(after_help = "Example:\n  zipper log members")]
-    Log(flags::Target),
+    Log(asked::Asked),
     /// Check the files and every key's chain, or compare one day with the source
     #[command(
         after_help = "Example:\n  zipper verify members\n  zipper verify members --against full.csv --at 2024-04-07"
@@ -164,7 +165,7 @@ impl Command {
             Self::Sql(sql) => sql.run(console).await,
             Self::Export(export) => export.run(console).await,
             Self::Status(status) => status.run(console).await,
-            Self::Log(target) => status::log(&target, console).await,
+            Self::Log(table) => status::log(&table, console).await,
             Self::Verify(verify) => verify.run(console).await,
             Self::Undo(undo) => undo.run(console).await,
             Self::Rollback(rollback) => rollback.run(console).await,

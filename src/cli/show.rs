@@ -3,15 +3,15 @@
 use clap::Args;
 use datafusion::logical_expr::ident;
 
+use super::asked::Asked;
 use super::console::Console;
-use super::flags::Target;
 use super::narrow::{self, Narrow};
 use crate::{Result, Time};
 
 #[derive(Args)]
 pub(super) struct Show {
     #[command(flatten)]
-    target: Target,
+    table: Asked,
     /// The time to show [default: now]
     #[arg(long, value_name = "TIME")]
     at: Option<Time>,
@@ -24,7 +24,7 @@ pub(super) struct Show {
 
 impl Show {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
-        let table = self.target.open(console).await?;
+        let table = self.table.open(console).await?;
         let at = self.at.unwrap_or_else(|| chrono::Utc::now().into());
         let rows = narrow::by_key_and_time(&table, table.versions_at(at).await?)?;
         let mut rows = self.narrow.apply(rows)?;

@@ -11,15 +11,17 @@ use datafusion::dataframe::DataFrame;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{LogicalPlan, ident};
 use datafusion::physical_plan::execute_stream;
+use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 
+use super::asked::AsLoadedFlag;
 use super::console::Console;
 use super::explain::ExplainFlag;
 use crate::error::{refusal, refuse};
 use crate::exec::explain::Explain;
-use crate::model::same_name;
+use crate::model::is_among;
 use crate::sql::{plain, session};
-use crate::{Error, Result, Table};
+use crate::{AsLoaded, Error, Result, Table};
 
 #[derive(Args)]
 pub(super) struct Sql {
@@ -36,35 +38,15 @@ pub(super) struct Sql {
     #[arg(long)]
     over_time: bool,
     #[command(flatten)]
+    when: AsLoadedFlag,
+    #[command(flatten)]
     explain: ExplainFlag,
 }
 
 impl Sql {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let query = self.query()?;
-        let (mut tables, mut plains, mut names) = (Vec::new(), Vec::new(), Vec::new());
-        for (name, path) in self.tables.iter().map(|table| named(table)) {
-            if names.iter().any(|other: &String| same_name(other, &name)) {
-                refuse!("two tables are named '{name}'; tell them apart with --table NAME=PATH");
-            }
-            names.push(name.clone());
-            match Table::open_if_there(path.into()).await? {
-                Some(table) => tables.push((name, table)),
-                None => plains.push((name, path)),
-            }
-        }
-        let zone = tables
-            .first()
-            .map(|(_, table)| table.layout())
-            .transpose()?
-            .map_or("UTC".into(), |layout| layout.clock().zone.name().to_owned());
-        let context = session::new(&console.resources, &zone)?;
-        for (name, table) in tables {
-            table.register(&context, &name).await?;
-        }
-        for (name, path) in plains {
-            session::register(&context, &name, plain::provider(&context, path).await?)?;
-        }
+        let context = self.session(console).await?;
         let frame = match self.over_time {
             false => crate::sql(&context, &query).await?,
             true if console.is_table() => in_order(crate::sql_over_time(&context, &query).await?)?,
@@ -89,6 +71,53 @@ impl Sql {
                 console.stream(rows).await
             }
         }
+    }
+
+    /// A session with the tables in it, in the zone of the first zipper table.
+    async fn session(&self, console: &Console) -> Result<SessionContext> {
+        let mut names = Vec::new();
+        let mut tables = Vec::new();
+        let mut plains = Vec::new();
+        for (name, path) in self.tables.iter().map(|table| named(table)) {
+            if is_among(&name, &names) {
+                refuse!("two tables are named '{name}'; tell them apart with --table NAME=PATH");
+            }
+            names.push(name.clone());
+            match Table::open_if_there(path.into()).await? {
+                Some(table) => tables.push((name, table.with_resources(console.resources.clone()))),
+                None => plains.push((name, path)),
+            }
+        }
+        match (self.when.as_loaded, tables.len()) {
+            (Some(_), 0) => refuse!("--as-loaded needs a zipper table"),
+            (Some(AsLoaded::Load(_)), 2..) => {
+                refuse!(
+                    "each table numbers its own loads, so with several tables give --as-loaded a time"
+                )
+            }
+            _ => {}
+        }
+        let layout = tables
+            .first()
+            .map(|(_, table)| table.layout())
+            .transpose()?;
+        let zone = layout
+            .as_ref()
+            .map_or("UTC", |layout| layout.clock().zone.name());
+        let context = session::new(&console.resources, zone)?;
+        for (name, table) in tables {
+            let (table, notes) = self
+                .when
+                .apply(table)
+                .await
+                .map_err(|error| error.within(&name))?;
+            console.notes(notes.iter().map(|note| format!("{name}: {note}")));
+            table.register(&context, &name).await?;
+        }
+        for (name, path) in plains {
+            session::register(&context, &name, plain::provider(&context, path).await?)?;
+        }
+        Ok(context)
     }
 
     fn query(&self) -> Result<String> {

@@ -10,8 +10,8 @@ use bytesize::ByteSize;
 use chrono::NaiveDate;
 use clap::Args;
 
+use super::asked::Asked;
 use super::console::Console;
-use super::flags::Target;
 use super::grid::printable;
 use crate::{Engine, Result};
 
@@ -21,7 +21,7 @@ const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█
 #[derive(Args)]
 pub(super) struct Status {
     #[command(flatten)]
-    target: Target,
+    table: Asked,
     /// Print instead the statement that puts an engine on the table
     #[arg(long, value_name = "hive|spark|duckdb")]
     ddl: Option<Engine>,
@@ -32,7 +32,7 @@ pub(super) struct Status {
 
 impl Status {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
-        let table = self.target.open(console).await?;
+        let table = self.table.open(console).await?;
         if let Some(engine) = self.ddl {
             return console.text(&(table.ddl(engine)? + "\n"));
         }
@@ -50,8 +50,8 @@ impl Status {
     }
 }
 
-pub(super) async fn log(target: &Target, console: &mut Console) -> Result<()> {
-    let mut rows = target.open(console).await?.log()?;
+pub(super) async fn log(table: &Asked, console: &mut Console) -> Result<()> {
+    let mut rows = table.open(console).await?.log()?;
     if console.is_table() {
         // Scripts count on the places of the older columns. People want the period beside `at`.
         let schema = rows.schema();

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use clap::Args;
 
+use super::asked::Asked;
 use super::console::Console;
-use super::flags::{ReadFlags, RowFlags, Target};
+use super::flags::{ReadFlags, RowFlags};
 use super::grid::printable;
 use crate::{Error, ErrorKind, Input, LoadOptions, Result, Time};
 
 #[derive(Args)]
 pub(super) struct Verify {
     #[command(flatten)]
-    target: Target,
+    table: Asked,
     /// Compare the table with a full copy of the source, instead of checking its files
     #[arg(long, value_name = "INPUT", num_args = 1..)]
     against: Vec<PathBuf>,
@@ -29,7 +30,7 @@ pub(super) struct Verify {
 
 impl Verify {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
-        let table = self.target.open(console).await?;
+        let table = self.table.open(console).await?;
         let found = if self.against.is_empty() {
             table.verify().await?
         } else {
@@ -65,7 +66,7 @@ impl Verify {
                 ErrorKind::Damaged,
                 format!(
                     "{} failed verification; the first fault: {first}",
-                    self.target.table.display()
+                    self.table.target.table.display()
                 ),
             )),
             None => printed,

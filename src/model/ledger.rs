@@ -156,6 +156,11 @@ pub(crate) fn check_kept(earliest: Option<Tick>, clock: &Clock, tick: Tick) -> R
     }
 }
 
+/// The note of an undo's event, which is its only record of the load, and so never changes.
+pub(crate) fn undo_note(load: u64) -> String {
+    format!("withdrew load {load}")
+}
+
 pub(crate) fn millis_since(began: DateTime<Utc>) -> u64 {
     (Utc::now() - began).num_milliseconds().max(0) as u64
 }

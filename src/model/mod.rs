@@ -1,5 +1,6 @@
 //! Settings, time, intervals, row equality and the fold. No I/O.
 
+pub(crate) mod as_loaded;
 pub(crate) mod clock;
 pub(crate) mod column_list;
 pub(crate) mod dialect;

@@ -2,11 +2,14 @@
 
 use crate::error::{Result, counted, listed, refuse};
 use crate::load::admit::check_withdrawable;
+use crate::load::merge::Goal;
 use crate::load::options::Revision;
 use crate::load::refold;
-use crate::model::ledger::{Kind, Standing, check_kept};
+use crate::model::ledger::{Kind, Standing, check_kept, undo_note};
 use crate::model::time::Time;
 use crate::store::commit::draft::{Decision, Draft};
+use crate::store::commit::state::State;
+use crate::store::workspace::Workspace;
 
 pub(crate) fn undo(draft: &mut Draft, number: u64) -> Result<Decision<Revision>> {
     let (before, clock) = (
@@ -40,12 +43,10 @@ pub(crate) fn undo(draft: &mut Draft, number: u64) -> Result<Decision<Revision>>
     }
     check_withdrawable(&before, &clock, load)?;
     let revision = refold::draft(draft, &before)?;
-    draft.state.ledger.record(
-        Kind::Undo,
-        None,
-        format!("withdrew load {number}"),
-        draft.began,
-    );
+    draft
+        .state
+        .ledger
+        .record(Kind::Undo, None, undo_note(number), draft.began);
     Ok(Decision::Commit(revision))
 }
 
@@ -83,4 +84,22 @@ pub(crate) fn rollback(draft: &mut Draft, to: Time) -> Result<Decision<Revision>
         draft.began,
     );
     Ok(Decision::Commit(revision))
+}
+
+/// The table as if no load after `last` had been made. The result's new files wait in `workspace`.
+pub(crate) fn without_later_loads(
+    workspace: &Workspace,
+    state: &State,
+    last: u64,
+) -> Result<State> {
+    let mut past = state.clone();
+    let loads = past.ledger.loads.iter_mut();
+    for load in loads.filter(|load| load.number > last && load.is_in_force()) {
+        check_withdrawable(&state.ledger, &state.settings.clock, load)?;
+        load.standing = Standing::Undone;
+    }
+    if past.ledger.in_force().count() < state.ledger.in_force().count() {
+        refold::state(workspace, &mut past, &state.ledger, Goal::Write)?;
+    }
+    Ok(past)
 }

@@ -24,11 +24,16 @@ pub(crate) fn new(resources: &Resources, zone: &str) -> Result<SessionContext> {
         .with_information_schema(true);
     let options = config.options_mut();
     options.execution.time_zone = Some(zone.into());
-    // The pool counts what operators hold, not what scans decode, so it gets only a part.
-    let runtime = RuntimeEnvBuilder::new().with_memory_pool(Arc::new(FairSpillPool::new(
-        (tuning.memory / 4 * 3) as usize,
-    )));
-    let runtime = runtime.with_max_temp_directory_size(u64::MAX).build_arc()?;
+    let runtime = match &resources.runtime_env {
+        Some(given) => given.clone(),
+        // The pool counts what operators hold, not what scans decode, so it gets only a part.
+        None => RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(
+                (tuning.memory / 4 * 3) as usize,
+            )))
+            .with_max_temp_directory_size(u64::MAX)
+            .build_arc()?,
+    };
     let state = SessionStateBuilder::new_with_default_features()
         .with_config(config)
         .with_runtime_env(runtime);

@@ -39,6 +39,7 @@ impl Table {
         manner: Manner,
         work: impl FnOnce(&mut Draft) -> Result<Decision<T>> + Send + 'static,
     ) -> Result<Written<T>> {
+        self.check_present("a write")?;
         let mut table = self.clone();
         let cancellation = table
             .resources

@@ -1,6 +1,7 @@
 //! The library's face. What changes a table is in `table/writing.rs`, what asks it in `table/reading.rs`.
 
 mod drafting;
+mod past;
 mod reading;
 mod writing;
 
@@ -12,6 +13,7 @@ use tokio::runtime::Handle;
 pub use self::writing::Mode;
 use crate::error::{Error, Result, refusal, refuse};
 use crate::exec::resources::Resources;
+use crate::model::as_loaded::Moment;
 use crate::model::column_list;
 use crate::model::layout::Layout;
 use crate::model::settings::{Settings, TableOptions};
@@ -45,6 +47,14 @@ enum Head {
     Committed(Arc<Commit>),
     /// The first load will create it.
     Planned(Arc<State>),
+    Past(Arc<Past>),
+}
+
+/// A table without the loads that came after a moment.
+struct Past {
+    present: Table,
+    moment: Moment,
+    state: State,
 }
 
 impl Table {
@@ -165,7 +175,7 @@ impl Table {
 
     /// Whether the table has been created; see [`Table::open_or_create`].
     pub fn exists(&self) -> bool {
-        matches!(self.head, Head::Committed(_))
+        !matches!(self.head, Head::Planned(_))
     }
 
     /// The columns of the stored history: the source's, then the start and the end.
@@ -193,6 +203,7 @@ impl Table {
         match &self.head {
             Head::Committed(commit) => &commit.state,
             Head::Planned(state) => state,
+            Head::Past(past) => &past.state,
         }
     }
 
@@ -206,6 +217,12 @@ impl Table {
 
     /// The table at its latest commit, if that is another than this.
     fn newer(&self) -> Result<Option<Self>> {
+        if let Head::Past(past) = &self.head {
+            let present = past.present.newer()?;
+            return present
+                .map(|table| table.at_moment(past.moment))
+                .transpose();
+        }
         if let Some(commit) = self.commit()
             && commit.is_latest(&self.storage)?
         {

@@ -12,7 +12,7 @@ use datafusion::prelude::SessionContext;
 use futures::StreamExt;
 use tokio::runtime::Handle;
 
-use super::{Table, blocking};
+use super::{Head, Table, blocking};
 use crate::error::{Result, refusal, refuse};
 use crate::input::Input;
 use crate::input::keys::read_keys;
@@ -141,7 +141,12 @@ impl Table {
 
     /// The loads and what each did, with every undo, rollback, erase and expire between them.
     pub fn log(&self) -> Result<RecordBatch> {
-        log::rows(&self.state().ledger, &self.state().settings.clock)
+        let mut ledger = self.state().ledger.clone();
+        if let Head::Past(past) = &self.head {
+            ledger.loads.truncate(past.moment.loads as usize);
+            ledger.events.truncate(past.moment.events);
+        }
+        log::rows(&ledger, &self.state().settings.clock)
     }
 
     /// The table's settings and size. It reads every key, start and end.
@@ -160,6 +165,7 @@ impl Table {
 
     /// Checks the log, every byte of every file, and every key's chain of versions.
     pub async fn verify(&self) -> Result<Verification> {
+        self.check_present("a check of the files")?;
         let check = |table: &Self, workspace: &Workspace| {
             table
                 .commit()
@@ -201,6 +207,7 @@ impl Table {
 
     /// The statement that puts another engine on the table's files.
     pub fn ddl(&self, engine: Engine) -> Result<String> {
+        self.check_present("another engine's statement")?;
         Ok(ddl::statement(
             engine,
             &self.state().settings,

@@ -222,6 +222,33 @@ fn the_table_may_be_on_s3() {
 }
 
 #[test]
+fn every_kind_of_question_gets_the_local_answer() {
+    let sandbox = Sandbox::new();
+    sandbox.ok("snapshot t data/shops --dated --key id");
+    let (_scheduler, address) = Server::start(&sandbox, "scheduler");
+    let _executor = Server::start(&sandbox, &format!("executor --scheduler {address}"));
+    let sql = "sql -t t -t data/orders.csv";
+    let join = "'SELECT no, shop_name FROM orders LEFT JOIN t FOR SYSTEM_TIME AS OF placed ON id = shop ORDER BY 1'";
+    for query in [
+        join,
+        "--over-time 'SELECT b.id, count(*), avg(a.id) FROM t a LEFT JOIN t b ON b.id = a.id + 1 GROUP BY 1'",
+        "\"SELECT *, date_format(start_time, 'yyyyMMdd') AS dt FROM dimension(t) ORDER BY _version_key\"",
+    ] {
+        let remote = sandbox.ok(&format!("{sql} {query} --cluster {address}"));
+        assert_eq!(remote, sandbox.ok(&format!("{sql} {query}")));
+    }
+    let plan = sandbox.ok(&format!(
+        "{sql} {join} --cluster {address} --explain=analyze"
+    ));
+    assert_eq!(
+        crate::plans::figure(&plan, "AsOfJoinExec", "output_rows"),
+        "4"
+    );
+    let past = format!("{sql} 'SELECT id FROM t' --as-loaded 1 --cluster {address}");
+    sandbox.fails(&past, 2, &["--as-loaded", "--cluster"]);
+}
+
+#[test]
 fn an_unreachable_scheduler_is_named() {
     let (sandbox, closed) = (
         Sandbox::new(),

@@ -12,6 +12,7 @@ mod support {
     pub(crate) mod writes;
 }
 
+mod as_loaded;
 mod as_of_join;
 #[cfg(all(feature = "cluster", target_os = "linux"))]
 mod cluster;

@@ -35,7 +35,14 @@ const QUERIES: &[&str] = &[
 ];
 
 async fn session() -> SessionContext {
-    let context = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(2));
+    let mut config = SessionConfig::new()
+        .with_target_partitions(2)
+        .with_batch_size(4);
+    // So that DataFusion soon stops grouping before it repartitions, as it does for many groups.
+    let options = &mut config.options_mut().execution;
+    options.skip_partial_aggregation_probe_rows_threshold = 4;
+    options.skip_partial_aggregation_probe_ratio_threshold = 0.5;
+    let context = SessionContext::new_with_config(config);
     context
         .sql("CREATE TABLE p(k int) AS VALUES (1), (2), (2), (9)")
         .await

@@ -26,6 +26,8 @@ pub(super) struct Changes {
     /// Recent changes, with those of one group, counter and tick added up.
     netted: HashMap<(u32, u32, Tick), i128>,
     listed: Vec<Change>,
+    /// Set where every group is one row, so that netting would only cost time.
+    never_nets: bool,
     /// Whether the list runs from the last group and tick to the first.
     is_sorted: bool,
     taken_groups: u32,
@@ -33,6 +35,13 @@ pub(super) struct Changes {
 }
 
 impl Changes {
+    pub(super) fn of_single_rows() -> Self {
+        Self {
+            never_nets: true,
+            ..Self::default()
+        }
+    }
+
     #[inline]
     pub(super) fn add(
         &mut self,
@@ -49,8 +58,17 @@ impl Changes {
 
     #[inline]
     fn add_at(&mut self, group: usize, counter: u32, tick: Tick, amount: i128) {
-        let key = (self.taken_groups + group as u32, counter, tick);
-        let net = self.netted.entry(key).or_default();
+        let group = self.taken_groups + group as u32;
+        if self.never_nets {
+            self.is_sorted = false;
+            return self.listed.push(Change {
+                tick,
+                counter,
+                amount,
+                group,
+            });
+        }
+        let net = self.netted.entry((group, counter, tick)).or_default();
         *net = net.wrapping_add(amount);
         if self.netted.len() > MOST_NETTED {
             self.list();

@@ -206,7 +206,7 @@ impl GroupsAccumulator for Groups {
         let mut each_row = Self {
             sweep: self.sweep,
             columns: self.columns.clone(),
-            changes: Changes::default(),
+            changes: Changes::of_single_rows(),
         };
         let groups = Vec::from_iter(0..arguments[0].len());
         each_row.update_batch(arguments, &groups, filter, groups.len())?;
