@@ -155,7 +155,7 @@ pub(super) struct ReadFlags {
     /// The character between fields, such as ';', '\t' or '\001' [default: the one in the header]
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
     delimiter: Option<u8>,
-    /// The fields come in the order of the table's columns
+    /// The fields come in the order of --columns, or else of the table's columns
     #[arg(long)]
     no_header: bool,
     /// The text that stands for NULL [default: an empty field]
@@ -176,14 +176,14 @@ pub(super) struct ReadFlags {
     /// In a change log of several tables, the one to read
     #[arg(long, value_name = "GLOB")]
     source_table: Option<String>,
+    /// Whether a MySQL dump has its fields ENCLOSED BY '"' [default: as its first lines suggest]
+    #[arg(long, value_name = "BOOL")]
+    enclosed: Option<bool>,
 }
 
 /// The names are listed so that a shell can complete them.
 fn input_format() -> impl TypedValueParser<Value = InputFormat> {
-    let names = [
-        "parquet", "csv", "tsv", "jsonl", "orc", "hive", "mysql", "debezium", "canal", "maxwell",
-    ];
-    PossibleValuesParser::new(names).try_map(|name| name.parse::<InputFormat>())
+    PossibleValuesParser::new(InputFormat::NAMES).try_map(|name| name.parse::<InputFormat>())
 }
 
 fn delimiter(text: &str) -> Result<u8> {
@@ -215,6 +215,7 @@ impl ReadFlags {
             decimal_comma,
             thousands,
             source_table,
+            enclosed,
         } = self;
         ReadOptions {
             format,
@@ -226,6 +227,7 @@ impl ReadFlags {
             decimal_comma,
             thousands,
             source_table,
+            enclosed,
         }
     }
 }

@@ -16,15 +16,16 @@ use arrow::datatypes::{
 use arrow::util::display::array_value_to_string;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
+use uuid::Uuid;
 
-use super::hive;
 use super::json_value::{self as json, Object};
 use super::options::{InputFormat, ReadOptions};
+use super::{hive, postgres};
 use crate::model::clock::Zone;
 use crate::model::number::{self, Number};
-use crate::model::same_name;
 use crate::model::time::{self, DAY, Form, SECOND, Time};
-use crate::model::types::Type;
+use crate::model::types::{Column, Subtype, Type};
+use crate::model::{is_among, same_name};
 
 /// The first value that does not fit.
 #[derive(Debug)]
@@ -51,7 +52,15 @@ impl Misfit {
     /// Why an option could read the value, if one could.
     pub(crate) fn ambiguity(&self) -> Option<&'static str> {
         let value = self.value.trim();
-        if time::is_day_or_month_first(value) {
+        if is_total(value) {
+            Some(
+                "it looks like a spreadsheet's total row, so remove that row, or drop it with [`filter`]",
+            )
+        } else if value == "\\N" {
+            Some("MySQL and PostgreSQL write NULL so; name the [`format`], or pass [`null`]")
+        } else if time::has_month_name(value) {
+            Some("pass [`date_format`], such as '%d %b %Y'")
+        } else if time::is_day_or_month_first(value) {
             Some(
                 "day and month are never guessed, so pass [`date_format`], such as %d/%m/%Y or %m/%d/%y",
             )
@@ -67,6 +76,25 @@ impl Misfit {
             None
         }
     }
+}
+
+/// Whether a cell labels a spreadsheet's total row.
+pub(super) fn is_total(text: &str) -> bool {
+    let labels = [
+        "total",
+        "totals",
+        "grand total",
+        "subtotal",
+        "sum",
+        "summe",
+        "gesamt",
+        "合计",
+        "总计",
+        "合計",
+        "總計",
+        "итого",
+    ];
+    is_among(text.trim().trim_end_matches([':', '：']), labels)
 }
 
 /// `1.000` is a thousand in much of the world.
@@ -120,6 +148,44 @@ pub(crate) struct Converter<'a> {
 }
 
 impl Converter<'_> {
+    /// The values as `column` stores them.
+    pub(crate) fn to_column(self, values: &ArrayRef, column: &Column) -> Fitted {
+        let values = match (values.data_type(), column.subtype) {
+            (DataType::FixedSizeBinary(16), Some(Subtype::Uuid)) => {
+                let bytes = values.as_fixed_size_binary().iter();
+                Arc::new(
+                    bytes
+                        .map(|bytes| bytes.map(hex::encode))
+                        .collect::<StringArray>(),
+                )
+            }
+            _ => self.convert(values, &column.kind)?,
+        };
+        let texts = || values.as_string::<i32>().iter();
+        match column.subtype {
+            Some(Subtype::Char) => Ok(Arc::new(
+                texts()
+                    .map(|text| Some(text?.trim_end_matches(' ')))
+                    .collect::<StringArray>(),
+            )),
+            Some(Subtype::Uuid) => {
+                let spell = |(row, text): (usize, Option<&str>)| match text.map(str::trim) {
+                    None | Some("") => Ok(None),
+                    Some(text) => Uuid::try_parse(text)
+                        .map(|uuid| Some(uuid.to_string()))
+                        .map_err(|_| Misfit::at(&values, row)),
+                };
+                Ok(Arc::new(
+                    texts()
+                        .enumerate()
+                        .map(spell)
+                        .collect::<Fitted<StringArray>>()?,
+                ))
+            }
+            _ => Ok(values),
+        }
+    }
+
     pub(crate) fn convert(self, values: &ArrayRef, kind: &Type) -> Fitted {
         let target = kind.to_arrow(self.zone.name());
         let cast_to = |target: &DataType| exactly(values, cast(values, target).ok());
@@ -238,7 +304,9 @@ impl Converter<'_> {
                 let read = |(row, text): (usize, Option<&str>)| match text
                     .filter(|text| !text.trim().is_empty())
                 {
-                    Some(text) => Time::read(text, self.options.date_format.as_deref())
+                    Some(text) => self
+                        .options
+                        .time(text)
                         .map(Some)
                         .ok_or_else(|| Misfit::at(&texts, row)),
                     None => Ok(None),
@@ -311,6 +379,9 @@ impl Converter<'_> {
                 && self.options.delimiter.unwrap_or(1) == 1;
             return if is_hive {
                 self.parse_hive(texts, kind)
+            } else if self.options.is_postgres() && matches!(kind, Type::List(_)) {
+                let json = |text: &str| postgres::to_json(text).unwrap_or_else(|| text.into());
+                self.parse_json(&texts.iter().map(|text| text.map(json)).collect(), kind)
             } else {
                 self.parse_json(texts, kind)
             };
@@ -344,7 +415,7 @@ impl Converter<'_> {
         };
         let is_settled = self.options.decimal_comma || self.options.thousands.is_some();
         // MySQL dumps a `bit(1)` as a byte.
-        let is_mysql = self.options.format == Some(InputFormat::Mysql);
+        let is_mysql = self.options.is_mysql();
         let bit = |text: &str| (is_mysql && matches!(text, "\0" | "\x01")).then(|| text == "\x01");
         let integer = |text: &str| {
             number(text)
@@ -414,31 +485,22 @@ impl Converter<'_> {
                         .collect::<BooleanArray>(),
                 )
             }
-            Type::Date | Type::Timestamp | Type::TimestampTz => self.time_column(
-                texts
-                    .iter()
-                    .map(|text| Time::read(text?, self.options.date_format.as_deref())),
-                kind,
-            ),
+            Type::Date | Type::Timestamp | Type::TimestampTz => {
+                self.time_column(texts.iter().map(|text| self.options.time(text?)), kind)
+            }
             Type::Binary => {
-                let byte = |pair: &[u8]| {
-                    Some(
-                        (char::from(pair[0]).to_digit(16)? * 16
-                            + char::from(*pair.get(1)?).to_digit(16)?)
-                            as u8,
-                    )
-                };
                 let read = |text: &str| match self.options.format {
-                    Some(InputFormat::Mysql) => Some(text.into()),
+                    _ if is_mysql => Some(text.into()),
                     Some(InputFormat::Hive) => BASE64_STANDARD.decode(text).ok(),
-                    _ => text
-                        .trim()
-                        .trim_start_matches("0x")
-                        .trim_start_matches("\\x")
-                        .as_bytes()
-                        .chunks(2)
-                        .map(byte)
-                        .collect::<Option<Vec<_>>>(),
+                    _ => {
+                        let digits = text
+                            .trim()
+                            .trim_start_matches("0x")
+                            .trim_start_matches("\\x");
+                        hex::decode(digits)
+                            .ok()
+                            .or_else(|| Some(Uuid::try_parse(digits).ok()?.into_bytes().into()))
+                    }
                 };
                 Arc::new(
                     texts
@@ -482,8 +544,10 @@ impl Converter<'_> {
         };
         let (mut lengths, mut valid, mut names, mut items) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for (row, text) in texts.iter().enumerate() {
-            let (text, before) = (text.filter(|text| !text.trim().is_empty()), items.len());
+        let strict: Vec<_> = texts.iter().map(|text| text.map(json::strict)).collect();
+        for (row, text) in strict.iter().enumerate() {
+            let text = text.as_deref().filter(|text| !text.trim().is_empty());
+            let before = items.len();
             let members = match (text, kind) {
                 (None, _) => Ok(Vec::new()),
                 (Some(text), Type::List(_)) => json::parse::<Vec<&RawValue>>(text)

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use chrono::NaiveDate;
 use glob::{MatchOptions, Pattern};
+use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
@@ -18,6 +19,8 @@ use crate::storage::location::{Location, Root};
 use crate::storage::{Source, Storage};
 use crate::store::names::LOG_FOLDER;
 
+const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct InputFile {
     /// As the user would type it.
@@ -25,6 +28,8 @@ pub(crate) struct InputFile {
     pub bytes: u64,
     /// Where any process finds it; `None` for what was read from a pipe.
     pub address: Option<String>,
+    /// The folders of the form `name=value` between the path that was given and the file.
+    pub folders: Vec<(String, Option<String>)>,
     /// Set where opening it again by its address would not do, or would cost a new client.
     #[serde(skip)]
     source: Option<Source>,
@@ -37,8 +42,13 @@ impl InputFile {
             name: name.into(),
             bytes: file.metadata()?.len(),
             address: None,
+            folders: Vec::new(),
             source: Some(Source::Local(Arc::new(file))),
         })
+    }
+
+    pub(super) fn folder_names(&self) -> Vec<&str> {
+        self.folders.iter().map(|(name, _)| name.as_str()).collect()
     }
 
     /// A refusal of the whole file; `what` follows its name.
@@ -276,8 +286,27 @@ fn describe(storage: &Storage, name: &str, bytes: u64) -> Result<InputFile> {
         name: storage.show(name),
         bytes,
         address: Some(storage.absolute(name)?),
+        folders: partition_folders(name),
         source,
     })
+}
+
+fn partition_folders(path: &str) -> Vec<(String, Option<String>)> {
+    let decode = |text: &str| {
+        percent_decode_str(text)
+            .decode_utf8()
+            .map_or_else(|_| text.to_owned(), Into::into)
+    };
+    let folders = path
+        .rsplit('/')
+        .skip(1)
+        .filter_map(|folder| folder.split_once('='));
+    let mut folders: Vec<_> = folders
+        .filter(|(name, _)| !name.is_empty())
+        .map(|(name, value)| (decode(name), (value != HIVE_NULL).then(|| decode(value))))
+        .collect();
+    folders.reverse();
+    folders
 }
 
 pub(crate) fn by_date(files: Vec<InputFile>) -> Result<Vec<(Time, Vec<InputFile>)>> {
@@ -309,7 +338,7 @@ fn date_in(path: &str) -> Option<NaiveDate> {
         .or_else(|| first_date(path))
 }
 
-fn first_date(text: &str) -> Option<NaiveDate> {
+pub(super) fn first_date(text: &str) -> Option<NaiveDate> {
     // Digits amid the letters of a UUID are no date.
     let is_random = |word: &&str| {
         word.len() >= 8

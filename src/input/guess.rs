@@ -13,7 +13,7 @@ use crate::model::number::{self, Number};
 use crate::model::same_name;
 use crate::model::settings::MAX_COLUMNS;
 use crate::model::time::{self, Form, Time};
-use crate::model::types::{MAX_PRECISION, Type};
+use crate::model::types::{MAX_PRECISION, Subtype, Type};
 
 /// The most digits that Parquet holds in 64 bits.
 const SHORT_PRECISION: u8 = 18;
@@ -39,6 +39,12 @@ pub(crate) struct Guess {
     members: Option<Vec<(String, Guess)>>,
     /// The value that made it text, if an option could have read it as a number or a date.
     pub ambiguous: Option<String>,
+    /// The value that made it text, if those before it had a type, or if it looks as though it had one.
+    pub odd_one: Option<String>,
+    pub subtype: Option<Subtype>,
+    /// A bit for each number of decimals seen, and for each at which a number ended in a zero.
+    scales: u64,
+    padded_scales: u64,
 }
 
 impl Guess {
@@ -46,6 +52,21 @@ impl Guess {
         Self {
             typed: Some(kind),
             ..Self::default()
+        }
+    }
+
+    pub(super) fn with_subtype(self, subtype: Option<Subtype>) -> Self {
+        Self { subtype, ..self }
+    }
+
+    /// The type of a key. As numbers, the sections `1.1` and `1.10` would be one.
+    pub(crate) fn key_kind(&self) -> Type {
+        let fractions = self.scales >> 1;
+        let longer_than_shortest = fractions & fractions.wrapping_sub(1);
+        if longer_than_shortest & (self.padded_scales >> 1) == 0 {
+            self.kind()
+        } else {
+            Type::String
         }
     }
 
@@ -86,6 +107,8 @@ impl Guess {
                 None if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") => {
                     BOOLEAN
                 }
+                None if options.is_postgres() && matches!(text, "t" | "f") => BOOLEAN,
+                None if options.is_postgres() && time::infinity(text).is_some() => DATE,
                 None => self.time(text, options),
             };
         }
@@ -99,6 +122,11 @@ impl Guess {
             .whole_digits
             .max(digits.saturating_sub(number.scale) as u8);
         self.scale = self.scale.max(number.scale.min(100) as u8);
+        if let scale @ 1..64 = number.scale {
+            self.scales |= 1 << scale;
+            self.padded_scales |=
+                u64::from(u64::try_from(size).is_ok_and(|size| size % 10 == 0)) << scale;
+        }
         match number.scale {
             0 if i64::try_from(number.unscaled).is_ok() => INTEGER,
             0 => TEXT,
@@ -116,8 +144,12 @@ impl Guess {
             Some(Form::Instant) => INSTANT,
             None => {
                 self.ambiguous = (number::has_separators(text)
-                    || time::is_day_or_month_first(text))
+                    || time::is_day_or_month_first(text)
+                    || time::has_month_name(text))
                 .then(|| text.to_owned());
+
+                self.odd_one = (self.shapes != 0 || resembles_number(text))
+                    .then(|| text.chars().take(80).collect());
                 TEXT
             }
         }
@@ -166,6 +198,10 @@ impl Guess {
     pub(crate) fn merge(&mut self, other: &Self) {
         other.typed.iter().for_each(|kind| self.observe_type(kind));
         self.shapes |= other.shapes;
+        self.scales |= other.scales;
+        self.padded_scales |= other.padded_scales;
+        self.subtype = self.subtype.or(other.subtype);
+        self.odd_one = self.odd_one.take().or_else(|| other.odd_one.clone());
         (self.whole_digits, self.scale) = (
             self.whole_digits.max(other.whole_digits),
             self.scale.max(other.scale),
@@ -243,6 +279,17 @@ impl Guess {
             (typed, spelled) => typed.or(spelled).or(known.cloned()).unwrap_or(Type::String),
         }
     }
+}
+
+/// Whether text that is no plain number may be meant as one: `1.5E+03`, `12 kg` or `１２`.
+fn resembles_number(text: &str) -> bool {
+    let has_exponent =
+        text.contains(['e', 'E']) && text.contains(['.', '+']) && text.parse::<f64>().is_ok();
+    let number = text.trim_end_matches(|c: char| c.is_alphabetic() || c == '%');
+    let has_unit = (1..=3).contains(&text[number.len()..].chars().count())
+        && (number.ends_with(' ') || number.contains('.'))
+        && Number::read(number.trim_end()).is_some();
+    has_exponent || has_unit || text.starts_with(|c| ('０'..='９').contains(&c))
 }
 
 /// The most digits, if there are values and each is a plain whole number that surely fits 64 bits.

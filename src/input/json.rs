@@ -1,28 +1,32 @@
-//! JSON Lines and change logs, as columns of text. Numbers keep their digits, and lists and objects
+//! JSON Lines, a JSON array and change logs, as columns of text. Numbers keep their digits, and lists and objects
 //! stay JSON until their column's type is known.
 
 use std::collections::HashMap;
-use std::io::{BufRead, Read};
+
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayBuilder, ArrayRef, BinaryBuilder, BooleanBuilder, StringBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::change_log::{self, Event, LogOptions};
+use super::change_log::{Decoder, Event, LogOptions};
 use super::guess::Guess;
-use super::json_value::{Cell, Cells, cells, parse};
+use super::json_objects::{Framing, Objects};
+use super::json_value::{Cell, Cells, cells, parse, strict};
 use super::options::{InputFormat, ReadOptions};
 use super::raw::{BATCH_BYTES, Emit, Events, ExpectedColumns, Piece, Places, Raw, RawColumn};
-use super::text::{LineEnds, MAX_ROW_BYTES, Text};
+use super::text::{LineEnds, Text};
 use crate::error::{Result, refuse};
 use crate::exec::context::Context;
 use crate::exec::rows::BLOCK_ROWS;
 use crate::model::settings::{MAX_COLUMNS, check_distinct};
+use crate::model::types::Type;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Json {
     pub text: Text,
+    framing: Framing,
+    names: Vec<String>,
     /// `None` for plain objects.
     log: Option<LogOptions>,
     /// The source table that a change log speaks of.
@@ -60,6 +64,7 @@ impl Json {
     pub(super) fn open(
         context: &Context,
         text: Text,
+        head: &[u8],
         format: InputFormat,
         options: &ReadOptions,
         expected: &ExpectedColumns,
@@ -69,6 +74,8 @@ impl Json {
             .then(|| LogOptions::new(format, options, expected));
         let mut json = Self {
             text,
+            framing: Framing::of(head),
+            names: Vec::new(),
             log,
             table: None,
         };
@@ -94,13 +101,28 @@ impl Json {
                                 error.within(format!("column '{name}'")).in_column(name)
                             })?,
                         Cell::Typed(_, kind) => guesses[column].observe_type(kind),
+                        Cell::Subtyped(_, subtype) => {
+                            guesses[column].observe_type(&Type::String);
+                            guesses[column].subtype = Some(*subtype);
+                        }
                     }
                 }
                 Ok(ControlFlow::Continue(()))
             };
-        json.table = json.each_row(context, &Piece::WHOLE, |line, cells, _| {
-            observe(cells).map_err(|error| json.text.file.place(line, error))
-        })?;
+        let file = &json.text.file;
+        let mut decoder = json.log.clone().map(Decoder::surveying).transpose()?;
+        json.each_row(
+            context,
+            &Piece::WHOLE,
+            decoder.as_mut(),
+            |line, cells, _| observe(cells).map_err(|error| file.place(line, error)),
+        )?;
+        if let Some(decoder) = decoder {
+            let (log, table) = decoder.finish(file)?;
+            json.log = Some(log);
+            json.table = table;
+        }
+        json.names = names.names.clone();
         let column = |(name, guess)| RawColumn {
             name,
             guess: Some(guess),
@@ -113,70 +135,59 @@ impl Json {
     }
 
     pub(super) fn pieces(&self, context: &Context) -> Result<Vec<Piece>> {
-        self.text.pieces(context, (0, 1), LineEnds::Always)
+        let needs_order = self.log.as_ref().is_some_and(|log| log.swaps_keys);
+        let ends = if self.framing == Framing::Lines(b'\n') && !needs_order {
+            LineEnds::Always
+        } else {
+            LineEnds::Unknown
+        };
+        self.text.pieces(context, (0, 1), ends)
     }
 
-    /// Visits every row with its line. Returns the source table that a change log speaks of.
+    /// Visits every row with its line.
     fn each_row(
         &self,
         context: &Context,
         piece: &Piece,
+        mut log: Option<&mut Decoder>,
         mut visit: impl FnMut(u64, &Cells<'_>, Option<&Event>) -> Result<ControlFlow<()>>,
-    ) -> Result<Option<Vec<String>>> {
+    ) -> Result<()> {
         let file = &self.text.file;
-        let mut text = self.text.open(context, &piece.span)?;
-        let mut log = self
-            .log
-            .as_ref()
-            .map(change_log::Decoder::new)
-            .transpose()?;
-        let mut bytes = Vec::new();
-        for line in piece.first.. {
-            bytes.clear();
-            let mut bounded = text.by_ref().take(MAX_ROW_BYTES as u64 + 1);
-            let length = bounded
-                .read_until(b'\n', &mut bytes)
-                .map_err(|error| file.unreadable(error))?;
-            if length == 0 {
-                break;
-            }
-            if length > MAX_ROW_BYTES {
-                let what = format!("is longer than the limit of {} MiB", MAX_ROW_BYTES >> 20);
-                return Err(file.refusal_at(line, what));
-            }
-            let json = str::from_utf8(&bytes).map_err(|_| {
+        let mut objects = Objects::new(
+            self.text.open(context, &piece.span)?,
+            self.framing,
+            piece.first,
+        );
+        while let Some(line) = objects.advance().map_err(|error| file.unreadable(error))? {
+            let json = str::from_utf8(&objects.bytes).map_err(|_| {
                 file.refusal_at(
                     line,
                     "is not UTF-8 text; name its encoding with [`encoding`]",
                 )
             })?;
-            let rows = match (json.trim(), &mut log) {
+            let json = strict(json.trim());
+            let rows = match (&*json, &mut log) {
                 ("", _) => continue,
-                (json, Some(log)) => log.rows(json),
+                (json, Some(log)) => log.rows(json, line),
                 (json, None) => parse(json).map(|object| vec![(cells(object), None)]),
             };
             for (cells, event) in rows.map_err(|error| file.place(line, error))? {
                 if visit(line, &cells, event.as_ref())?.is_break() {
-                    return Ok(None);
+                    return Ok(());
                 }
             }
         }
-        Ok(log.and_then(|log| log.table))
+        Ok(())
     }
 
-    pub(super) fn read(
-        &self,
-        context: &Context,
-        columns: &[RawColumn],
-        piece: &Piece,
-        emit: Emit<'_>,
-    ) -> Result<()> {
+    pub(super) fn read(&self, context: &Context, piece: &Piece, emit: Emit<'_>) -> Result<()> {
         let mut names = Names::default();
-        columns
+        self.names
             .iter()
-            .try_for_each(|column| names.place(&column.name, usize::MAX).map(drop))?;
-        let mut batch = Batch::new(columns.len());
-        self.each_row(context, piece, |line, cells, event| {
+            .try_for_each(|name| names.place(name, usize::MAX).map(drop))?;
+        let mut log = self.log.clone().map(Decoder::new).transpose()?;
+        let mut batch = Batch::new(self.names.len());
+        self.each_row(context, piece, log.as_mut(), |line, cells, event| {
             for (expected, (name, cell)) in cells.iter().enumerate() {
                 let Some(column) = batch.columns.get_mut(names.place(name, expected)?) else {
                     return Err(self.text.file.refusal("changed while it was being read"));
@@ -191,7 +202,7 @@ impl Json {
             if batch.lines.len() < BLOCK_ROWS && batch.bytes < BATCH_BYTES {
                 return Ok(ControlFlow::Continue(()));
             }
-            emit(std::mem::replace(&mut batch, Batch::new(columns.len())).finish())
+            emit(std::mem::replace(&mut batch, Batch::new(self.names.len())).finish())
         })?;
         if batch.lines.is_empty() {
             Ok(())

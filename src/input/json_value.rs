@@ -6,7 +6,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::error::{Result, refusal};
-use crate::model::types::Type;
+use crate::model::types::{Subtype, Type};
 
 /// An object's members in order, with their values unparsed.
 #[derive(Clone, Debug, Default)]
@@ -51,13 +51,44 @@ impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {
     serde_json::from_str(json).map_err(|error| {
+        let place = format!(" at line {} column {}", error.line(), error.column());
         let message = error.to_string();
-        refusal!(
-            "{} at column {}; each line must be one JSON object",
-            message.split(" at line ").next().unwrap_or(&message),
-            error.column()
-        )
+        let cause = message.trim_end_matches(&place);
+        let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let near = &line[line.floor_char_boundary(error.column().saturating_sub(20))..];
+        refusal!("{cause} at column {}, near '{near:.40}'; each line must be one JSON object, or the file one array of them", error.column())
     })
+}
+
+/// Python writes these words, which JSON lacks. While a text is parsed, numbers that nobody writes stand in.
+const STAND_INS: [(&str, &str); 2] = [("NaN", "0e+0999999"), ("Infinity", "1e+0999999")];
+
+/// The text with numbers in place of `NaN` and `Infinity`. [`text`] puts the words back.
+pub(super) fn strict(json: &str) -> Cow<'_, str> {
+    replace_outside_strings(json, STAND_INS)
+}
+
+fn replace_outside_strings<'a>(json: &'a str, pairs: [(&str, &str); 2]) -> Cow<'a, str> {
+    if !pairs.iter().any(|(from, _)| json.contains(from)) {
+        return json.into();
+    }
+    let mut is_quoted = false;
+    let mut is_escaped = false;
+    let is_quote = |c| {
+        let is_quote = c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        is_quote
+    };
+    let replace = |part: &str| {
+        let outside = pairs.iter().filter(|_| !is_quoted);
+        let part = outside.fold(part.to_owned(), |part, (from, to)| part.replace(from, to));
+        is_quoted = !is_quoted;
+        part
+    };
+    json.split_inclusive(is_quote)
+        .map(replace)
+        .collect::<String>()
+        .into()
 }
 
 /// A string's content, any other value's JSON, and `None` for null.
@@ -70,7 +101,12 @@ pub(super) fn text(value: &RawValue) -> Result<Option<Cow<'_, str>>> {
         {
             Some(content) if !content.contains('\\') => Some(content.into()),
             Some(_) => Some(parse::<String>(json)?.into()),
-            None => (json != "null").then_some(json.into()),
+            None if json == "null" => None,
+            None if json.contains('+') => Some(replace_outside_strings(
+                json,
+                STAND_INS.map(|(word, number)| (number, word)),
+            )),
+            None => Some(json.into()),
         },
     )
 }
@@ -80,13 +116,15 @@ pub(super) enum Cell<'a> {
     Json(&'a RawValue),
     /// A value whose producer says what type it has.
     Typed(Option<Cow<'a, str>>, Type),
+    /// Text that its producer says is a UUID or JSON.
+    Subtyped(Option<Cow<'a, str>>, Subtype),
 }
 
 impl Cell<'_> {
     pub(super) fn text(&self) -> Result<Option<Cow<'_, str>>> {
         match self {
             Self::Json(value) => text(value),
-            Self::Typed(text, _) => Ok(text.as_deref().map(Cow::from)),
+            Self::Typed(text, _) | Self::Subtyped(text, _) => Ok(text.as_deref().map(Cow::from)),
         }
     }
 }

@@ -28,6 +28,7 @@ pub(crate) fn read_keys(
         fields: key.clone(),
         least_fields: key.len(),
         key,
+        stored: layout.settings.columns.clone(),
         ..ExpectedColumns::default()
     };
     let (schema, mut batches) = (
@@ -53,13 +54,13 @@ pub(crate) fn read_keys(
                         options: &reader.options,
                         declared: true,
                     };
-                    let values = converter.convert(&raw.columns[place], &column.kind);
+                    let values = converter.to_column(&raw.columns[place], column);
                     match values.map_err(|misfit| {
                         refusal!(
                             "'{}' does not fit the key column '{}', which is {}",
                             misfit.value,
                             column.name,
-                            column.kind
+                            column.type_name()
                         )
                         .in_file(&reader.name)
                         .in_column(&column.name)

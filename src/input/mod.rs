@@ -4,26 +4,32 @@
 //! columns of text. Turning those into the table's types is the job of [`convert`] alone, so that every
 //! format is held to the same rules.
 
+mod calendar;
 mod change_log;
 pub(crate) mod convert;
 mod decoder;
 mod delimited;
 pub(crate) mod files;
+mod folders;
 pub(crate) mod guess;
 mod hive;
 mod ipc;
 mod json;
+mod json_objects;
 mod json_value;
 pub(crate) mod keys;
+pub(crate) mod notes;
 mod options;
 mod orc;
 mod origin;
 mod parquet;
+mod postgres;
 pub(crate) mod raw;
 pub(crate) mod reader;
 pub(crate) mod recipe;
 mod stream;
 mod text;
+mod typed;
 
 pub use self::options::{InputFormat, ReadOptions};
 pub use self::origin::Input;

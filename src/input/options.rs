@@ -5,10 +5,11 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, refusal};
+use crate::model::time::{self, Time};
 
 /// How an input's bytes are laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum InputFormat {
     /// Apache Parquet.
@@ -31,9 +32,37 @@ pub enum InputFormat {
     Canal,
     /// Maxwell's events, one a line.
     Maxwell,
+    /// PostgreSQL's `COPY` text: tabs, `\N`, backslash escapes, and a header or none.
+    Postgres,
+    /// PostgreSQL's `COPY ... CSV`: an unquoted empty field is NULL, and `""` is empty text.
+    PostgresCsv,
+    /// `mysql --batch`: a header, tabs, backslash escapes, and the word `NULL`.
+    MysqlBatch,
+    /// One JSON array of objects.
+    Json,
+    /// Arrow IPC, as a file or as a stream.
+    Arrow,
 }
 
 impl InputFormat {
+    pub(crate) const NAMES: [&str; 15] = [
+        "parquet",
+        "orc",
+        "arrow",
+        "csv",
+        "tsv",
+        "json",
+        "jsonl",
+        "hive",
+        "mysql",
+        "mysql-batch",
+        "postgres",
+        "postgres-csv",
+        "debezium",
+        "canal",
+        "maxwell",
+    ];
+
     pub(crate) fn is_change_log(self) -> bool {
         matches!(self, Self::Debezium | Self::Canal | Self::Maxwell)
     }
@@ -43,9 +72,8 @@ impl FromStr for InputFormat {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        serde_json::from_value(text.to_lowercase().into()).map_err(|_| {
-            refusal!("'{text}' is none of parquet, csv, tsv, jsonl, orc, hive, mysql, debezium, canal and maxwell")
-        })
+        serde_json::from_value(text.to_lowercase().into())
+            .map_err(|_| refusal!("'{text}' is none of {}", Self::NAMES.join(", ")))
     }
 }
 
@@ -71,9 +99,39 @@ pub struct ReadOptions {
     pub thousands: Option<char>,
     /// In a change log of several tables, a glob for the one to read; one with a dot may name the database too.
     pub source_table: Option<String>,
+    /// Whether a MySQL dump has its fields `ENCLOSED BY '"'`; by default its first lines tell.
+    pub enclosed: Option<bool>,
 }
 
 impl ReadOptions {
+    pub(super) fn is_postgres(&self) -> bool {
+        matches!(
+            self.format,
+            Some(InputFormat::Postgres | InputFormat::PostgresCsv)
+        )
+    }
+
+    pub(super) fn is_mysql(&self) -> bool {
+        matches!(
+            self.format,
+            Some(InputFormat::Mysql | InputFormat::MysqlBatch)
+        )
+    }
+
+    /// A time as these files spell it.
+    #[inline]
+    pub(super) fn time(&self, text: &str) -> Option<Time> {
+        Time::read(text, self.date_format.as_deref())
+            .or_else(|| Time::read(time::infinity(text).filter(|_| self.is_postgres())?, None))
+    }
+
+    /// Sets [`Self::enclosed`].
+    #[must_use]
+    pub fn with_enclosed(mut self, enclosed: bool) -> Self {
+        self.enclosed = Some(enclosed);
+        self
+    }
+
     /// Sets [`Self::format`].
     #[must_use]
     pub fn with_format(mut self, format: InputFormat) -> Self {

@@ -2,20 +2,21 @@
 
 use std::io::{self, Read};
 
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::Schema;
 use bytes::Bytes;
 use orc_rust::ArrowReaderBuilder;
 use orc_rust::compression::{Compression, Decompressor};
-use orc_rust::proto::StripeFooter;
+use orc_rust::proto::{CalendarKind, Footer, PostScript, StripeFooter};
 use orc_rust::reader::ChunkReader;
 use orc_rust::reader::metadata::{FileMetadata, read_metadata};
-use orc_rust::schema::TimestampPrecision;
+use orc_rust::schema::{DataType as OrcType, TimestampPrecision};
 use prost::Message;
 
 use super::decoder::{self, guarded};
 use super::files::InputFile;
-use super::raw::{Emit, Piece, emit_typed};
+use super::raw::{Emit, ExpectedColumns, Piece, emit_typed};
 use super::text::Stretch;
+use super::{calendar, typed};
 use crate::error::{Error, Result};
 use crate::exec::context::Context;
 
@@ -98,7 +99,7 @@ fn with_known_zone(footer: Bytes, compression: Option<Compression>) -> io::Resul
     Ok([&footer[..], header, &patch].concat().into())
 }
 
-fn open<'a>(context: &'a Context, file: &InputFile) -> Result<ArrowReaderBuilder<OrcBytes<'a>>> {
+fn bytes<'a>(context: &'a Context, file: &InputFile) -> Result<OrcBytes<'a>> {
     let mut bytes = OrcBytes {
         file: Stretch {
             context,
@@ -108,13 +109,76 @@ fn open<'a>(context: &'a Context, file: &InputFile) -> Result<ArrowReaderBuilder
         metadata: None,
     };
     bytes.metadata = Some(guarded(file, FORMAT, || read_metadata(&mut bytes))?);
+    Ok(bytes)
+}
+
+fn open<'a>(context: &'a Context, file: &InputFile) -> Result<ArrowReaderBuilder<OrcBytes<'a>>> {
+    let bytes = bytes(context, file)?;
     let builder = guarded(file, FORMAT, || ArrowReaderBuilder::try_new(bytes))?;
     Ok(builder.with_timestamp_precision(TimestampPrecision::Microsecond))
 }
 
-pub(super) fn schema(context: &Context, file: &InputFile) -> Result<SchemaRef> {
+/// Hive names the columns `_col0`, `_col1` and so on, and keeps their real names in its metastore.
+pub(super) fn schema(
+    context: &Context,
+    file: &InputFile,
+    expected: &ExpectedColumns,
+) -> Result<Schema> {
     let builder = open(context, file)?;
-    guarded(file, FORMAT, || Ok::<_, Error>(builder.schema()))
+    let schema = guarded(file, FORMAT, || Ok::<_, Error>(builder.schema()))?;
+    let mut names: Vec<_> = schema
+        .fields()
+        .iter()
+        .map(|field| field.name().clone())
+        .collect();
+    let is_nameless = names
+        .iter()
+        .enumerate()
+        .all(|(place, name)| *name == format!("_col{place}") && !expected.wants(name));
+    if is_nameless && !names.is_empty() {
+        let count = names.len();
+        names = expected.positional(count, &file.folder_names());
+        if names.len() != count {
+            let known = names.len();
+            return Err(file.refusal(format!("has {count} columns without names, and there are {known} names to give them; list them in [`columns`]")));
+        }
+    }
+    let own_types = builder.file_metadata().root_data_type().children();
+    let fields = schema
+        .fields()
+        .iter()
+        .zip(names)
+        .zip(own_types)
+        .map(|((field, name), own)| {
+            let field = field.as_ref().clone().with_name(name);
+            match own.data_type() {
+                OrcType::Char { .. } => {
+                    field.with_metadata([(typed::EXTENSION.into(), typed::CHAR.into())].into())
+                }
+                _ => field,
+            }
+        });
+    Ok(Schema::new(fields.collect::<Vec<_>>()))
+}
+
+/// Whether dates before October 1582 are Julian. Java's writers left that unsaid while it was always so.
+fn is_julian(bytes: &OrcBytes<'_>) -> io::Result<bool> {
+    const JAVA_WRITER: u32 = 0;
+    let before = |end: u64, length| {
+        let start = end
+            .checked_sub(length)
+            .ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok::<_, io::Error>((start, bytes.get_bytes(start, length)?))
+    };
+    let (end, length) = before(bytes.len(), 1)?;
+    let (end, postscript) = before(end, length[0].into())?;
+    let (_, footer) = before(end, PostScript::decode(postscript)?.footer_length())?;
+    let compression = bytes.metadata.as_ref().and_then(FileMetadata::compression);
+    let footer = Footer::decode(&decompress(footer, compression)?[..])?;
+    Ok(match footer.calendar() {
+        CalendarKind::UnknownCalendar => footer.writer() == JAVA_WRITER,
+        calendar => calendar == CalendarKind::JulianGregorian,
+    })
 }
 
 pub(super) fn pieces(context: &Context, file: &InputFile) -> Result<Vec<Piece>> {
@@ -137,5 +201,14 @@ pub(super) fn read(
         .with_batch_size(decoder::batch_rows(columns, 0));
     let mut batches = guarded(file, FORMAT, || Ok::<_, Error>(builder.build()))?;
     let next = || guarded(file, FORMAT, || batches.next().transpose()).transpose();
-    emit_typed(std::iter::from_fn(next), piece.first, emit)
+    let bytes = bytes(context, file)?;
+    let is_julian = guarded(file, FORMAT, || is_julian(&bytes))?;
+    let rebased = |batch: Result<_>| {
+        if is_julian {
+            calendar::from_julian(batch?)
+        } else {
+            batch
+        }
+    };
+    emit_typed(std::iter::from_fn(next).map(rebased), piece.first, emit)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, TimeUnit};
+use arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit};
 use bytes::Bytes;
 
 use parquet::DecodeResult;
@@ -11,12 +11,13 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::arrow::push_decoder::ParquetPushDecoderBuilder;
-use parquet::basic::Type as Physical;
+use parquet::basic::{LogicalType, Type as Physical};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaDataPushDecoder};
 
 use super::decoder::{self, guarded, unsound};
 use super::files::InputFile;
 use super::raw::{Emit, Piece, emit_typed};
+use super::typed;
 use crate::error::{Error, Result};
 use crate::exec::context::Context;
 
@@ -102,8 +103,49 @@ fn fetch(
         .map_err(|error| file.unreadable(error))
 }
 
-pub(super) fn schema(context: &Context, file: &InputFile) -> Result<SchemaRef> {
-    Ok(footer(context, file)?.schema().clone())
+/// The columns, with what the file says of their meaning. A duration is decoded as its count all the same.
+pub(super) fn schema(context: &Context, file: &InputFile) -> Result<Schema> {
+    let footer = footer(context, file)?;
+    let hinted = guarded(file, "Parquet", || {
+        ArrowReaderMetadata::try_new(footer.metadata().clone(), ArrowReaderOptions::new())
+    });
+    let hints = hinted.ok().map(|hinted| hinted.schema().clone());
+    let physical = footer.parquet_schema().root_schema().get_fields();
+    let annotated = |(place, field): (usize, &FieldRef)| {
+        let mut field = field.as_ref().clone();
+        if let Some(hint) = hints.as_ref().and_then(|hints| hints.fields().get(place)) {
+            field.set_metadata(hint.metadata().clone());
+            if let DataType::Duration(_) = hint.data_type() {
+                field.set_data_type(hint.data_type().clone());
+            }
+        }
+        let extension = match physical
+            .get(place)
+            .and_then(|column| column.get_basic_info().logical_type_ref())
+        {
+            Some(LogicalType::Uuid) => typed::UUID,
+            Some(LogicalType::Json) => typed::JSON,
+            _ => return field,
+        };
+        field.with_metadata([(typed::EXTENSION.into(), extension.into())].into())
+    };
+    let fields: Vec<_> = footer
+        .schema()
+        .fields()
+        .iter()
+        .enumerate()
+        .map(annotated)
+        .collect();
+    let entries = footer
+        .metadata()
+        .file_metadata()
+        .key_value_metadata()
+        .into_iter()
+        .flatten();
+    let pandas = entries
+        .filter(|entry| entry.key == typed::PANDAS)
+        .filter_map(|entry| Some((entry.key.clone(), entry.value.clone()?)));
+    Ok(Schema::new_with_metadata(fields, pandas.collect()))
 }
 
 pub(super) fn pieces(context: &Context, file: &InputFile) -> Result<Vec<Piece>> {

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::guess::Guess;
 use crate::error::{Result, refusal};
 use crate::exec::rows::BLOCK_ROWS;
+use crate::model::sequence::{LogPlace, Origin};
+use crate::model::types::Column;
+use crate::model::{is_among, same_name};
 
 /// Batches of wide rows are cut to about this size.
 pub(super) const BATCH_BYTES: usize = 8 << 20;
@@ -27,6 +30,60 @@ pub(crate) struct ExpectedColumns {
     pub excluded: Vec<String>,
     /// The columns that every row of a change log must have; `None` if columns may come and go.
     pub whole_row: Option<Vec<String>>,
+    /// The table's columns; none if this load is to give them.
+    pub stored: Vec<Column>,
+    /// Other columns that the options name.
+    pub named: Vec<String>,
+    /// Whether the table's zone is another than UTC.
+    pub is_zoned: bool,
+}
+
+impl ExpectedColumns {
+    pub(super) fn stored(&self, name: &str) -> Option<&Column> {
+        self.stored
+            .iter()
+            .find(|column| same_name(&column.name, name))
+    }
+
+    /// Whether the table has a column, or an option names it.
+    pub(super) fn wants(&self, name: &str) -> bool {
+        self.stored(name).is_some()
+            || is_among(
+                name,
+                self.key.iter().chain(&self.named).chain(&self.excluded),
+            )
+    }
+
+    /// Names for `count` fields that have none, in a file whose folders give the columns `in_folders`. If no list
+    /// is that long, it is the one that was expected.
+    pub(super) fn positional(&self, count: usize, in_folders: &[&str]) -> Vec<String> {
+        let fitting = |absent: &[&str]| {
+            let held = |names: &[String]| -> Vec<_> {
+                names
+                    .iter()
+                    .filter(|name| !is_among(name, absent))
+                    .cloned()
+                    .collect()
+            };
+            let mut names = held(&self.fields);
+            // A line from before columns were added is shorter.
+            let fitting = held(&self.fields[..self.least_fields]).len()
+                ..=names.len() + held(&self.spare_fields).len();
+            if fitting.contains(&count) {
+                names.extend(held(&self.spare_fields));
+                names.truncate(count);
+            }
+            names
+        };
+        // Some writers repeat a folder's column in its files.
+        let whole = fitting(&[]);
+        let without = fitting(in_folders);
+        if count == self.fields.len() || (whole.len() == count && without.len() != count) {
+            whole
+        } else {
+            without
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +93,25 @@ pub(crate) struct RawColumn {
     pub guess: Option<Guess>,
     /// Whether its values come as text that stands for other types.
     pub is_spelled: bool,
+}
+
+impl RawColumn {
+    /// A column of text whose type only its values can tell.
+    pub(super) fn spelled(name: String) -> Self {
+        Self {
+            name,
+            guess: None,
+            is_spelled: true,
+        }
+    }
+
+    pub(super) fn typed(name: String, guess: Guess) -> Self {
+        Self {
+            name,
+            guess: Some(guess),
+            is_spelled: false,
+        }
+    }
 }
 
 /// A stretch of an input: bytes of text or of ORC, or row groups of Parquet.
@@ -66,6 +142,18 @@ pub(crate) struct Events {
     pub instants: Vec<i64>,
     pub deleted: BooleanArray,
     pub positions: BinaryArray,
+}
+
+impl Events {
+    /// The least origin among the changes that have a position.
+    pub(crate) fn least_origin(&self) -> Option<Origin> {
+        let places = self
+            .positions
+            .iter()
+            .flatten()
+            .filter_map(LogPlace::positioned);
+        places.map(|place| place.origin).min()
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -1,25 +1,25 @@
 //! One input, opened: its columns, the pieces in which it can be read side by side, and its rows.
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, FieldRef, Schema};
+use arrow::datatypes::Schema;
 use datafusion::dataframe::DataFrame;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use super::delimited::Delimited;
 use super::files::InputFile;
-use super::guess::Guess;
 use super::json::Json;
+use super::notes::{Notepad, Topic};
 use super::options::{InputFormat, ReadOptions};
 use super::origin::{Input, Origin};
-use super::raw::{Emit, ExpectedColumns, Piece, RawColumn, emit_typed};
+use super::raw::{Emit, ExpectedColumns, Piece, Raw, RawColumn, emit_typed};
 use super::text::Text;
-use super::{change_log, ipc, orc, parquet};
-use crate::error::{Result, refusal, refuse};
+use super::typed::{self, Source};
+use super::{change_log, folders, ipc, orc, parquet};
+use crate::error::{Result, refuse};
 use crate::exec::context::Context;
 use crate::model::is_among;
 use crate::model::settings::check_distinct;
-use crate::model::types::Type;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Body {
@@ -34,13 +34,28 @@ enum Body {
     Batches(Vec<RecordBatch>),
 }
 
+impl Body {
+    fn file(&self) -> Option<&InputFile> {
+        match self {
+            Self::Parquet(file) | Self::Orc(file) | Self::Ipc(file) => Some(file),
+            Self::Delimited(Delimited { text, .. }) | Self::Json(Json { text, .. }) => {
+                Some(&text.file)
+            }
+            Self::Frame(_) | Self::Batches(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Reader {
     pub name: String,
     pub columns: Vec<RawColumn>,
     /// How its values are spelled.
     pub options: ReadOptions,
+    /// One for each column.
+    sources: Vec<Source>,
     body: Body,
+    notepad: Notepad,
 }
 
 impl Reader {
@@ -54,8 +69,9 @@ impl Reader {
             context,
             options: &input.options,
             expected,
+            notepad: Notepad::default(),
         };
-        let files = match &input.origin {
+        let mut files = match &input.origin {
             Origin::Frame(frame) => {
                 let body = Body::Frame(frame.clone());
                 return Ok(vec![opener.typed(
@@ -69,7 +85,19 @@ impl Reader {
             Origin::Paths(paths, pipes) => pipes.find(paths, context.runtime())?,
             Origin::Files(files) => files.clone(),
         };
+        let unused = folders::choose(&mut files, expected, input.is_change_log());
         let readers = context.each("opening", files, |file| opener.file(file))?;
+        for name in unused {
+            if readers
+                .iter()
+                .all(|reader| !is_among(&name, reader.columns.iter().map(|column| &column.name)))
+            {
+                let note = format!(
+                    "the folders {name}=... differ, but give no column; to keep it, name it in [`columns`], with [`evolve`] if the table lacks it"
+                );
+                opener.notepad.note(Topic::Folder(name), note);
+            }
+        }
         let mut tables = readers.iter().filter_map(|reader| match &reader.body {
             Body::Json(json) => Some((json.table.as_ref()?, &reader.name)),
             _ => None,
@@ -85,13 +113,12 @@ impl Reader {
 
     /// Whether another process could read it.
     pub(crate) fn has_address(&self) -> bool {
-        match &self.body {
-            Body::Parquet(file) | Body::Orc(file) | Body::Ipc(file) => file.address.is_some(),
-            Body::Delimited(Delimited { text, .. }) | Body::Json(Json { text, .. }) => {
-                text.file.address.is_some()
-            }
-            Body::Frame(_) | Body::Batches(_) => false,
-        }
+        self.body.file().is_some_and(|file| file.address.is_some())
+    }
+
+    /// What this process has noticed in any part of the input so far.
+    pub(crate) fn notes(&self) -> Vec<(Topic, String)> {
+        self.notepad.clone().into()
     }
 
     /// Cuts the input into pieces, in order; there is always one.
@@ -106,12 +133,20 @@ impl Reader {
     }
 
     pub(crate) fn read(&self, context: &Context, piece: &Piece, emit: Emit<'_>) -> Result<()> {
+        let emit = &mut |raw: Raw| {
+            let columns = self
+                .sources
+                .iter()
+                .map(|source| source.values(&raw))
+                .collect::<Result<_>>()?;
+            emit(Raw { columns, ..raw })
+        };
         match &self.body {
             Body::Parquet(file) => parquet::read(context, file, piece, emit),
             Body::Orc(file) => orc::read(context, file, piece, emit),
             Body::Ipc(file) => ipc::read(context, file, emit),
-            Body::Delimited(delimited) => delimited.read(context, &self.columns, piece, emit),
-            Body::Json(json) => json.read(context, &self.columns, piece, emit),
+            Body::Delimited(delimited) => delimited.read(context, piece, &self.notepad, emit),
+            Body::Json(json) => json.read(context, piece, emit),
             Body::Batches(batches) => emit_typed(batches.iter().cloned().map(Ok), 1, emit),
             Body::Frame(frame) => {
                 let mut stream = context.wait(frame.clone().execute_stream())?;
@@ -126,6 +161,7 @@ struct Opener<'a> {
     context: &'a Context,
     options: &'a ReadOptions,
     expected: &'a ExpectedColumns,
+    notepad: Notepad,
 }
 
 impl Opener<'_> {
@@ -137,9 +173,10 @@ impl Opener<'_> {
                 self.typed(&name, &schema, Body::Parquet(file))
             }
             Some(InputFormat::Orc) => {
-                let schema = orc::schema(self.context, &file)?;
+                let schema = orc::schema(self.context, &file, self.expected)?;
                 self.typed(&name, &schema, Body::Orc(file))
             }
+            Some(InputFormat::Arrow) => self.ipc(file),
             format => self.text(file, format),
         }
     }
@@ -148,7 +185,7 @@ impl Opener<'_> {
     fn format(&self, file: &InputFile) -> Result<Option<InputFormat>> {
         let magic = self
             .context
-            .wait(file.open()?.read_one(0..file.bytes.min(4)))
+            .wait(file.open()?.read_one(0..file.bytes.min(6)))
             .map_err(|error| file.unreadable(error))?;
         let lower = file.name.to_lowercase();
         let bare = [".gz", ".gzip", ".zst", ".zstd"]
@@ -156,9 +193,11 @@ impl Opener<'_> {
             .find_map(|suffix| lower.strip_suffix(suffix))
             .unwrap_or(&lower);
         let told = match (&magic[..], bare.rsplit('.').next()) {
-            (b"PAR1", _) | (_, Some("parquet")) => Some(InputFormat::Parquet),
-            ([b'O', b'R', b'C', ..=0x1F], _) | (_, Some("orc")) => Some(InputFormat::Orc),
-            (b"PK\x03\x04" | b"\xD0\xCF\x11\xE0", _) => {
+            ([b'P', b'A', b'R', b'1', ..], _) | (_, Some("parquet")) => Some(InputFormat::Parquet),
+            ([b'O', b'R', b'C', ..=0x1F, ..], _) | (_, Some("orc")) => Some(InputFormat::Orc),
+            (b"ARROW1" | [0xFF, 0xFF, 0xFF, 0xFF, ..], _)
+            | (_, Some("arrow" | "arrows" | "feather")) => Some(InputFormat::Arrow),
+            ([b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..], _) => {
                 return Err(
                     file.refusal("is a workbook or an archive; save it as CSV, or unpack it")
                 );
@@ -173,17 +212,35 @@ impl Opener<'_> {
         let name = file.name.clone();
         let text = Text::new(self.context, file, self.options)?;
         let head = text.head(self.context)?;
-        let looks_like_json = head.trim_ascii_start().starts_with(b"{\"");
+        let start: Vec<_> = head
+            .iter()
+            .filter(|byte| !byte.is_ascii_whitespace())
+            .take(3)
+            .copied()
+            .collect();
+        let looks_like_json = matches!(
+            start[..],
+            [b'{', b'"', ..] | [b'[', b'{', b'"'] | [b'[', b']']
+        );
         match format.or(looks_like_json.then_some(InputFormat::Jsonl)) {
-            Some(format) if format == InputFormat::Jsonl || format.is_change_log() => {
-                let (json, columns) =
-                    Json::open(self.context, text, format, self.options, self.expected)?;
-                self.reader(&name, columns, Body::Json(json))
+            Some(format)
+                if matches!(format, InputFormat::Json | InputFormat::Jsonl)
+                    || format.is_change_log() =>
+            {
+                let (json, columns) = Json::open(
+                    self.context,
+                    text,
+                    &head,
+                    format,
+                    self.options,
+                    self.expected,
+                )?;
+                self.reader(&name, own(columns), Body::Json(json))
             }
             _ => {
                 let (delimited, columns) =
-                    Delimited::open(text, &head, self.options, self.expected)?;
-                self.reader(&name, columns, Body::Delimited(delimited))
+                    Delimited::open(text, &head, self.options, self.expected, &self.notepad)?;
+                self.reader(&name, own(columns), Body::Delimited(delimited))
             }
         }
     }
@@ -207,37 +264,43 @@ impl Opener<'_> {
     }
 
     fn typed(&self, name: &str, schema: &Schema, body: Body) -> Result<Reader> {
-        let column = |field: &FieldRef| {
-            let guess = match Type::from_arrow(field.data_type()) {
-                Some(kind) if *field.data_type() != DataType::Null => Guess::typed(kind),
-                None if !is_among(field.name(), &self.expected.excluded) => {
-                    let error = refusal!(
-                        "{name}: the column '{}' is a {}, which cannot be stored; pass [`exclude`]",
-                        field.name(),
-                        field.data_type()
-                    );
-                    return Err(error.in_file(name).in_column(field.name()));
-                }
-                _ => Guess::default(),
-            };
-            Ok(RawColumn {
-                name: field.name().trim().into(),
-                guess: Some(guess),
-                is_spelled: false,
-            })
-        };
-        let columns = schema.fields().iter().map(column).collect::<Result<_>>()?;
+        let columns = typed::columns(schema, self.expected)
+            .map_err(|error| error.within(name).in_file(name))?;
         self.reader(name, columns, body)
     }
 
-    fn reader(&self, name: &str, columns: Vec<RawColumn>, body: Body) -> Result<Reader> {
+    fn reader(
+        &self,
+        name: &str,
+        mut columns: Vec<(RawColumn, Source)>,
+        body: Body,
+    ) -> Result<Reader> {
+        let folders = body
+            .file()
+            .filter(|_| !columns.is_empty())
+            .map(|file| &file.folders);
+        for (name, value) in folders.into_iter().flatten() {
+            if !is_among(name, columns.iter().map(|(column, _)| &column.name)) {
+                columns.push((
+                    RawColumn::spelled(name.clone()),
+                    Source::Constant(value.clone()),
+                ));
+            }
+        }
+        let (columns, sources): (Vec<_>, _) = columns.into_iter().unzip();
         check_distinct(columns.iter().map(|column| column.name.as_str()))
             .map_err(|error| error.within(name).in_file(name))?;
         Ok(Reader {
             name: name.into(),
             columns,
+            sources,
             options: self.options.clone(),
             body,
+            notepad: self.notepad.clone(),
         })
     }
+}
+
+fn own(columns: Vec<RawColumn>) -> Vec<(RawColumn, Source)> {
+    columns.into_iter().zip((0..).map(Source::Own)).collect()
 }

@@ -120,6 +120,16 @@ impl Recipe {
         is_among(name, self.sets.iter().map(|(name, _)| name))
     }
 
+    /// The columns that its expressions read.
+    pub(crate) fn columns(&self) -> Result<Vec<String>> {
+        let sets = self.sets.iter().map(|(_, expression)| expression);
+        let mut names = Vec::new();
+        for expression in sets.chain(&self.filter).chain(&self.deleted_when) {
+            names.extend(expression.columns()?);
+        }
+        Ok(names)
+    }
+
     /// The input's columns from which `name` is made.
     pub(crate) fn sources_of(&self, name: &str) -> Result<Vec<String>> {
         let mut names = vec![name.to_owned()];

@@ -71,8 +71,12 @@ enum Packing {
 #[derive(Clone, Copy)]
 pub(super) enum LineEnds {
     Always,
-    OutsideQuotes { delimiter: u8 },
+    OutsideQuotes {
+        delimiter: u8,
+    },
     UnlessEscaped,
+    /// Only the reader itself can tell, so the text is not cut.
+    Unknown,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -202,7 +206,7 @@ impl Text {
             span: start..u64::MAX,
             first,
         }];
-        if !self.is_seekable() || self.file.bytes < 2 * size {
+        if !self.is_seekable() || matches!(ends, LineEnds::Unknown) || self.file.bytes < 2 * size {
             return Ok(pieces);
         }
         let (mut text, mut scan) = (

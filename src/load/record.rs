@@ -22,6 +22,7 @@ pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput) {
         digest: String::new(),
         standing: Standing::InForce,
         counts: Counts::default(),
+        log_origin: staged.log_origin,
         inputs: staged.summary.clone(),
         ran_at: draft.began,
         millis: 0,

@@ -1,4 +1,4 @@
-//! Reads `--columns`: a short list, or one pasted from a Hive or MySQL `CREATE TABLE`.
+//! Reads `--columns`: a short list, or one pasted from a Hive, MySQL or PostgreSQL `CREATE TABLE`.
 //!
 //! It takes only the tokenizer of sqlparser. No one dialect of its parser reads all that these engines print:
 //! MySQL's `zerofill`, comments on the fields of a Hive struct, or a column that is named `key`.
@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::dialect::MySqlDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use super::is_among;
-use super::types::{Column, MAX_PRECISION, Type};
+use super::types::{Column, MAX_PRECISION, Subtype, Type};
 use crate::error::{Result, refusal, refuse};
 
 pub(crate) const MAX_NESTING: usize = 32;
@@ -18,8 +18,14 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Column>> {
         .map_err(|error| error.within("[`columns`]"))
 }
 
-pub(crate) fn parse_type(text: &str) -> Result<Type> {
-    Tokens::new(text)?.kind(0)
+/// Types that are kept as the text that their database prints.
+const TEXTS: &str = "string text varchar varchar2 nvarchar nvarchar2 char nchar character bpchar citext clob tinytext \
+    mediumtext longtext enum set json jsonb uuid xml time timetz interval inet inet4 inet6 cidr macaddr macaddr8 \
+    money varbit pg_lsn tsvector tsquery ltree hstore int4range int8range numrange daterange tsrange tstzrange \
+    point line lseg box path polygon circle";
+
+pub(crate) fn parse_type(text: &str) -> Result<(Type, Option<Subtype>)> {
+    Tokens::new(text)?.column_type()
 }
 
 /// The tokens that are left, last first.
@@ -91,10 +97,11 @@ impl Tokens {
                 let name = self.name()?;
                 let within =
                     |error: crate::Error| error.within(format!("column '{name}'")).in_column(&name);
-                let kind = self.kind(0).map_err(within)?;
+                let (kind, subtype) = self.column_type().map_err(within)?;
                 let comment = self.comment_to_end_of_entry().map_err(within)?;
                 columns.push(Column {
                     declared: true,
+                    subtype,
                     comment,
                     ..Column::new(name, kind)
                 });
@@ -119,8 +126,17 @@ impl Tokens {
             "fulltext",
             "spatial",
             "check",
+            "exclude",
         ];
-        self.is_word(0, &starters) && Self(self.0[..self.0.len() - 1].to_vec()).kind(0).is_err()
+        if !self.is_word(0, &starters) {
+            return false;
+        }
+        // An index may be named like a type, as in `KEY date (date)`.
+        let lists_columns = matches!(
+            &self.0[..],
+            [.., Token::Word(_), Token::LParen, Token::Word(_), _]
+        );
+        lists_columns || Self(self.0[..self.0.len() - 1].to_vec()).kind(0).is_err()
     }
 
     /// Skips `NOT NULL`, `DEFAULT` and the like.
@@ -149,8 +165,12 @@ impl Tokens {
                 {
                     comment = Some(text)
                 }
-                Some(Token::LParen) => depth += 1,
-                Some(Token::RParen) => depth -= 1,
+                Some(Token::LParen | Token::LBracket) => depth += 1,
+                Some(Token::RParen | Token::RBracket) => depth -= 1,
+                // The type of a cast, as in `DEFAULT 'a'::text`.
+                Some(Token::DoubleColon) => {
+                    drop(self.0.pop_if(|token| matches!(token, Token::Word(_))))
+                }
                 Some(_) => {}
                 None => return Ok(comment),
             }
@@ -169,6 +189,23 @@ impl Tokens {
         numbers
     }
 
+    fn column_type(&mut self) -> Result<(Type, Option<Subtype>)> {
+        let subtypes: [(&[&str], _); 4] = [
+            (&["uuid"], Subtype::Uuid),
+            (&["json", "jsonb"], Subtype::Json),
+            (&["char", "character", "nchar", "bpchar"], Subtype::Char),
+            (&["timestamp", "timestamptz"], Subtype::Timestamp),
+        ];
+        let named = subtypes
+            .into_iter()
+            .find(|(names, _)| self.is_word(0, names) && !self.is_word(1, &["varying"]));
+        let kind = self.kind(0)?;
+        let subtype = named
+            .filter(|_| !kind.is_nested())
+            .map(|(_, subtype)| subtype);
+        Ok((kind, subtype))
+    }
+
     fn kind(&mut self, depth: usize) -> Result<Type> {
         if depth > MAX_NESTING {
             refuse!("types nest more than {MAX_NESTING} deep, which is the limit");
@@ -179,10 +216,22 @@ impl Tokens {
             .to_lowercase();
         let mut kind = if self.take(&Token::Lt) {
             self.nested(&name, depth + 1)?
+        } else if self.take(&Token::Period) {
+            // One of the user's own in PostgreSQL, such as `public.mood`.
+            self.name()?;
+            self.arguments();
+            Type::String
         } else {
             self.scalar(&name)?
         };
-        if self.take(&Token::LBracket) {
+        if self.take_word("array") && self.0.last() != Some(&Token::LBracket) {
+            kind = Type::List(kind.into());
+        }
+        for _ in depth..MAX_NESTING {
+            if !self.take(&Token::LBracket) {
+                break;
+            }
+            self.0.pop_if(|token| matches!(token, Token::Number(..)));
             self.expect(&Token::RBracket)?;
             kind = Type::List(kind.into());
         }
@@ -216,9 +265,10 @@ impl Tokens {
     }
 
     fn scalar(&mut self, name: &str) -> Result<Type> {
-        let _ = self.take_word("precision") || self.take_word("varying");
+        self.take_word("precision");
+        let is_varying = self.take_word("varying");
         let arguments = self.arguments();
-        let unsigned = self.take_word("unsigned");
+        let unsigned = self.take_word("unsigned") | self.take_word("zerofill");
         let zoned = self.take_word("with");
         if zoned || self.take_word("without") {
             while ["local", "time", "zone"]
@@ -228,13 +278,18 @@ impl Tokens {
         }
         Ok(match (name, unsigned) {
             ("boolean" | "bool", _) => Type::Boolean,
+            ("bit", _) if is_varying => Type::String,
+            ("numeric", _) if arguments.is_empty() => Type::ANY_NUMERIC,
             ("tinyint" | "byte", false) => Type::TinyInt,
-            ("tinyint", true) | ("smallint" | "short" | "int2" | "year", false) => Type::SmallInt,
+            ("tinyint", true)
+            | ("year", _)
+            | ("smallint" | "short" | "int2" | "smallserial", false) => Type::SmallInt,
             ("smallint", true) | ("mediumint", _) | ("int" | "integer" | "int4", false) => {
                 Type::Int
             }
             ("int" | "integer", true)
-            | ("bigint" | "long" | "int8" | "serial" | "bigserial" | "bit", false) => Type::BigInt,
+            | ("bit" | "oid", _)
+            | ("bigint" | "long" | "int8" | "serial" | "bigserial", false) => Type::BigInt,
             ("bigint", true) => Type::Decimal(20, 0),
             ("float" | "real" | "float4", _) => Type::Float,
             ("double" | "float8", _) => Type::Double,
@@ -250,16 +305,7 @@ impl Tokens {
                 }
                 Type::Decimal(precision as u8, scale as u8)
             }
-            (
-                "string" | "text" | "varchar" | "varchar2" | "nvarchar" | "char" | "nchar"
-                | "character",
-                _,
-            )
-            | (
-                "tinytext" | "mediumtext" | "longtext" | "enum" | "set" | "json" | "jsonb" | "uuid"
-                | "time",
-                _,
-            ) => Type::String,
+            _ if TEXTS.split(' ').any(|text| text == name) => Type::String,
             (
                 "binary" | "varbinary" | "bytea" | "blob" | "tinyblob" | "mediumblob" | "longblob",
                 _,
@@ -305,6 +351,24 @@ mod tests {
                 "at timestamp -"
             ]
         );
+    }
+
+    #[test]
+    fn a_postgres_statement_is_read_whole() {
+        let statement = "CREATE TABLE public.m (id integer DEFAULT nextval('s'::regclass) NOT NULL,
+        a character varying(9) DEFAULT 'a'::character varying, b text[] DEFAULT ARRAY['a'::text, 'b'::text],
+        c interval day to second, d numeric, e public.mood DEFAULT 'ok'::public.mood, f int[][],
+        CONSTRAINT positive CHECK ((d > (0)::numeric)), KEY date (d));";
+        let expected = [
+            "id int -",
+            "a string -",
+            "b array<string> -",
+            "c string -",
+            "d decimal(38,18) -",
+            "e string -",
+            "f array<array<int>> -",
+        ];
+        assert_eq!(listed(statement), expected);
     }
 
     #[test]

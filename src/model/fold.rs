@@ -15,10 +15,14 @@
 //! table shows at its tick ([`Says::AsStored`]). So when a fold makes such a fact lose, it spells it
 //! out before the versions that held its values are changed.
 //!
+//! A change that [log order](super::log_order) postpones is always spelled out, at its own tick.
+//!
 //! Loads, `undo`, `--replace` and `rollback` differ only in the facts that they hand in.
 
-use super::clock::{OPEN, Tick};
+use super::clock::{Clock, OPEN, Tick};
 use super::keys::Place;
+use super::log_order::{LoggedTicks, Moment, Predecessors};
+use super::sequence::LogPlace;
 
 /// A row's compared values by hash, and where the row itself can be fetched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +67,21 @@ pub(crate) struct Fact<'a> {
 pub(crate) struct Window {
     pub from: Tick,
     pub until: Tick,
+}
+
+impl Window {
+    /// With the ticks from which changes may be postponed into it, and to which its own may be. A fold
+    /// may change the ticks of a window that is widened once, and needs the facts of one widened twice.
+    pub(crate) fn widened(self, clock: &Clock, logged: Option<LoggedTicks>) -> Self {
+        logged.map_or(self, |logged| Self {
+            from: logged.reach_back(clock, self.from),
+            until: if self.until > logged.span.1 {
+                self.until
+            } else {
+                OPEN
+            },
+        })
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -133,6 +152,41 @@ fn winner<'f, 'a: 'f>(facts: impl Iterator<Item = &'f Fact<'a>> + Clone) -> Opti
         .max_by_key(|fact| fact.load)
 }
 
+/// Moves the changes that log order postpones, and keeps the facts sorted by tick. Returns, for each fact
+/// in the new order, the fact as it was if it moved; or nothing at all if none did.
+fn postpone<'a>(facts: &mut Vec<Fact<'a>>) -> Vec<Option<Fact<'a>>> {
+    let logged = facts.iter().enumerate().filter_map(|(index, fact)| {
+        let Rank { time, sequence } = fact.rank?;
+        Some((
+            LogPlace::positioned(sequence)?,
+            Moment {
+                time,
+                tick: fact.tick,
+            },
+            index,
+        ))
+    });
+    let mut logged: Vec<_> = logged.collect();
+    logged.sort_unstable();
+    if logged.is_sorted_by_key(|(_, moment, _)| moment.time) {
+        return Vec::new();
+    }
+    let mut placed: Vec<_> = facts.iter().map(|fact| (*fact, None)).collect();
+    let mut predecessors = Predecessors::default();
+    for (place, moment, index) in logged {
+        if let Some((Moment { time, tick }, _)) = predecessors.postponement(moment) {
+            let own = facts[index];
+            let rank = own.rank.map(|rank| Rank { time, ..rank });
+            placed[index] = (Fact { tick, rank, ..own }, Some(own));
+        }
+        predecessors.add(moment, place.origin);
+    }
+    placed.sort_by_key(|(fact, _)| (fact.tick, fact.load));
+    let originals;
+    (*facts, originals) = placed.into_iter().unzip();
+    originals
+}
+
 impl Fold<'_> {
     /// Folds one key. `stored` has at least its versions that touch the window, and `facts` all that
     /// are in force within it, a spelled-out fact beside its [`Says::AsStored`] twin or not.
@@ -167,7 +221,24 @@ impl Fold<'_> {
         let latest_start = stored.last().map_or(Tick::MIN, |version| version.start);
         let mut run = valid_at(window.from - 1).map(|version| (version.start, version.row));
 
-        for facts in facts.chunk_by(|a, b| a.tick == b.tick) {
+        let originals = postpone(facts);
+        for (fact, original) in facts.iter_mut().zip(&originals) {
+            let Some(original) = original else { continue };
+            if original.says == Says::AsStored {
+                fact.says =
+                    valid_at(original.tick).map_or(Says::Absent, |version| Says::Row(version.row));
+            }
+            if original.says == Says::AsStored || Some(original.load) == self.new_load {
+                out.journal.push(Fact {
+                    says: fact.says,
+                    ..*original
+                });
+            }
+        }
+
+        let outside = facts.partition_point(|fact| fact.tick < window.from);
+        let mut originals = originals.iter().skip(outside);
+        for facts in facts[outside..].chunk_by(|a, b| a.tick == b.tick) {
             let tick = facts[0].tick;
             let was = valid_at(tick).map(|version| version.row);
             let said = |fact: &Fact<'_>| match fact.says {
@@ -180,11 +251,15 @@ impl Fold<'_> {
                 continue;
             };
             let state = said(holding);
+            let mut is_counted = false;
 
             for fact in facts {
                 let is_new = Some(fact.load) == self.new_load;
                 let agrees = hash(said(fact)) == hash(state);
-                if !agrees && (is_new || fact.says == Says::AsStored) {
+                let is_postponed = originals.next().is_some_and(Option::is_some);
+                if is_postponed {
+                    // Its line is written already.
+                } else if !agrees && (is_new || fact.says == Says::AsStored) {
                     out.journal.push(Fact {
                         says: said(fact).map_or(Says::Absent, Says::Row),
                         ..*fact
@@ -199,7 +274,10 @@ impl Fold<'_> {
                         ..*fact
                     });
                 }
-                if is_new {
+                // Postponing can bring several changes of one load to one tick, where only one of them counts.
+                if is_new && std::mem::replace(&mut is_counted, true) {
+                    out.counts.unchanged += 1;
+                } else if is_new {
                     let without = || {
                         winner(facts.iter().filter(|other| other.load != fact.load))
                             .map_or(before, said)

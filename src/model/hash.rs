@@ -4,7 +4,7 @@
 //! adds nothing, so a column added as NULL changes no hash. A value is hashed by what it is and not
 //! by how it is stored, so a widened type changes none either.
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray};
+use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, StringArray};
 use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::cmp::eq;
 use arrow::compute::{cast, not, nullif, prep_null_mask_filter};
@@ -15,8 +15,9 @@ use arrow::datatypes::{
 use xxhash_rust::xxh3::xxh3_64_with_seed as xxh3;
 
 use super::clock::Zone;
+use super::json;
 use super::time::{DAY, Form, Time};
-use super::types::Column;
+use super::types::{Column, Subtype};
 use crate::error::{Error, Result};
 
 pub(crate) type Hashes = Vec<u64>;
@@ -34,6 +35,15 @@ pub(crate) fn rows<'a>(
     for (column, values) in columns {
         let hasher = Hasher { seed, zone }.named(&column.name);
         match &column.former {
+            None if column.subtype == Some(Subtype::Json) => {
+                let by_value = |text: &str| json::canonical(text).unwrap_or_else(|| text.into());
+                let texts: StringArray = values
+                    .as_string::<i32>()
+                    .iter()
+                    .map(|text| text.map(by_value))
+                    .collect();
+                hasher.add(&texts, &mut sums)?;
+            }
             None => hasher.add(values, &mut sums)?,
             Some(former) => {
                 let typed = cast(values, &former.to_arrow(zone.name()))?;
@@ -224,7 +234,7 @@ fn add_rows(sums: &mut [u64], nulls: Option<&NullBuffer>, hash: impl Fn(usize) -
 mod tests {
     use std::sync::Arc;
 
-    use arrow::array::{Float64Array, ListArray, StringArray};
+    use arrow::array::{Float64Array, ListArray};
 
     use super::*;
     use crate::model::types::Type;

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, OPEN, Tick};
 use super::fold::Counts;
+use super::log_order::LoggedTicks;
+use super::sequence::Origin;
 use crate::error::{Result, refuse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +49,9 @@ pub(crate) struct Load {
     pub digest: String,
     pub standing: Standing,
     pub counts: Counts,
+    /// Set if it has changes with a log position, and `snapshot_row` if any of those is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_origin: Option<Origin>,
     pub inputs: String,
     pub ran_at: DateTime<Utc>,
     pub millis: u64,
@@ -117,6 +122,24 @@ impl Ledger {
             ran_at: began,
             millis: millis_since(began),
         });
+    }
+
+    /// The ticks of the loads with log positions that are in force here or `after` a command.
+    pub(crate) fn logged_ticks(&self, after: &Self) -> Option<LoggedTicks> {
+        let logs = || {
+            self.in_force()
+                .chain(after.in_force())
+                .filter(|load| load.log_origin.is_some())
+        };
+        let with_snapshot_rows = logs().filter(|load| load.log_origin == Some(Origin::SnapshotRow));
+        Some(LoggedTicks {
+            span: (
+                logs().map(|load| load.span.0).min()?,
+                logs().filter_map(Load::last_tick).max()?,
+            ),
+            snapshot_rows_until: with_snapshot_rows.filter_map(Load::last_tick).max(),
+            earliest: after.earliest,
+        })
     }
 
     pub(crate) fn visibility(&self) -> Visibility {

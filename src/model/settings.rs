@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, Grain, OpenEnd, Zone};
-use super::types::Column;
+use super::types::{Column, Type};
 use super::{column_list, is_among, same_name};
 use crate::error::{Result, refusal, refuse};
 
@@ -339,6 +339,9 @@ impl Settings {
                     .any(|k| k.widen(&column.kind).as_ref() == Some(k))
             };
             match self.column(&column.name) {
+                // Release 0.1 read a bare `numeric` as Hive does.
+                Some(own)
+                    if own.kind == Type::Decimal(10, 0) && column.kind == Type::ANY_NUMERIC => {}
                 Some(own) if own.kind == column.kind || (own.since.is_some() && fits(own)) => {}
                 Some(own) => refuse!(
                     "[`columns`] makes '{}' {}, but the table has it as {}; [`evolve`] widens a type",

@@ -7,6 +7,7 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Timelike};
 
 use crate::error::{Error, refusal};
 
+pub(crate) const MILLISECOND: i64 = 1000;
 pub(crate) const SECOND: i64 = 1_000_000;
 pub(crate) const DAY: i64 = 86_400 * SECOND;
 
@@ -153,6 +154,23 @@ impl Time {
     }
 }
 
+/// The date that stands for PostgreSQL's `infinity` or `-infinity`.
+pub(crate) fn infinity(text: &str) -> Option<&'static str> {
+    match text {
+        "infinity" => Some("9999-12-31"),
+        "-infinity" => Some("0001-01-01"),
+        _ => None,
+    }
+}
+
+/// Whether `text` is a date whose month is an English word.
+pub(crate) fn has_month_name(text: &str) -> bool {
+    let formats = ["%d %B %Y", "%d-%B-%y", "%B %d, %Y"];
+    formats
+        .iter()
+        .any(|format| NaiveDate::parse_and_remainder(text.trim(), format).is_ok())
+}
+
 /// Whether `text` is a date that starts with its day or its month.
 pub(crate) fn is_day_or_month_first(text: &str) -> bool {
     let mut cursor = Cursor(text.trim().as_bytes());
@@ -270,7 +288,14 @@ impl Cursor<'_> {
         let hours = self.number(1, 2).filter(|hours| *hours < 24)?;
         self.any(&[":"]);
         let minutes = self.number(2, 2).unwrap_or(0);
-        (self.0.is_empty() && minutes < 60).then_some(sign * i64::from(hours * 3600 + minutes * 60))
+        // PostgreSQL prints the local mean time of old dates to the second.
+        let seconds = if self.any(&[":"]) {
+            self.number(2, 2)?
+        } else {
+            0
+        };
+        let offset = i64::from(hours * 3600 + minutes * 60 + seconds);
+        (self.0.is_empty() && minutes < 60 && seconds < 60).then_some(sign * offset)
     }
 }
 

@@ -33,11 +33,27 @@ pub(crate) enum Type {
     Struct(Vec<(String, Type)>),
 }
 
+/// What a source's type says beyond the [`Type`] that stores it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Subtype {
+    /// Stored in lower case, with hyphens.
+    Uuid,
+    /// Stored as it came, and compared by value.
+    Json,
+    /// `char(n)`, stored without its trailing spaces.
+    Char,
+    /// Declared as a timestamp and not as a `datetime`, so MySQL dumps it in UTC.
+    Timestamp,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Column {
     pub name: String,
     #[serde(rename = "type")]
     pub kind: Type,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subtype: Option<Subtype>,
     /// Whether the user named the type, which settles how `007` or `1.2E+17` is read.
     #[serde(default)]
     pub declared: bool,
@@ -56,10 +72,19 @@ pub(crate) struct Column {
 }
 
 impl Column {
+    /// The type, as a message names it.
+    pub(crate) fn type_name(&self) -> String {
+        match self.subtype {
+            Some(Subtype::Uuid) => "uuid".into(),
+            _ => self.kind.to_string(),
+        }
+    }
+
     pub(crate) fn new(name: impl Into<String>, kind: Type) -> Self {
         Self {
             name: name.into(),
             kind,
+            subtype: None,
             declared: false,
             comment: None,
             former: None,
@@ -70,6 +95,9 @@ impl Column {
 }
 
 impl Type {
+    /// Holds a `numeric` that has no precision.
+    pub(crate) const ANY_NUMERIC: Self = Self::Decimal(MAX_PRECISION, 18);
+
     pub(crate) fn to_arrow(&self, zone: &str) -> DataType {
         let field = |name: &str, kind: &Type| Field::new(name, kind.to_arrow(zone), true);
         match self {

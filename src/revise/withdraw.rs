@@ -55,7 +55,7 @@ pub(crate) fn rollback(draft: &mut Draft, to: Time) -> Result<Decision<Revision>
         draft.state.ledger.clone(),
         draft.state.settings.clock.clone(),
     );
-    let to = clock.tick(to);
+    let to = clock.period_end(to);
     check_kept(before.earliest, &clock, to)?;
     if before.horizon().is_none_or(|horizon| horizon <= to) {
         return Ok(Decision::Discard(Revision::noting(format!(

@@ -19,7 +19,7 @@ use crate::model::clock::{Clock, Grain, Tick, Zone};
 use crate::model::hash;
 use crate::model::ledger::check_kept;
 use crate::model::time::Time;
-use crate::model::types::{Column, Type};
+use crate::model::types::{Column, Subtype, Type};
 
 pub(super) const TICK: &str = "zipper_tick";
 
@@ -60,8 +60,10 @@ fn ticks(clock: &Clock, values: &ArrayRef) -> Result<Int64Array> {
 }
 
 /// Whether two values differ by the rules of row equality.
-pub(super) fn differs(kind: &Type, old: Expr, new: Expr) -> Expr {
-    if kind.is_nested() || matches!(kind, Type::Float | Type::Double) {
+pub(super) fn differs(column: &Column, old: Expr, new: Expr) -> Expr {
+    let kind = &column.kind;
+    let is_json = column.subtype == Some(Subtype::Json);
+    if is_json || kind.is_nested() || matches!(kind, Type::Float | Type::Double) {
         ScalarUDF::from(Differs(Signature::any(2, Volatility::Immutable))).call(vec![old, new])
     } else {
         datafusion::logical_expr::binary_expr(
@@ -143,8 +145,13 @@ impl ScalarUDFImpl for Differs {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> PlanResult<ColumnarValue> {
+        // No other text is compared by this function.
+        let is_json = call.args[0].data_type().is_string();
         let (column, zone, seed) = (
-            Column::new("", Type::String),
+            Column {
+                subtype: is_json.then_some(Subtype::Json),
+                ..Column::new("", Type::String)
+            },
             Zone::try_from("UTC".to_owned())?,
             rand::random(),
         );

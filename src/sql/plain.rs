@@ -81,7 +81,11 @@ pub(crate) async fn provider(
         .with_newlines_in_values(true)
         .with_file_compression_type(packing);
     let (format, is_csv): (Arc<dyn FileFormat>, _) = match name.rsplit('.').next() {
-        _ if head.starts_with(b"PAR1") => (Arc::new(ParquetFormat::default()), false),
+        _ if head.starts_with(b"PAR1") => {
+            // In nanoseconds an INT96 of 9999-12-31 would wrap round.
+            let parquet = ParquetFormat::default().with_coerce_int96(Some("us".into()));
+            (Arc::new(parquet), false)
+        }
         Some("json" | "jsonl" | "ndjson") => (
             Arc::new(JsonFormat::default().with_file_compression_type(packing)),
             false,

@@ -264,7 +264,7 @@ impl History {
             let name = &columns[*column].name;
             (
                 name,
-                functions::differs(&columns[*column].kind, of("old", name), of("new", name)),
+                functions::differs(&columns[*column], of("old", name), of("new", name)),
             )
         };
         let differing: Vec<_> = self.layout.compared_columns.iter().map(differs).collect();

@@ -196,3 +196,15 @@ fn the_limit_on_title_lines_is_named() {
         &["101.csv", "limit of 100 title lines"],
     );
 }
+
+#[test]
+fn julian_dates_in_orc_keep_their_day() {
+    let sandbox = Sandbox::new();
+    sandbox.ok(&format!(
+        "snapshot t {PROJECT}/tests/fixtures/julian.orc --key id"
+    ));
+    let rows = sandbox.ok("show t --format csv");
+    let days = ["0001-01-01", "1500-03-01", "1582-10-15", "9999-12-31"];
+    let counts: Vec<_> = days.iter().map(|day| rows.matches(day).count()).collect();
+    assert_eq!(counts, [3; 4], "{rows}");
+}

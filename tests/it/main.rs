@@ -26,6 +26,7 @@ mod format;
 mod fuzz;
 mod hazards;
 mod inputs;
+mod log_order;
 mod model;
 mod over_time;
 mod plans;

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use arrow::datatypes::i256;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,17 +10,29 @@ use chrono::{DateTime, NaiveDate};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::message::{Action, Images, Message, binlog_position, instant, table_path};
+use super::ddl::{self, Removal};
+use super::message::{Action, Change, Images, Message, binlog_position, instant, table_path};
 use crate::error::{Result, refusal, refuse};
 use crate::input::json_value::{self as json, Cell, Cells, Object};
-use crate::model::sequence;
-use crate::model::types::{MAX_PRECISION, Type};
+use crate::model::sequence::{self, Origin};
+use crate::model::time;
+use crate::model::types::{MAX_PRECISION, Subtype, Type};
 
-/// Stands in for a large value that the database did not log; as text, and as bytes in Base64.
-const UNAVAILABLE: [&str; 2] = [
-    "\"__debezium_unavailable_value\"",
-    "\"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==\"",
-];
+/// Stands in for a large value that the database did not log.
+const UNAVAILABLE: &str = "__debezium_unavailable_value";
+
+/// How an array, a map or bytes hold it, each without spaces: as text, inside JSON that is itself text, in Base64
+/// and in hexadecimal, as a UUID made from it, and as a list of its bytes.
+static UNAVAILABLE_FORMS: LazyLock<[String; 6]> = LazyLock::new(|| {
+    [
+        format!("\"{UNAVAILABLE}\""),
+        format!("\"{UNAVAILABLE}\\\""),
+        format!("\"{}\"", BASE64_STANDARD.encode(UNAVAILABLE)),
+        format!("\"{}\"", hex::encode(UNAVAILABLE)),
+        "[\"b68a35a7-17ad-35b3-af2a-ae46edb4545a\"]".into(),
+        format!("{:?}", UNAVAILABLE.as_bytes()).replace(' ', ""),
+    ]
+});
 
 /// The members of `source` that order events: PostgreSQL's, SQL Server's and Oracle's, and MySQL's row in its event.
 const POSITIONS: [&str; 7] = [
@@ -83,6 +96,16 @@ pub(super) fn message<'a>(mut event: Object<'a>, schemas: &mut Schemas) -> Resul
         .transpose()?
         .unwrap_or_default();
     let table = table_path(&source, &["db", "schema", "table"]);
+    let snapshot = source.text("snapshot");
+    let is_snapshot = snapshot
+        .as_deref()
+        .is_some_and(|snapshot| snapshot != "false");
+    let remove = |removals| {
+        Ok(Message {
+            table: None,
+            action: Action::Remove(removals),
+        })
+    };
     let is_housekeeping = event.get("ddl").is_some()
         || event.get("status").and(event.get("id")).is_some()
         || event.0.iter().all(|(name, _)| name == "ts_ms");
@@ -101,11 +124,13 @@ pub(super) fn message<'a>(mut event: Object<'a>, schemas: &mut Schemas) -> Resul
             before: image("before")?,
             after: None,
         },
-        Some("t") => {
-            return Ok(Message {
-                table,
-                action: Action::Truncate,
-            });
+        Some("t") => return remove(vec![Removal::of("is truncated", table.as_deref())]),
+        // A snapshot announces each table by dropping and creating it.
+        None if let Some(sql) = event.text("ddl").filter(|_| !is_snapshot) => {
+            return remove(ddl::removals(
+                &sql,
+                event.text("databaseName").or(source.text("db")).as_deref(),
+            ));
         }
         Some("m") => return nothing(),
         None if is_housekeeping && event.0.len() <= 10 => return nothing(),
@@ -118,14 +143,16 @@ pub(super) fn message<'a>(mut event: Object<'a>, schemas: &mut Schemas) -> Resul
         .map(|after| json::parse(after.get()))
         .transpose()?
         .unwrap_or_default();
-    if let Some((name, _)) = after.0.iter().find(|(_, value)| {
-        UNAVAILABLE
-            .iter()
-            .any(|placeholder| value.get().contains(placeholder))
-    }) {
-        refuse!(
-            "the column '{name}' holds Debezium's unavailable-value placeholder, not its value; set REPLICA IDENTITY FULL on the source table"
+    if let Some((name, _)) = after
+        .0
+        .iter()
+        .find(|(_, value)| is_unavailable(value.get()))
+    {
+        let error = refusal!(
+            "the column '{name}' holds Debezium's unavailable-value placeholder, not its value; \
+             set REPLICA IDENTITY FULL on the source table"
         );
+        return Err(error.in_column(name));
     }
     let mut position = source
         .text("file")
@@ -141,14 +168,43 @@ pub(super) fn message<'a>(mut event: Object<'a>, schemas: &mut Schemas) -> Resul
         0 => instant(&event, "ts_ms", 1000)?,
         instant => instant,
     };
+    let origin = match event.text("op").as_deref() {
+        // An incremental snapshot runs beside the log, and its rows have no place in it.
+        Some("r") if snapshot.as_deref() == Some("incremental") => None,
+        Some("r") => Some(Origin::SnapshotRow),
+        _ => Some(Origin::Change),
+    };
+    let transaction = ["txId", "gtid", "commit_lsn"]
+        .iter()
+        .find_map(|name| source.text(name));
     Ok(Message {
         table,
-        action: Action::Change {
+        action: Action::Change(Change {
             instant,
             position,
+            origin,
+            transaction,
             rows: vec![images],
-        },
+        }),
     })
+}
+
+fn is_unavailable(json: &str) -> bool {
+    let holds = |json: &str| UNAVAILABLE_FORMS.iter().any(|form| json.contains(form));
+    json.len() > UNAVAILABLE.len()
+        && (holds(json) || (json.starts_with('[') && holds(&json.replace(' ', ""))))
+}
+
+/// How the connector spells PostgreSQL's `infinity` and `-infinity`.
+const INFINITE_TIMESTAMPS: [&str; 2] = ["9223372036825200000", "-9223372036832400000"];
+const INFINITE_DATES: [&str; 2] = ["-2147472692", "-2147472691"];
+
+fn infinity(text: &str, spellings: [&str; 2]) -> Option<String> {
+    let (_, word) = spellings
+        .into_iter()
+        .zip(["infinity", "-infinity"])
+        .find(|(spelling, _)| *spelling == text)?;
+    time::infinity(word).map(Into::into)
 }
 
 fn row<'a>(image: Object<'a>, columns: &[Schema]) -> Result<Cells<'a>> {
@@ -160,8 +216,9 @@ fn row<'a>(image: Object<'a>, columns: &[Schema]) -> Result<Cells<'a>> {
             return Ok((name, Cell::Json(value)));
         };
         let what = schema.name.as_ref().unwrap_or(&schema.kind);
-        let cell = decode(value, schema)
-            .ok_or_else(|| refusal!("column '{name}': {} is no {what}", value.get()))?;
+        let cell = decode(value, schema).ok_or_else(|| {
+            refusal!("column '{name}': {} is no {what}", value.get()).in_column(&name)
+        })?;
         Ok((name, cell))
     };
     image.0.into_iter().map(cell).collect()
@@ -183,7 +240,8 @@ fn decode<'a>(value: &'a RawValue, schema: &Schema) -> Option<Cell<'a>> {
     };
     let timestamp = |per_second| {
         spelled(Type::Timestamp, &|text| {
-            Some(moment(text, per_second)?.naive_utc().to_string())
+            infinity(text, INFINITE_TIMESTAMPS)
+                .or_else(|| Some(moment(text, per_second)?.naive_utc().to_string()))
         })
     };
     // MySQL's TIME may be negative, or longer than a day.
@@ -209,7 +267,8 @@ fn decode<'a>(value: &'a RawValue, schema: &Schema) -> Option<Cell<'a>> {
     ) {
         (Some("Date"), "int32") => {
             return spelled(Type::Date, &|text| {
-                Some(NaiveDate::from_epoch_days(text.parse().ok()?)?.to_string())
+                infinity(text, INFINITE_DATES)
+                    .or_else(|| Some(NaiveDate::from_epoch_days(text.parse().ok()?)?.to_string()))
             });
         }
         (Some("Timestamp"), "int64") => return timestamp(1000),
@@ -243,21 +302,20 @@ fn decode<'a>(value: &'a RawValue, schema: &Schema) -> Option<Cell<'a>> {
                 let parts: Object<'_> = json::parse(text).ok()?;
                 decimal(&parts.text("value")?, parts.text("scale")?.parse().ok()?)
             };
-            return spelled(Type::Decimal(MAX_PRECISION, 18), &spell);
+            return spelled(Type::ANY_NUMERIC, &spell);
         }
         (_, "bytes") => {
             return spelled(Type::Binary, &|text| {
-                Some(
-                    BASE64_STANDARD
-                        .decode(text)
-                        .ok()?
-                        .iter()
-                        .map(|byte| format!("{byte:02x}"))
-                        .collect(),
-                )
+                BASE64_STANDARD.decode(text).ok().map(hex::encode)
             });
         }
-        (Some("ZonedTimestamp"), _) => Type::TimestampTz,
+        (Some("ZonedTimestamp"), _) => {
+            return spelled(Type::TimestampTz, &|text| {
+                Some(time::infinity(text).unwrap_or(text).into())
+            });
+        }
+        (Some("Json"), _) => return Some(Cell::Subtyped(text, Subtype::Json)),
+        (Some("Uuid"), _) => return Some(Cell::Subtyped(text, Subtype::Uuid)),
         (Some("IsoDate" | "IsoTimestamp"), _) | (_, "struct" | "array" | "map") => {
             return Some(Cell::Json(value));
         }

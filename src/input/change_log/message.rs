@@ -1,7 +1,11 @@
 //! What one line of a change log says, whoever wrote it.
 
+use std::borrow::Cow;
+
+use super::ddl::Removal;
 use crate::error::{Result, refusal};
 use crate::input::json_value::{Cells, Object};
+use crate::model::sequence::Origin;
 
 pub(super) struct Message<'a> {
     /// The database and the schema, as far as they are given, and then the table.
@@ -10,14 +14,21 @@ pub(super) struct Message<'a> {
 }
 
 pub(super) enum Action<'a> {
-    /// DDL, a heartbeat or a marker.
+    /// A heartbeat, a marker, or DDL that removes no rows.
     Nothing,
-    Truncate,
-    Change {
-        instant: i64,
-        position: Vec<u8>,
-        rows: Vec<Images<'a>>,
-    },
+    /// Every row of these tables goes, or an unknown share of them.
+    Remove(Vec<Removal>),
+    Change(Change<'a>),
+}
+
+pub(super) struct Change<'a> {
+    pub instant: i64,
+    /// Bytes that sort; empty if the log does not give it.
+    pub position: Vec<u8>,
+    /// `None` for a row whose position says nothing of its place among the changes.
+    pub origin: Option<Origin>,
+    pub transaction: Option<Cow<'a, str>>,
+    pub rows: Vec<Images<'a>>,
 }
 
 /// A row before and after. An update's `before` may hold only the columns that changed.

@@ -1,164 +1,178 @@
-//! Finds the header of delimited text, and with it the delimiter.
+//! Finds the header of delimited text, and with it the delimiter; or names the fields of text that has none.
 
 use serde::{Deserialize, Serialize};
 
+use super::dialect::Dialect;
 use super::records::{Escaping, Records};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::input::files::InputFile;
 use crate::input::options::{InputFormat, ReadOptions};
 use crate::input::raw::ExpectedColumns;
-use crate::input::text::{HEAD_BYTES, LineEnds};
+use crate::input::text::HEAD_BYTES;
 use crate::model::is_among;
 use crate::model::settings::MAX_COLUMNS;
 
 const DELIMITERS: &[u8] = b",;\t|";
-const HIVE_DELIMITER: u8 = 1;
 const MOST_TITLE_LINES: usize = 100;
+pub(super) const NOT_UTF8: &str = "is not UTF-8 text; name its encoding, as in [`encoding`] gbk";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Dialect {
-    pub delimiter: u8,
-    pub escaping: Escaping,
-    pub null: Option<String>,
+pub(super) struct Header {
+    pub names: Vec<String>,
     /// The place and line at which the rows start.
     pub body_starts: (u64, u64),
-    /// Empty if there is none.
-    pub header: Vec<Vec<u8>>,
+    /// The fields as they are written; empty if there is no such line.
+    pub fields: Vec<Vec<u8>>,
     /// Fields without a name, as spreadsheets leave at the end of each line.
     pub unnamed: Vec<usize>,
 }
 
-impl Dialect {
-    pub(super) fn line_ends(&self) -> LineEnds {
-        match self.escaping {
-            Escaping::Quotes => LineEnds::OutsideQuotes {
-                delimiter: self.delimiter,
-            },
-            Escaping::Backslashes => LineEnds::UnlessEscaped,
-            Escaping::None => LineEnds::Always,
-        }
-    }
-}
-
-/// The dialect and the column names of the text that starts with `head`.
+/// Reads the start of a file, and settles what its dialect left open.
 pub(super) fn read(
     file: &InputFile,
     head: &[u8],
+    dialect: &mut Dialect,
     options: &ReadOptions,
     expected: &ExpectedColumns,
-) -> Result<(Dialect, Vec<String>)> {
-    let format = options.format;
-    let first_line = head.split(|byte| *byte == b'\n').next().unwrap_or_default();
-    let looks_like_hive =
-        format.is_none() && options.delimiter.is_none() && first_line.contains(&HIVE_DELIMITER);
-    let format = if looks_like_hive {
-        Some(InputFormat::Hive)
+) -> Result<Header> {
+    let is_optional = options.is_postgres();
+    if !options.no_header && !matches!(dialect.format, InputFormat::Hive | InputFormat::Mysql) {
+        let title_lines = if dialect.is_generic() {
+            MOST_TITLE_LINES
+        } else {
+            0
+        };
+        match find(head, title_lines, dialect, expected, &file.folder_names()) {
+            Some(header) => return Ok(header),
+            None if is_optional => {}
+            None => return Err(explain_absence(file, head, dialect, expected)),
+        }
+    }
+    if file.name.to_lowercase().contains(".tsv") {
+        dialect.delimiter.get_or_insert(b'\t');
+    }
+    if expected.fields.is_empty() {
+        let example = "[`columns`] 'id bigint, name string'";
+        return Err(file.refusal(format!(
+            "has no header, so a new table needs [`columns`], as in {example}"
+        )));
+    }
+    let mut records = Records::new(head, dialect.delimiter(), dialect.escaping, 1);
+    let count = if records.advance().unwrap_or(false) {
+        records.fields
     } else {
-        format
+        0
     };
-    let (delimiter, escaping, null) = match format {
-        Some(InputFormat::Hive) => (Some(HIVE_DELIMITER), Escaping::None, Some("\\N")),
-        Some(InputFormat::Mysql) => (Some(b'\t'), Escaping::Backslashes, None),
-        Some(InputFormat::Tsv) => (Some(b'\t'), Escaping::Quotes, Some("")),
-        _ => (None, Escaping::Quotes, Some("")),
-    };
-    let delimiter = options.delimiter.or(delimiter);
-    let by_name = if file.name.to_lowercase().contains(".tsv") {
-        b'\t'
-    } else {
-        b','
-    };
-    let null = options.null.clone().or(null.map(str::to_owned));
-    let mut dialect = Dialect {
-        delimiter: delimiter.unwrap_or(by_name),
-        escaping,
-        null,
+    Ok(Header {
+        names: expected.positional(count, &file.folder_names()),
         body_starts: (0, 1),
-        header: vec![],
-        unnamed: vec![],
-    };
-    if options.no_header || escaping != Escaping::Quotes {
-        let names = positional_names(file, head, &dialect, expected)?;
-        return Ok((dialect, names));
-    }
-    if head.trim_ascii().is_empty() {
-        return Err(file.refusal("is empty: it does not even have a header"));
-    }
+        fields: Vec::new(),
+        unnamed: Vec::new(),
+    })
+}
 
+/// The first line that holds the key columns.
+fn find(
+    head: &[u8],
+    title_lines: usize,
+    dialect: &mut Dialect,
+    expected: &ExpectedColumns,
+    in_folders: &[&str],
+) -> Option<Header> {
     let line_starts =
         std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', head).map(|end| end + 1));
-    for start in line_starts
+    let mut candidates = line_starts
         .filter(|start| !matches!(head.get(*start), Some(b'\n' | b'\r')))
-        .take(MOST_TITLE_LINES + 1)
-    {
+        .take(title_lines + 1);
+    let delimiters = dialect
+        .delimiter
+        .map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter]);
+    let (start, delimiter, records) = candidates.find_map(|start| {
         let line = 1 + memchr::memchr_iter(b'\n', &head[..start]).count() as u64;
         let with_key = |delimiter: &u8| {
-            let mut records = Records::new(&head[start..], *delimiter, escaping, line);
-            let holds =
-                |records: &Records<_>, key: &String| is_among(key, records.iter().map(clean));
-            (records.advance().ok()? && expected.key.iter().all(|key| holds(&records, key)))
-                .then_some((*delimiter, records))
-        };
-        let delimiters = if delimiter.is_some() {
-            delimiter.as_slice()
-        } else {
-            DELIMITERS
+            let mut records = Records::new(&head[start..], *delimiter, dialect.escaping, line);
+            records.advance().ok()?.then_some(())?;
+            let holds = |key: &String| {
+                is_among(key, records.iter().map(clean)) || is_among(key, in_folders)
+            };
+            expected
+                .key
+                .iter()
+                .all(holds)
+                .then_some((start, *delimiter, records))
         };
         // Of equals `max_by_key` takes the last, and the comma should win.
-        let Some((delimiter, records)) = delimiters
+        delimiters
             .iter()
             .rev()
             .filter_map(with_key)
-            .max_by_key(|(_, records)| records.fields)
-        else {
-            continue;
-        };
-        if records.iter().any(|field| str::from_utf8(field).is_err()) {
-            break;
-        }
-        (dialect.delimiter, dialect.body_starts) = (
-            delimiter,
-            (start as u64 + records.passed, records.next_line()),
-        );
-        dialect.header = records.iter().map(<[u8]>::to_vec).collect();
-        let mut names = Vec::new();
-        for (index, name) in records.iter().map(clean).enumerate() {
-            match Some(name)
-                .filter(|name| !name.is_empty())
-                .or(Some(unnamed(index)).filter(|name| is_among(name, &expected.excluded)))
-            {
-                Some(name) => names.push(name),
-                None => dialect.unnamed.push(index),
-            }
-        }
-        return Ok((dialect, names));
+            .max_by_key(|(.., records)| records.fields)
+    })?;
+    if records.iter().any(|field| str::from_utf8(field).is_err()) {
+        return None;
     }
+    dialect.delimiter = Some(delimiter);
+    let is_spaced = |index| records.field(index).starts_with(b" ") && !records.is_quoted(index);
+    let is_spaced =
+        dialect.is_generic() && records.fields > 1 && (1..records.fields).all(is_spaced);
+    let mut records = records;
+    if is_spaced {
+        dialect.escaping = Escaping::SpacedQuotes;
+        records = Records::new(&head[start..], delimiter, dialect.escaping, records.line);
+        records.advance().ok()?;
+    }
+    let mut header = Header {
+        names: Vec::new(),
+        body_starts: (start as u64 + records.passed, records.next_line()),
+        fields: records.iter().map(<[u8]>::to_vec).collect(),
+        unnamed: Vec::new(),
+    };
+    for (index, name) in records.iter().map(clean).enumerate() {
+        if !name.is_empty() {
+            header.names.push(name);
+        } else if is_among(&unnamed(index), &expected.excluded) {
+            header.names.push(unnamed(index));
+        } else {
+            header.unnamed.push(index);
+        }
+    }
+    Some(header)
+}
 
+fn explain_absence(
+    file: &InputFile,
+    head: &[u8],
+    dialect: &Dialect,
+    expected: &ExpectedColumns,
+) -> Error {
+    if head.trim_ascii().is_empty() {
+        return file.refusal("is empty: it does not even have a header");
+    }
+    let first_line = head.split(|byte| *byte == b'\n').next().unwrap_or_default();
     let invalid = str::from_utf8(head)
         .err()
-        .filter(|error| error.error_len().is_some())
-        .map(|error| error.valid_up_to());
-    if let Some(at) = invalid.or(memchr::memchr(0, first_line)) {
+        .filter(|error| error.error_len().is_some());
+    if let Some(at) = invalid
+        .map(|error| error.valid_up_to())
+        .or(memchr::memchr(0, first_line))
+    {
         let line = 1 + memchr::memchr_iter(b'\n', &head[..at]).count();
-        return Err(file.refusal_at(
-            line as u64,
-            "is not UTF-8 text; name its encoding, as in [`encoding`] gbk",
-        ));
+        return file.refusal_at(line as u64, NOT_UTF8);
     }
-    if memchr::memchr_iter(dialect.delimiter, first_line).count() >= MAX_COLUMNS {
-        return Err(file.refusal_at(
+    let most_delimiters = DELIMITERS
+        .iter()
+        .chain(&dialect.delimiter)
+        .map(|delimiter| memchr::memchr_iter(*delimiter, first_line).count())
+        .max();
+    if most_delimiters >= Some(MAX_COLUMNS) {
+        return file.refusal_at(
             1,
             format!("has more fields than the limit of {MAX_COLUMNS} columns"),
-        ));
+        );
     }
-    let shown: String = String::from_utf8_lossy(first_line)
-        .trim()
-        .chars()
-        .take(120)
-        .collect();
-    let is_longer = head.len() == HEAD_BYTES
-        || memchr::memchr2_iter(b'\n', b'\r', head).count() > MOST_TITLE_LINES;
-    let searched = if is_longer {
+    let lines = memchr::memchr2_iter(b'\n', b'\r', head).count();
+    let searched = if dialect.is_generic() && (head.len() == HEAD_BYTES || lines > MOST_TITLE_LINES)
+    {
         format!(
             " within the limit of {MOST_TITLE_LINES} title lines and {} MiB",
             HEAD_BYTES >> 20
@@ -166,12 +180,20 @@ pub(super) fn read(
     } else {
         String::new()
     };
-    Err(file.refusal(format!( "has no header line with the key column{} {}{searched}; it starts with '{shown}'. Check [`key`] and [`delimiter`], or pass [`no_header`]",
-        if expected.key.len() == 1 { "" } else { "s" },
-        expected.key.join(", "))))
+    let shown: String = String::from_utf8_lossy(first_line)
+        .trim()
+        .chars()
+        .take(120)
+        .collect();
+    let plural = if expected.key.len() == 1 { "" } else { "s" };
+    let key = expected.key.join(", ");
+    file.refusal(format!(
+        "has no header line with the key column{plural} {key}{searched}; it starts with '{shown}'. \
+         Check [`key`] and [`delimiter`], or pass [`no_header`]"
+    ))
 }
 
-/// What `--exclude` calls a column that has no name.
+/// What the options call a column that has no name.
 pub(super) fn unnamed(index: usize) -> String {
     format!("column_{}", index + 1)
 }
@@ -185,35 +207,4 @@ fn clean(field: &[u8]) -> String {
         .and_then(|name| name.strip_suffix('"'))
         .unwrap_or(name)
         .to_owned()
-}
-
-fn positional_names(
-    file: &InputFile,
-    head: &[u8],
-    dialect: &Dialect,
-    expected: &ExpectedColumns,
-) -> Result<Vec<String>> {
-    if expected.fields.is_empty() {
-        return Err(file.refusal("has no header, so a new table needs [`columns`], as in [`columns`] 'id bigint, name string'"));
-    }
-    let mut records = Records::new(head, dialect.delimiter, dialect.escaping, 1);
-    let count = if records.advance().unwrap_or(false) {
-        records.fields
-    } else {
-        0
-    };
-    let spare = Some(count.saturating_sub(expected.fields.len()))
-        .filter(|spare| *spare <= expected.spare_fields.len())
-        .unwrap_or(0);
-    // A line from before `--evolve` added columns is shorter.
-    let known = if (expected.least_fields..expected.fields.len()).contains(&count) {
-        count
-    } else {
-        expected.fields.len()
-    };
-    Ok(expected.fields[..known]
-        .iter()
-        .chain(&expected.spare_fields[..spare])
-        .cloned()
-        .collect())
 }

@@ -13,8 +13,26 @@ use crate::model::settings::MAX_COLUMNS;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Escaping {
     Quotes,
-    Backslashes,
+    /// As `Quotes`, with a space after each delimiter that is no part of the field.
+    SpacedQuotes,
+    Backslashes(Backslashes),
     None,
+}
+
+/// A backslash makes the next byte literal, or names a control character.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Backslashes {
+    pub database: Database,
+    /// Whether a field may stand in quotes, inside which the delimiter is not escaped.
+    pub is_enclosed: bool,
+    /// Whether a carriage return before the line feed is part of the line end, and not of the last value.
+    pub is_crlf: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Database {
+    Mysql,
+    Postgres,
 }
 
 /// Where a byte stands in a record. The parser drops a stray quote without a word, and with it
@@ -72,6 +90,8 @@ pub(super) struct Records<R> {
     gap: usize,
     /// With backslashes, the fields that were `\N`: unescaped, they would look like the letter.
     nulls: Vec<usize>,
+    /// The fields that stood in quotes, in order.
+    quoted: Vec<usize>,
     pub fields: usize,
     /// Whether text follows a closing quote in this record.
     pub has_stray_quote: bool,
@@ -97,6 +117,7 @@ impl<R: BufRead> Records<R> {
             ends: vec![0; 64],
             gap: 0,
             nulls: vec![],
+            quoted: vec![],
             fields: 0,
             has_stray_quote: false,
             line: first_line,
@@ -120,6 +141,16 @@ impl<R: BufRead> Records<R> {
         self.nulls.contains(&index)
     }
 
+    #[inline]
+    pub(super) fn is_quoted(&self, index: usize) -> bool {
+        self.quoted.binary_search(&index).is_ok()
+    }
+
+    #[inline]
+    pub(super) fn has_quotes(&self) -> bool {
+        !self.quoted.is_empty()
+    }
+
     pub(super) fn next_line(&self) -> u64 {
         self.csv.line()
     }
@@ -131,17 +162,23 @@ impl<R: BufRead> Records<R> {
             match self.text.fill_buf()?.first() {
                 None => return Ok(false),
                 Some(b'\n') => self.csv.set_line(self.csv.line() + 1),
-                Some(b'\r') => {}
+                Some(b'\r') if !matches!(self.escaping, Escaping::Backslashes(rules) if !rules.is_crlf) =>
+                    {}
                 Some(_) => break,
             }
             self.text.consume(1);
             self.passed += 1;
         }
         (self.line, self.fields, self.gap, self.has_stray_quote) = (self.csv.line(), 0, 0, false);
-        if self.escaping == Escaping::Backslashes {
-            self.read_escaped()?;
-        } else if !self.read_bare()? {
-            self.read_quoted()?;
+        self.quoted.clear();
+        match self.escaping {
+            Escaping::Backslashes(rules) => self.read_escaped(rules)?,
+            Escaping::SpacedQuotes => self.read_spaced()?,
+            Escaping::Quotes | Escaping::None => {
+                if !self.read_bare()? {
+                    self.read_quoted()?;
+                }
+            }
         }
         Ok(true)
     }
@@ -189,9 +226,14 @@ impl<R: BufRead> Records<R> {
             if self.escaping == Escaping::Quotes
                 && !(is_whole_and_bare && quoting == Quoting::FieldStart)
             {
-                quoting = input[..read].iter().fold(quoting, |quoting, byte| {
-                    quoting.after(*byte, self.delimiter)
-                });
+                let mut field = self.fields;
+                for &byte in &input[..read] {
+                    if quoting == Quoting::FieldStart && byte == b'"' {
+                        self.quoted.push(field);
+                    }
+                    quoting = quoting.after(byte, self.delimiter);
+                    field += usize::from(quoting == Quoting::FieldStart);
+                }
             }
             self.has_stray_quote = quoting == Quoting::Stray;
             if !is_end {
@@ -211,51 +253,146 @@ impl<R: BufRead> Records<R> {
         }
     }
 
-    /// As MySQL's `LOAD DATA` reads: a backslash makes the next byte literal, or names a control character.
-    fn read_escaped(&mut self) -> io::Result<()> {
-        let (mut length, mut is_escaped, mut bare_return) = (0, false, false);
+    #[inline]
+    fn take_if(&mut self, is_wanted: impl Fn(u8) -> bool) -> io::Result<Option<u8>> {
+        let next = self
+            .text
+            .fill_buf()?
+            .first()
+            .copied()
+            .filter(|byte| is_wanted(*byte));
+        if let Some(byte) = next {
+            self.text.consume(1);
+            self.passed += 1;
+            self.csv
+                .set_line(self.csv.line() + u64::from(byte == b'\n'));
+        }
+        Ok(next)
+    }
+
+    #[inline]
+    fn put(&mut self, length: &mut usize, byte: u8) -> io::Result<()> {
+        if *length == self.bytes.len() {
+            self.grow_bytes()?;
+        }
+        self.bytes[*length] = byte;
+        *length += 1;
+        Ok(())
+    }
+
+    fn end_field(&mut self, length: usize) -> io::Result<()> {
+        if self.fields == self.ends.len() {
+            self.grow_ends()?;
+        }
+        self.ends[self.fields] = length;
+        self.fields += 1;
+        Ok(())
+    }
+
+    /// The parser lets a quote open a field only right after the delimiter.
+    fn read_spaced(&mut self) -> io::Result<()> {
+        let mut length = 0;
+        let mut quoting = Quoting::FieldStart;
+        loop {
+            let Some(byte) = self.take_if(|_| true)? else {
+                return match quoting {
+                    Quoting::Quoted => Err(self.fault("opens a quote that is never closed")),
+                    _ => self.end_field(length),
+                };
+            };
+            if quoting != Quoting::Quoted && matches!(byte, b'\n' | b'\r') {
+                return self.end_field(length);
+            }
+            let next = quoting.after(byte, self.delimiter);
+            match (std::mem::replace(&mut quoting, next), next) {
+                (_, Quoting::FieldStart) => {
+                    self.end_field(length)?;
+                    self.take_if(|byte| byte == b' ')?;
+                }
+                (Quoting::FieldStart, Quoting::Quoted) => self.quoted.push(self.fields),
+                (_, Quoting::Closed | Quoting::Padded) => {}
+                (_, Quoting::Stray) => self.has_stray_quote = true,
+                _ => self.put(&mut length, byte)?,
+            }
+        }
+    }
+
+    /// As MySQL's `LOAD DATA` and PostgreSQL's `COPY` read.
+    fn read_escaped(&mut self, rules: Backslashes) -> io::Result<()> {
+        let mut length = 0;
         self.nulls.clear();
         loop {
-            let next = self.text.fill_buf()?.first().copied();
-            self.text.consume(next.map_or(0, |_| 1));
-            if next == Some(b'\n') {
-                self.csv.set_line(self.csv.line() + 1);
-            }
-            let start = self.fields.checked_sub(1).map_or(0, |last| self.ends[last]);
-            let byte = match (next, std::mem::take(&mut is_escaped)) {
-                (None, true) => return Err(self.fault("ends in the middle of an escape")),
-                (Some(b'\\'), false) => {
-                    is_escaped = true;
-                    continue;
-                }
-                (Some(byte), true) => {
-                    self.nulls
-                        .extend((byte == b'N' && length == start).then_some(self.fields));
-                    b"0bnrtZ"
-                        .iter()
-                        .position(|name| *name == byte)
-                        .map_or(byte, |index| b"\0\x08\n\r\t\x1A"[index])
-                }
-                (Some(byte), false) if byte != self.delimiter && byte != b'\n' => byte,
-                _ => {
-                    let is_last = next != Some(self.delimiter);
-                    length -= usize::from(is_last && bare_return);
-                    self.nulls
-                        .pop_if(|field| *field == self.fields && length != start + 1);
-                    if self.fields == self.ends.len() {
-                        self.grow_ends()?;
+            let start = length;
+            let mut is_null = false;
+            let mut is_open = rules.is_enclosed && self.take_if(|byte| byte == b'"')?.is_some();
+            let is_quoted = is_open;
+            self.quoted.extend(is_quoted.then_some(self.fields));
+            let is_last = loop {
+                let byte = match self.take_if(|_| true)? {
+                    None if is_open => return Err(self.fault("opens a quote that is never closed")),
+                    None => break true,
+                    Some(b'\\') => {
+                        let name = self
+                            .take_if(|_| true)?
+                            .ok_or_else(|| self.fault("ends in the middle of an escape"))?;
+                        is_null = name == b'N' && length == start;
+                        self.unescape(name, rules.database)?
                     }
-                    self.ends[self.fields] = length;
-                    (self.fields, bare_return) = (self.fields + 1, false);
-                    if is_last { return Ok(()) } else { continue }
-                }
+                    Some(b'"') if is_open => match self.take_if(|byte| byte == b'"')? {
+                        Some(doubled) => doubled,
+                        None => {
+                            is_open = false;
+                            continue;
+                        }
+                    },
+                    Some(byte) if is_open => byte,
+                    Some(b'\n') => break true,
+                    Some(b'\r')
+                        if rules.is_crlf && self.take_if(|byte| byte == b'\n')?.is_some() =>
+                    {
+                        break true;
+                    }
+                    Some(byte) if byte == self.delimiter => break false,
+                    Some(byte) => byte,
+                };
+                self.has_stray_quote |= is_quoted && !is_open;
+                self.put(&mut length, byte)?;
             };
-            if length == self.bytes.len() {
-                self.grow_bytes()?;
+            self.nulls
+                .extend((is_null && length == start + 1).then_some(self.fields));
+            self.end_field(length)?;
+            if is_last {
+                return Ok(());
             }
-            (self.bytes[length], bare_return) = (byte, next == Some(b'\r'));
-            length += 1;
         }
+    }
+
+    /// The byte that a backslash and `name` stand for.
+    fn unescape(&mut self, name: u8, database: Database) -> io::Result<u8> {
+        let digit = |byte: u8, radix| char::from(byte).to_digit(radix);
+        let mut number = |first: Option<u32>, radix| {
+            let mut value = first;
+            for _ in 0..2 {
+                let next = self.take_if(|byte| digit(byte, radix).is_some())?;
+                if let Some(next) = next.and_then(|byte| digit(byte, radix)) {
+                    value = Some(value.unwrap_or(0) * radix + next);
+                }
+            }
+            Ok(value.map_or(name, |value| value as u8))
+        };
+        Ok(match (name, database) {
+            (b'b', _) => 0x08,
+            (b'n', _) => b'\n',
+            (b'r', _) => b'\r',
+            (b't', _) => b'\t',
+            (b'0', Database::Mysql) => 0,
+            (b'Z', Database::Mysql) => 0x1A,
+            (b'v', Database::Postgres) => 0x0B,
+            (b'f', Database::Postgres) => 0x0C,
+            (b'0'..=b'7', Database::Postgres) => return number(digit(name, 8), 8),
+            (b'x', Database::Postgres) => return number(None, 16),
+            _ => name,
+        })
     }
 
     fn grow_bytes(&mut self) -> io::Result<()> {
@@ -377,7 +514,16 @@ mod tests {
     fn mysql_escapes_are_undone() {
         let text = "1\ta\\\nb\\\tc\\\\\t\\N\r\n2\t\\\\N\t\\No\\0\n";
         assert_eq!(
-            read(text, b'\t', Escaping::Backslashes).unwrap(),
+            read(
+                text,
+                b'\t',
+                Escaping::Backslashes(Backslashes {
+                    database: Database::Mysql,
+                    is_enclosed: false,
+                    is_crlf: true
+                })
+            )
+            .unwrap(),
             ["1:1|a\nb\tc\\|∅", "3:2|\\N|No\0"]
         );
     }

@@ -14,11 +14,14 @@ use crate::model::clock::{OPEN, Tick};
 use crate::model::fold::{Difference, Fact, Rank, Row, Says, Version};
 use crate::model::hash::pair;
 use crate::model::layout::Layout;
+use crate::model::time::{MILLISECOND, SECOND};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ImportChains {
     pub(super) layout: Layout,
     pub(super) load: u64,
+    /// A version that ends this many microseconds before the next one starts lasts until then.
+    pub(super) gap: Option<i64>,
     /// Without it, the rows are only checked and counted.
     pub(super) writes: bool,
 }
@@ -120,9 +123,19 @@ impl ImportChains {
             }
         }
         spans.truncate(kept);
+        for next in 1..spans.len() {
+            if self.gap.is_some()
+                && spans[next].start.0.checked_sub(spans[next - 1].end.0) == self.gap
+            {
+                spans[next - 1].end = spans[next].start;
+            }
+        }
         // Crossed versions say nothing of the convention.
         for pair in spans.windows(2).filter(|pair| pair[0].end <= pair[1].start) {
+            let gap = pair[1].start.0 - pair[0].end.0;
             faults.successors += 1;
+            faults.a_second_later += u64::from(gap == SECOND);
+            faults.a_millisecond_later += u64::from(gap == MILLISECOND);
             faults.a_day_later += u64::from(pair[1].start.1 - 1 == pair[0].end.1);
         }
         let (mut previous, mut is_crossed) = (None::<&mut Span>, false);

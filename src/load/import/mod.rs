@@ -21,7 +21,9 @@ use crate::model::clock::{Clock, Grain};
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Standing};
 use crate::model::settings::TableOptions;
+use crate::model::time::{MILLISECOND, SECOND, Time};
 use crate::store::commit::draft::{Decision, Draft};
+use crate::store::commit::sweep;
 
 pub(crate) fn run(
     draft: &mut Draft,
@@ -41,6 +43,19 @@ pub(crate) fn run(
         may_repeat: false,
     };
     let input = OpenInput::new(&workspace, &draft.state.settings, request)?;
+    import(draft, &input, options, time, input.known_gap())
+}
+
+/// Versions that are `gap` microseconds apart are made to touch.
+fn import(
+    draft: &mut Draft,
+    input: &OpenInput,
+    options: &LoadOptions,
+    time: Time,
+    gap: Option<i64>,
+) -> Result<Decision<LoadReport>> {
+    let workspace = draft.workspace.clone();
+    let clock = draft.state.settings.clock.clone();
     let (mut staged, rows) = input.stage(&workspace, None)?;
     let (first, last) = staged.span.unwrap_or((clock.tick(time), clock.tick(time)));
     let at = options.at.map_or(last, |at| clock.tick(at));
@@ -70,10 +85,12 @@ pub(crate) fn run(
         ranges: tasks.len(),
         thinning: None,
     };
+    let writes = is_fresh && !draft.is_dry_run;
     let chains = ImportChains {
         layout,
         load: new.number,
-        writes: is_fresh && !draft.is_dry_run,
+        gap,
+        writes,
     };
     let (reports, plan) = Pipeline::new(&workspace, tasks)
         .node(sort, [])
@@ -84,6 +101,19 @@ pub(crate) fn run(
     if !is_fresh && !workspace.context.only_plans() {
         workspace.context.record(plan.as_ref());
         return skip_repeat(draft, new, &merged);
+    }
+    // Only the whole input shows such a convention, and it is rare enough to be read twice.
+    if let Some((gap, words)) = constant_gap(merged.faults).filter(|_| gap.is_none()) {
+        if writes {
+            sweep::attempt(&workspace.storage, workspace.stamp, None)?;
+        }
+        let mut decision = import(draft, input, options, time, Some(gap))?;
+        if let Decision::Commit(report) = &mut decision {
+            report.notes.push(format!(
+                "every version ends {words} before the next one starts, so they were made to touch"
+            ));
+        }
+        return Ok(decision);
     }
     let admission = Admission {
         ledger,
@@ -103,6 +133,16 @@ pub(crate) fn run(
     };
     record::finish(draft, merged, plan)?;
     Ok(Decision::Commit(report))
+}
+
+/// The gap that lies before every successor, in microseconds and in words.
+fn constant_gap(faults: ImportFaults) -> Option<(i64, &'static str)> {
+    match faults.successors {
+        0 => None,
+        all if all == faults.a_millisecond_later => Some((MILLISECOND, "a millisecond")),
+        all if all == faults.a_second_later => Some((SECOND, "a second")),
+        _ => None,
+    }
 }
 
 fn skip_repeat(draft: &Draft, new: NewLoad, merged: &Merged) -> Result<Decision<LoadReport>> {
@@ -127,6 +167,7 @@ fn judge(clock: &Clock, merged: &Merged, inputs: &str, repairs: bool) -> Result<
         within_a_day,
         successors,
         a_day_later,
+        ..
     } = merged.faults;
     let is_half_open = clock.grain == Grain::Day && !clock.end_inclusive;
     if is_half_open && successors > 0 && successors == a_day_later {

@@ -28,6 +28,7 @@ use crate::model::fold::{Rank, Row, Says, Version};
 use crate::model::keys::{Keys, Place, sorted_places};
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
+use crate::model::sequence;
 
 const VERSION_COLUMNS: [&str; 4] = [HASH, TICK, END_TICK, PLACE];
 const VERSIONS: &str = "zipper_versions";
@@ -135,8 +136,8 @@ pub(super) struct Facts<'a> {
     pub ticks: &'a [Tick],
     pub deleted: &'a BooleanArray,
     pub places: &'a [u64],
-    times: &'a [i64],
-    sequences: &'a BinaryArray,
+    pub times: &'a [i64],
+    pub sequences: &'a BinaryArray,
 }
 
 impl<'a> Facts<'a> {
@@ -158,7 +159,7 @@ impl<'a> Facts<'a> {
     pub(super) fn rank(&self, fact: usize) -> Rank<'a> {
         Rank {
             time: self.times[fact],
-            sequence: self.sequences.value(fact),
+            sequence: sequence::lasting(self.sequences.value(fact)),
         }
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::batches::{self, Facts};
+use super::log_order;
 use super::task::{Origin, RangeTask};
 use crate::error::{Error, Result, refusal};
 use crate::load::plan::{Call, Emit, Operator};
@@ -14,6 +15,7 @@ use crate::load::stage::fields::{self, HASH, PLACE};
 use crate::model::hash::pair;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
+use crate::model::sequence;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Deduplicate {
@@ -90,6 +92,7 @@ impl Deduplicate {
     }
 
     fn changes(&self, call: &Call<'_, RangeTask>, batch: RecordBatch) -> Result<RecordBatch> {
+        let batch = log_order::postpone(&self.layout, batch, &call.shared().origins)?;
         let facts = Facts::of(&self.layout, &batch)?;
         let mut winners = Vec::with_capacity(batch.num_rows());
         let mut report = call.report();
@@ -115,7 +118,10 @@ impl Deduplicate {
         let mut digests = self.layout.key_hashes(facts.key_columns, 0)?;
         for (row, digest) in digests.iter_mut().enumerate() {
             let rank = facts.rank(row);
-            let when = xxh3_64_with_seed(rank.sequence, rank.time as u64);
+            let when = xxh3_64_with_seed(
+                &sequence::with_origin(rank.sequence, None),
+                rank.time as u64,
+            );
             let is_delete = u64::from(facts.deleted.value(row));
             *digest = pair(pair(*digest, facts.hashes[row]), when ^ is_delete);
         }

@@ -23,6 +23,8 @@ use crate::model::clock::{OPEN, Tick};
 use crate::model::fold::{self, Counts, Difference, Fact, Says, Version, Window};
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Visibility};
+use crate::model::log_order::{self, LoggedTicks};
+use crate::model::sequence::{LogPlace, Origin};
 
 /// It writes the new versions and the journal, and gives the moved ends.
 #[derive(Serialize, Deserialize)]
@@ -33,6 +35,8 @@ pub(crate) struct Fold {
     pub(super) after: Visibility,
     /// Facts of later ticks are in order. When loads are withdrawn, none is.
     pub(super) horizon: Tick,
+    /// Set if changes of other loads have log positions.
+    pub(super) logged: Option<LoggedTicks>,
     /// Without it, the fold only counts.
     pub(super) writes: bool,
 }
@@ -98,13 +102,17 @@ impl Fold {
         call.count(Figure::KeysFolded, tangled.len() as u64);
         if !tangled.is_empty() {
             let window = |facts: &Range<usize>| self.window(&joined.facts.ticks[facts.clone()]);
-            windows = tangled.iter().map(window).collect::<Vec<_>>();
+            let changeable: Vec<_> = tangled.iter().map(window).collect();
+            windows = changeable
+                .iter()
+                .map(|window| window.widened(layout.clock(), self.logged))
+                .collect::<Vec<_>>();
             let firsts =
                 UInt32Array::from_iter_values(tangled.iter().map(|facts| facts.start as u32));
             let keys = take_arrays(joined.facts.key_columns, &firsts, None)?;
             let files = (call.shared().staged.len()..).zip(&call.task.files);
             past = Past::read(call.workspace, layout, files, &keys, &windows)?;
-            counts += self.fold_each(&joined, &tangled, &windows, &past, &mut output);
+            counts += self.fold_each(&joined, &tangled, &changeable, &past, &mut output);
         }
         if self.is_of_changes() {
             call.report().counts += counts;
@@ -152,6 +160,7 @@ impl Fold {
             let is_last = row + 1 == count || !repeats.value(row + 1);
             is_last && !repeats.value(row) && facts.deleted.is_valid(row)
         });
+        let is_sole = &is_sole & &self.clear_of_log(facts);
         let is_latest = BooleanBuffer::collect_bool(count, |row| facts.ticks[row] > self.horizon);
         let existed = BooleanBuffer::collect_bool(count, |row| holding[row].is_some());
         let exists = !facts.deleted.values();
@@ -204,10 +213,27 @@ impl Fold {
     /// The ticks that facts of these ticks can change.
     fn window(&self, ticks: &[Tick]) -> Window {
         let last = ticks.iter().copied().fold(Tick::MIN, Tick::max);
-        Window {
+        let window = Window {
             from: ticks.iter().copied().fold(OPEN, Tick::min),
             until: self.after.next_snapshot_after(last),
+        };
+        window.widened(self.layout.clock(), self.logged)
+    }
+
+    /// The facts that neither postpone a change of another load, nor are postponed by one.
+    fn clear_of_log(&self, facts: &Facts<'_>) -> BooleanBuffer {
+        let count = facts.ticks.len();
+        if self.logged.is_none() {
+            return BooleanBuffer::new_set(count);
         }
+        let clear_from = (self.horizon != OPEN)
+            .then(|| log_order::clear_from(self.layout.clock(), self.horizon));
+        BooleanBuffer::collect_bool(count, |row| {
+            let rank = facts.rank(row);
+            LogPlace::positioned(rank.sequence).is_none_or(|place| {
+                place.origin == Origin::Change && clear_from.is_some_and(|first| rank.time >= first)
+            })
+        })
     }
 
     fn fold_each<'a>(

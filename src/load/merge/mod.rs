@@ -16,6 +16,7 @@ pub(crate) mod batches;
 pub(crate) mod deduplicate;
 pub(crate) mod fold;
 pub(crate) mod join;
+mod log_order;
 pub(crate) mod open;
 pub(crate) mod output;
 mod partitioning;
@@ -53,6 +54,7 @@ use crate::model::clock::{OPEN, Tick};
 use crate::model::fold::Window;
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Ledger, Visibility};
+use crate::model::log_order::LoggedTicks;
 use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
 use crate::store::workspace::Workspace;
@@ -80,6 +82,8 @@ pub(crate) struct Merge<'a> {
     horizon: Tick,
     /// The ticks of which facts are withdrawn, if any are.
     withdrawn: Option<(Tick, Tick)>,
+    /// `None` unless the table has, or had until now, a load with log positions.
+    logged: Option<LoggedTicks>,
     erased: Option<(String, u32)>,
     goal: Goal,
 }
@@ -108,6 +112,9 @@ impl<'a> Merge<'a> {
             after: state.ledger.visibility(),
             horizon: before.horizon().unwrap_or(Tick::MIN),
             withdrawn: lost.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
+            logged: before
+                .logged_ticks(&state.ledger)
+                .filter(|_| before.in_force().any(|load| load.log_origin.is_some())),
             erased: state.erased.clone(),
             goal,
         })
@@ -157,6 +164,7 @@ impl<'a> Merge<'a> {
                 written,
                 Some(plan),
             )?);
+
             if self.withdrawn.take().is_some() {
                 self.horizon = OPEN;
             }
@@ -188,6 +196,8 @@ impl<'a> Merge<'a> {
             from: spans().map(|span| span.0).min().unwrap_or(OPEN),
             until: self.after.next_snapshot_after(last),
         };
+        let widen = |window: Window| window.widened(self.layout.clock(), self.logged);
+        let window = widen(widen(window));
         let files = files.iter().filter(|file| past::can_matter(file, window));
         if self.reach() == Reach::OwnKeys && !self.workspace.context.only_plans() {
             return partitioning::overlapping(&self.layout, files.cloned().collect(), runs);
@@ -224,6 +234,7 @@ impl<'a> Merge<'a> {
                 before: self.before.clone(),
                 after: self.after.clone(),
                 horizon: self.withdrawn.map_or(self.horizon, |_| OPEN),
+                logged: self.logged,
                 writes,
             };
             joined.then(fold).then(RepartitionEdits)

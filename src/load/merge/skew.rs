@@ -6,15 +6,15 @@
 
 use std::collections::BTreeMap;
 
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter_record_batch;
+use arrow::compute::{filter_record_batch, take};
 use arrow::datatypes::Int64Type;
 
 use super::batches::{self, Facts};
 use super::deduplicate::{Deduplicate, Losers};
-use super::staged;
 use super::task::{Origin, RangeTask};
+use super::{log_order, staged};
 use crate::error::Result;
 use crate::exec::rows;
 use crate::load::plan::Call;
@@ -75,10 +75,11 @@ impl Earliest {
     /// Leaves one batch.
     fn keep_winners(&mut self, rules: &Deduplicate) -> Result<()> {
         let sorted = staged::sorted(&rules.layout, Kind::Apply, &self.batches, &self.origins)?;
+        let sorted = log_order::postpone(&rules.layout, sorted, &self.origins)?;
         let facts = Facts::of(&rules.layout, &sorted)?;
         let mut winners = Vec::new();
         rules.each_winner(&facts, &self.origins, |winner, _, losers| {
-            winners.push(batches::unpack(facts.places[winner]));
+            winners.push(winner as u32);
             if losers.count > 0 {
                 self.losers
                     .entry(facts.ticks[winner])
@@ -86,7 +87,16 @@ impl Earliest {
                     .add(losers);
             }
         })?;
-        self.batches = vec![rows::gather_rows(&self.batches, &winners)?];
+        let place = |winner: &u32| batches::unpack(facts.places[*winner as usize]);
+        let rows = rows::gather_rows(
+            &self.batches,
+            &winners.iter().map(place).collect::<Vec<_>>(),
+        )?;
+        let winners = UInt32Array::from(winners);
+        let postponed = log_order::COLUMNS
+            .map(|name| Ok(take(fields::column(&sorted, name)?, &winners, None)?));
+        let postponed: Vec<_> = postponed.into_iter().collect::<Result<_>>()?;
+        self.batches = vec![log_order::with_columns(&rows, postponed)?];
         self.origins.truncate(1);
         Ok(())
     }

@@ -77,6 +77,8 @@ pub(crate) struct ImportFaults {
     pub within_a_day: u64,
     pub successors: u64,
     pub a_day_later: u64,
+    pub a_second_later: u64,
+    pub a_millisecond_later: u64,
 }
 
 /// What came of one range, or of all.
@@ -129,6 +131,8 @@ impl Merged {
         self.faults.within_a_day += next.faults.within_a_day;
         self.faults.successors += next.faults.successors;
         self.faults.a_day_later += next.faults.a_day_later;
+        self.faults.a_second_later += next.faults.a_second_later;
+        self.faults.a_millisecond_later += next.faults.a_millisecond_later;
         self.needs_whole_rows |= next.needs_whole_rows;
         self
     }

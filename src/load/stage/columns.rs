@@ -1,9 +1,11 @@
 //! Which columns a load may bring, and what it makes of the table's.
 
 use crate::error::{Result, refusal, refuse};
+use crate::input::raw::ExpectedColumns;
 use crate::input::reader::Reader;
 use crate::input::recipe::{ColumnProfiles, Recipe};
 use crate::model::clock::Tick;
+use crate::model::ledger::Kind;
 use crate::model::settings::{Settings, TableOptions};
 use crate::model::types::{Column, Type};
 use crate::model::{column_list, is_among, same_name};
@@ -58,6 +60,87 @@ pub(crate) fn redeclared(
     Ok(settings)
 }
 
+/// What the readers must know of the table and the load.
+pub(crate) fn expected(
+    settings: &Settings,
+    repeated: &TableOptions,
+    recipe: &Recipe,
+    kind: Kind,
+    evolve: bool,
+) -> Result<ExpectedColumns> {
+    let names = |columns: &[Column]| -> Vec<_> {
+        columns.iter().map(|column| column.name.clone()).collect()
+    };
+    let mut key = Vec::new();
+    for name in &settings.key {
+        key.extend(recipe.sources_of(name)?);
+    }
+    let originals = settings
+        .columns
+        .iter()
+        .filter(|column| column.since.is_none_or(|since| since == Tick::MIN));
+    let mut whole_row: Vec<_> = originals.map(|column| column.name.clone()).collect();
+    let mut fields = names(&settings.columns);
+    let mut least_fields = whole_row.len();
+    if let Some(given) = repeated
+        .columns
+        .as_deref()
+        .map(column_list::parse)
+        .transpose()?
+    {
+        let is_in_table_order = given
+            .iter()
+            .zip(&fields)
+            .all(|(given, own)| same_name(&given.name, own));
+        fields = names(&given);
+        least_fields = if is_in_table_order {
+            least_fields.min(fields.len())
+        } else {
+            fields.len()
+        };
+    }
+    let mut named = recipe.columns()?;
+    named.extend(
+        settings
+            .time
+            .iter()
+            .chain(&settings.sequence)
+            .chain(&settings.ignore)
+            .cloned(),
+    );
+    if kind == Kind::Import {
+        let span = [settings.start_column.clone(), settings.end_column.clone()];
+        if !fields.is_empty() {
+            fields.extend(span.clone());
+            least_fields = fields.len();
+        }
+        named.extend(span);
+    }
+    let mut spare_fields = Vec::new();
+    let ordering = settings
+        .time
+        .iter()
+        .chain(&settings.sequence)
+        .filter(|_| kind == Kind::Apply);
+    for name in ordering.chain(&recipe.excluded) {
+        if !is_among(name, fields.iter().chain(&spare_fields)) {
+            spare_fields.push(name.clone());
+        }
+    }
+    whole_row.retain(|name| !recipe.is_set(name));
+    Ok(ExpectedColumns {
+        key,
+        fields,
+        least_fields,
+        spare_fields,
+        excluded: recipe.excluded.clone(),
+        whole_row: (!evolve).then_some(whole_row),
+        stored: settings.columns.clone(),
+        named,
+        is_zoned: settings.clock.zone.name() != "UTC",
+    })
+}
+
 fn can_be_text(kind: &Type) -> bool {
     !kind.is_nested() && *kind != Type::Binary
 }
@@ -65,6 +148,7 @@ fn can_be_text(kind: &Type) -> bool {
 fn widen(column: &mut Column, wider: Type) {
     if wider != column.kind {
         let narrow = std::mem::replace(&mut column.kind, wider);
+        column.subtype = column.subtype.filter(|_| column.kind != Type::String);
         column.former = (column.kind == Type::String).then_some(narrow);
         column.since = column.since.or(Some(Tick::MIN));
     }
@@ -156,7 +240,18 @@ pub(crate) fn settled(base: &Settings, stored: &ColumnProfiles) -> Result<Settin
             .iter_mut()
             .find(|column| same_name(&column.name, name))
         {
-            None => settings.columns.push(Column::new(name, seen.guess.kind())),
+            None => {
+                let kind = if base.is_key(name) {
+                    seen.guess.key_kind()
+                } else {
+                    seen.guess.kind()
+                };
+                let subtype = seen.guess.subtype.filter(|_| kind == Type::String);
+                settings.columns.push(Column {
+                    subtype,
+                    ..Column::new(name, kind)
+                });
+            }
             Some(column) if seen.misfits.contains(&column.kind) => {
                 let needed = seen.guess.kind_given(Some(&column.kind));
                 // Text would turn `1,5` or `04/07/2024` into new values; those want an option instead.
@@ -195,12 +290,27 @@ pub(crate) fn notes(old: &Settings, new: &Settings, stored: &ColumnProfiles) -> 
             None if old.columns.is_empty() => {}
             None => notes.push(format!("added the column '{name}' as {kind}")),
         }
-        if let Some(value) = stored
+        let Some(guess) = stored
             .get(name)
-            .and_then(|seen| seen.guess.ambiguous.as_ref())
-        {
-            notes.push(format!("'{name}' is kept as text because of '{value}'; [`date_format`], [`decimal_comma`] or [`thousands`] would read such values"));
-        }
+            .map(|seen| &seen.guess)
+            .filter(|_| *kind == Type::String)
+        else {
+            continue;
+        };
+        let (value, advice) = match (&guess.ambiguous, &guess.odd_one) {
+            (Some(value), _) => (
+                value,
+                "[`date_format`], [`decimal_comma`] or [`thousands`] would read such values",
+            ),
+            (None, Some(value)) if old.column(name).is_none() => (
+                value,
+                "[`null`], [`filter`] or a type in [`columns`] would settle that",
+            ),
+            _ => continue,
+        };
+        notes.push(format!(
+            "'{name}' is kept as text because of '{value}'; {advice}"
+        ));
     }
     notes
 }

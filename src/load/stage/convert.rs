@@ -269,7 +269,7 @@ impl Stage {
             declared: column.declared || !is_from_text || self.recipe.is_set(&column.name),
             ..rows.converter
         };
-        let converted = converter.convert(values, &column.kind).map_err(|misfit| {
+        let converted = converter.to_column(values, column).map_err(|misfit| {
             stored.of(&column.name).note_misfit(&column.kind);
             let wider = if self.is_open {
                 "mend it with [`set`], or drop the row with [`filter`]"
@@ -280,7 +280,7 @@ impl Stage {
             rows.blame(
                 misfit.row,
                 &column.name,
-                format!("'{}' does not fit the type {}; {advice}", misfit.value, column.kind),
+                format!("'{}' does not fit the type {}; {advice}", misfit.value, column.type_name()),
             )
         })?;
         if let Some(former) = column

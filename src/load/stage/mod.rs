@@ -30,11 +30,13 @@ use super::options::LoadOptions;
 use super::plan::Plan;
 use crate::error::{Error, Result, refuse};
 use crate::input::Input;
-use crate::input::raw::ExpectedColumns;
+
+use crate::input::notes::Notes;
 use crate::input::reader::Reader;
-use crate::input::recipe::{ColumnProfiles, Recipe};
+use crate::input::recipe::ColumnProfiles;
 use crate::model::clock::Tick;
-use crate::model::is_among;
+use crate::model::sequence::Origin;
+
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
 use crate::model::settings::{Settings, TableOptions};
@@ -77,6 +79,8 @@ pub(crate) struct StagedInput {
     pub span: Option<(Tick, Tick)>,
     /// Whether anything but input order tells two changes of a key apart.
     pub is_ordered: bool,
+    /// The least origin of the changes that have a log position, if any has.
+    pub log_origin: Option<Origin>,
     /// The refusal for a missing column, which stands unless the load is a repeat.
     pub lack: Option<Error>,
     pub notes: Vec<String>,
@@ -119,7 +123,13 @@ impl OpenInput {
         }
         let base = columns::redeclared(table, request.repeated, options.evolve)?;
         let mut recipe = options.recipe()?;
-        let expected = expected(&base, &recipe, timing.kind, options.evolve)?;
+        let expected = columns::expected(
+            &base,
+            request.repeated,
+            &recipe,
+            timing.kind,
+            options.evolve,
+        )?;
         let readers = Reader::open_all(&workspace.context, input, &expected)?;
         if timing.kind == Kind::Import {
             timing.span_columns = history::recognize(&base, &readers[0], &mut recipe)?;
@@ -172,6 +182,11 @@ impl OpenInput {
         })
     }
 
+    /// How long before the next version an imported one ends, if its keeper is known to leave a gap.
+    pub(crate) fn known_gap(&self) -> Option<i64> {
+        history::known_gap(&self.stage.timing.span_columns)
+    }
+
     /// Reads every row. `sieve` comes with the plan that built it.
     pub(crate) fn stage(
         &self,
@@ -195,7 +210,16 @@ impl OpenInput {
         let settings = assumed.stage.layout.settings;
         let mut notes = self.notes.clone();
         notes.extend(columns::notes(&self.table, &settings, &report.stored));
+        notes.extend(
+            report
+                .notes
+                .into_iter()
+                .rev()
+                .collect::<Notes>()
+                .into_values(),
+        );
         let staged = StagedInput {
+            log_origin: report.log_origin,
             is_ordered: self.is_log || settings.time.is_some() || settings.sequence.is_some(),
             settings,
             inputs: self.inputs.clone(),
@@ -233,57 +257,4 @@ fn pieces(workspace: &Workspace, readers: &[Reader]) -> Result<Vec<PieceTask>> {
         }));
     }
     Ok(tasks)
-}
-
-fn expected(
-    settings: &Settings,
-    recipe: &Recipe,
-    kind: Kind,
-    evolve: bool,
-) -> Result<ExpectedColumns> {
-    let mut key = Vec::new();
-    for name in &settings.key {
-        key.extend(recipe.sources_of(name)?);
-    }
-    let mut fields: Vec<_> = settings
-        .columns
-        .iter()
-        .map(|column| column.name.clone())
-        .collect();
-    let originals = settings
-        .columns
-        .iter()
-        .filter(|column| column.since.is_none_or(|since| since == Tick::MIN));
-    let whole_row: Vec<_> = originals.map(|column| column.name.clone()).collect();
-    let mut least_fields = whole_row.len();
-    if kind == Kind::Import && !fields.is_empty() {
-        fields.extend([settings.start_column.clone(), settings.end_column.clone()]);
-        least_fields = fields.len();
-    }
-    let mut spare_fields = Vec::new();
-    for name in settings
-        .time
-        .iter()
-        .chain(&settings.sequence)
-        .filter(|_| kind == Kind::Apply)
-        .chain(&recipe.excluded)
-    {
-        if !is_among(name, fields.iter().chain(&spare_fields)) {
-            spare_fields.push(name.clone());
-        }
-    }
-    let whole_row = (!evolve).then(|| {
-        whole_row
-            .into_iter()
-            .filter(|name| !recipe.is_set(name))
-            .collect()
-    });
-    Ok(ExpectedColumns {
-        key,
-        fields,
-        least_fields,
-        spare_fields,
-        excluded: recipe.excluded.clone(),
-        whole_row,
-    })
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::task::PieceTask;
 use crate::error::Result;
-use crate::input::raw::RawColumn;
+use crate::input::raw::{Events, RawColumn};
 use crate::load::plan::{Call, Emit, Operator};
 
 /// The files of one load may differ in their columns, so each batch has its own file's schema.
@@ -33,6 +33,10 @@ impl Operator for InputScan {
         };
         let context = &call.workspace.context;
         reader.read(context, piece, &mut |mut raw| {
+            if let Some(origin) = raw.events.as_ref().and_then(Events::least_origin) {
+                let mut report = call.report();
+                report.log_origin = report.log_origin.into_iter().chain([origin]).min();
+            }
             let columns = std::mem::take(&mut raw.columns);
             let fields: Vec<_> = reader.columns.iter().zip(&columns).map(field).collect();
             let rows = RecordBatchOptions::new().with_row_count(Some(raw.rows()));
@@ -43,6 +47,8 @@ impl Operator for InputScan {
                 return Ok(ControlFlow::Break(()));
             }
             Ok(ControlFlow::Continue(()))
-        })
+        })?;
+        call.report().notes = reader.notes();
+        Ok(())
     }
 }

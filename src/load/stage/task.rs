@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::sieve::Sieve;
 use crate::error::Error;
+use crate::input::notes::Topic;
 use crate::input::raw::{Piece, Raw};
 use crate::input::reader::Reader;
 use crate::input::recipe::ColumnProfiles;
 use crate::load::plan::Task;
 use crate::model::clock::Tick;
 use crate::model::keys::KeyText;
+use crate::model::sequence::Origin;
 use crate::store::shuffle::Block;
 use crate::store::sink::Written;
 
@@ -81,6 +83,9 @@ pub(crate) struct PieceReport {
     pub refusal: Option<Error>,
     /// The refusal for a missing column, which stands unless the load is a repeat.
     pub lack: Option<Error>,
+    /// The least origin of the changes that have a log position, if any has.
+    pub log_origin: Option<Origin>,
+    pub notes: Vec<(Topic, String)>,
 }
 
 impl PieceReport {
@@ -104,6 +109,8 @@ impl PieceReport {
         }
         self.refusal = self.refusal.or(next.refusal);
         self.lack = self.lack.or(next.lack);
+        self.log_origin = self.log_origin.into_iter().chain(next.log_origin).min();
+        self.notes.extend(next.notes);
         self
     }
 }

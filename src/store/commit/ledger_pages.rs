@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::model::clock::Tick;
 use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Load, Standing};
+use crate::model::sequence::Origin;
 use crate::storage::{Part, Storage};
 use crate::store::names::Stamp;
 
@@ -37,6 +38,7 @@ struct Row(
     String,
     #[serde(with = "chrono::serde::ts_microseconds")] DateTime<Utc>,
     u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Origin>,
 );
 
 impl Row {
@@ -52,6 +54,7 @@ impl Row {
             inputs,
             ran_at,
             millis,
+            log_origin,
         } = load.clone();
         let counts = [
             counts.inserted,
@@ -61,12 +64,13 @@ impl Row {
             counts.late,
         ];
         Self(
-            kind, at, span, digest, standing, counts, inputs, ran_at, millis,
+            kind, at, span, digest, standing, counts, inputs, ran_at, millis, log_origin,
         )
     }
 
     fn into_load(self, number: u64) -> Load {
-        let Self(kind, at, span, digest, standing, counts, inputs, ran_at, millis) = self;
+        let Self(kind, at, span, digest, standing, counts, inputs, ran_at, millis, log_origin) =
+            self;
         let [inserted, updated, deleted, unchanged, late] = counts;
         Load {
             number,
@@ -85,6 +89,7 @@ impl Row {
             inputs,
             ran_at,
             millis,
+            log_origin,
         }
     }
 }

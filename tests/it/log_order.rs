@@ -1,0 +1,145 @@
+//! Change logs whose clocks step back, cut into loads that come in any order and are taken back.
+
+use std::collections::BTreeMap;
+
+use chrono::DateTime;
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use serde_json::json;
+use zipper::{Grain, Input, InputFormat, LoadOptions, Mode, ReadOptions, TableOptions};
+
+use crate::rounds;
+use crate::support::rows::{day, history, in_memory};
+use crate::support::sandbox::Sandbox;
+
+const HOUR: i64 = 3600;
+const DAY: i64 = 24 * HOUR;
+/// An hour before the end of 2024-01-01.
+const START: i64 = 1_704_150_000;
+
+#[derive(Clone, Debug)]
+struct Event {
+    key: u8,
+    /// `None` for a delete.
+    value: Option<u8>,
+    clock: i64,
+    position: usize,
+    is_snapshot_row: bool,
+}
+
+/// Changes cluster around midnight, where a step back changes the day.
+fn random_log(rng: &mut StdRng) -> Vec<Event> {
+    let mut now = START;
+    let event = |position| {
+        now += if rng.random_bool(0.15) {
+            DAY - HOUR
+        } else {
+            rng.random_range(0..HOUR / 2)
+        };
+        let is_snapshot_row = rng.random_bool(if position < 2 { 0.5 } else { 0.04 });
+        Event {
+            key: rng.random_range(1..3),
+            value: (is_snapshot_row || rng.random_bool(0.8)).then(|| rng.random_range(0..3)),
+            clock: now + rng.random_range(0..if is_snapshot_row { 3 * DAY } else { HOUR }),
+            position,
+            is_snapshot_row,
+        }
+    };
+    (0..16).map(event).collect()
+}
+
+fn line(event: &Event) -> String {
+    let row = json!({"id": event.key, "v": event.value});
+    let (op, image) = match event.value {
+        None => ("d", "before"),
+        Some(_) if event.is_snapshot_row => ("r", "after"),
+        Some(_) => ("u", "after"),
+    };
+    let source = json!({"ts_ms": event.clock * 1000, "lsn": event.position});
+    format!("{}\n", json!({"op": op, image: row, "source": source}))
+}
+
+/// The rule as the manual states it, on all the events at once.
+fn model(events: &[&Event], grain: Grain) -> Vec<Vec<String>> {
+    let counts_at = |event: &Event| {
+        let holds_back = |other: &&&Event| {
+            other.key == event.key
+                && other.position < event.position
+                && (other.is_snapshot_row || other.clock - event.clock <= HOUR)
+        };
+        events
+            .iter()
+            .filter(holds_back)
+            .map(|other| other.clock)
+            .fold(event.clock, i64::max)
+    };
+    let mut ordered = events.to_vec();
+    ordered.sort_by_key(|event| (counts_at(event), event.position));
+    let format = if grain == Grain::Day { "%F" } else { "%FT%TZ" };
+    let tick = |time| {
+        DateTime::from_timestamp(time, 0)
+            .unwrap()
+            .format(format)
+            .to_string()
+    };
+    let states: BTreeMap<_, _> = ordered
+        .iter()
+        .map(|event| ((event.key, tick(counts_at(event))), event.value))
+        .collect();
+    let mut states: Vec<_> = states.into_iter().collect();
+    states.dedup_by_key(|((key, _), value)| (*key, *value));
+    let mut versions = Vec::new();
+    for (place, ((key, start), value)) in states.iter().enumerate() {
+        let next = states.get(place + 1).filter(|((other, _), _)| other == key);
+        let end = next.map_or_else(|| tick(253_402_214_400), |((_, start), _)| start.clone());
+        versions.extend(
+            value.map(|value| vec![key.to_string(), value.to_string(), start.clone(), end]),
+        );
+    }
+    versions.sort();
+    versions
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn history_follows_the_log_wherever_it_is_cut() {
+    let sandbox = Sandbox::new();
+    for (seed, mut rng) in rounds(24) {
+        let grain = [Grain::Day, Grain::Timestamp][seed as usize % 2];
+        let options = TableOptions::keyed_by(["id"])
+            .with_columns("id int, v int")
+            .with_grain(grain);
+        let mut table = in_memory(options).await;
+        let log = random_log(&mut rng);
+        let cuts: Vec<_> = log.iter().map(|_| rng.random_bool(0.4)).collect();
+        let mut files: Vec<_> = log.chunk_by(|_, next| !cuts[next.position]).collect();
+        if rng.random_bool(0.7) {
+            files.shuffle(&mut rng);
+        }
+        let mut in_force = Vec::new();
+        for file in files {
+            sandbox.write("log.json", file.iter().map(line).collect::<String>());
+            let debezium = ReadOptions::default().with_format(InputFormat::Debezium);
+            let input = Input::files([sandbox.path("log.json")], debezium);
+            let report = table.apply(input, &LoadOptions::at(day(0))).await.unwrap();
+            assert_eq!(
+                report.inserted + report.updated + report.deleted + report.unchanged,
+                file.len() as u64
+            );
+            in_force.push((report.load, file));
+            if rng.random_bool(0.25) {
+                let (load, _) = in_force.swap_remove(rng.random_range(0..in_force.len()));
+                table.undo(load, Mode::Write).await.unwrap();
+            }
+            if rng.random_bool(0.2) {
+                table.compact(Mode::Write).await.unwrap();
+            }
+            let events: Vec<_> = in_force.iter().flat_map(|(_, file)| *file).collect();
+            assert_eq!(
+                history(&table).await,
+                model(&events, grain),
+                "seed {seed}: {in_force:?}"
+            );
+        }
+    }
+}
