@@ -281,7 +281,7 @@ impl Guess {
     }
 }
 
-/// Whether text that is no plain number may be meant as one: `1.5E+03`, `12 kg` or `１２`.
+/// Whether text that is no plain number may be meant as one: `1.5E+03`, `12 kg`, `$5` or `１２`.
 fn resembles_number(text: &str) -> bool {
     let has_exponent =
         text.contains(['e', 'E']) && text.contains(['.', '+']) && text.parse::<f64>().is_ok();
@@ -289,7 +289,10 @@ fn resembles_number(text: &str) -> bool {
     let has_unit = (1..=3).contains(&text[number.len()..].chars().count())
         && (number.ends_with(' ') || number.contains('.'))
         && Number::read(number.trim_end()).is_some();
-    has_exponent || has_unit || text.starts_with(|c| ('０'..='９').contains(&c))
+    let is_price = text
+        .strip_prefix(['$', '€', '£', '¥'])
+        .is_some_and(|rest| Number::read(rest).is_some());
+    has_exponent || has_unit || is_price || text.starts_with(|c| ('０'..='９').contains(&c))
 }
 
 /// The most digits, if there are values and each is a plain whole number that surely fits 64 bits.

@@ -208,3 +208,16 @@ fn julian_dates_in_orc_keep_their_day() {
     let counts: Vec<_> = days.iter().map(|day| rows.matches(day).count()).collect();
     assert_eq!(counts, [3; 4], "{rows}");
 }
+
+#[test]
+fn a_journal_of_release_0_1_orders_new_hexadecimal_changes() {
+    let sandbox = Sandbox::new();
+    let copy = format!("cp -r {PROJECT}/tests/fixtures/text_journal t");
+    assert!(sandbox.shell(&copy).status().unwrap().success());
+    sandbox.write(
+        "in.csv",
+        "id,v,lsn\n1,new,00000200\n2,old,000001e5\n3,old,000001ff\n",
+    );
+    sandbox.ok("apply t in.csv --at 2024-01-01");
+    assert_eq!(sandbox.history("t").matches("new").count(), 3);
+}

@@ -47,6 +47,15 @@ pub(super) fn message<'a>(
             types.update(message.get("mysqlType").map_or("{}", RawValue::get), texts)?;
             Action::Change(change(message, kind, types)?)
         }
+        Some(kind)
+            if message
+                .get("data")
+                .is_some_and(|rows| rows.get().contains('{')) =>
+        {
+            refuse!(
+                "the message has rows, but its 'type' is '{kind}' and not INSERT, UPDATE or DELETE"
+            )
+        }
         Some(kind) if kind == "TRUNCATE" || message.get("isDdl").is_some() => {
             let sql = message.text("sql").unwrap_or_default();
             let mut removals = ddl::removals(&sql, message.text("database").as_deref());

@@ -35,6 +35,12 @@ pub(super) fn read(
     options: &ReadOptions,
     expected: &ExpectedColumns,
 ) -> Result<Header> {
+    let has_only_returns = !head.contains(&b'\n') && memchr::memchr_iter(b'\r', head).count() > 1;
+    if has_only_returns && matches!(dialect.escaping, Escaping::Backslashes(_)) {
+        return Err(
+            file.refusal("has carriage returns for line ends, where this format has line feeds")
+        );
+    }
     let is_optional = options.is_postgres();
     if !options.no_header && !matches!(dialect.format, InputFormat::Hive | InputFormat::Mysql) {
         let title_lines = if dialect.is_generic() {
@@ -113,8 +119,9 @@ fn find(
     }
     dialect.delimiter = Some(delimiter);
     let is_spaced = |index| records.field(index).starts_with(b" ") && !records.is_quoted(index);
-    let is_spaced =
-        dialect.is_generic() && records.fields > 1 && (1..records.fields).all(is_spaced);
+    let is_spaced = dialect.escaping == Escaping::Quotes
+        && records.fields > 1
+        && (1..records.fields).all(is_spaced);
     let mut records = records;
     if is_spaced {
         dialect.escaping = Escaping::SpacedQuotes;

@@ -184,8 +184,13 @@ impl Delimited {
         let is_end =
             |mark: &[u8]| records.fields == 1 && !records.has_quotes() && records.field(0) == mark;
         match self.dialect.format {
-            InputFormat::Postgres => self.width() > 1 && is_end(b"."),
-            InputFormat::PostgresCsv => is_end(b"\\."),
+            InputFormat::Postgres => {
+                self.width() > 1
+                    && (is_end(b".") || (records.fields == 1 && is_blank(records.field(0))))
+            }
+            InputFormat::PostgresCsv => {
+                is_end(b"\\.") || (!records.has_quotes() && records.iter().all(is_blank))
+            }
             _ => records.iter().all(is_blank),
         }
     }
