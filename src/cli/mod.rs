@@ -34,6 +34,9 @@ use crate::model::ledger::Kind;
 use crate::output::writer::is_closed_pipe;
 use crate::{Error, ErrorKind, Result};
 
+/// Ballista decodes a plan by recursion on a worker thread, and a query over time is dozens deep.
+const CLUSTER_STACK_BYTES: usize = 64 << 20;
+
 /// Keep the history of a table as partitioned Parquet, and ask it about any day.
 ///
 /// TABLE is a folder or an s3:// URL. Results go to standard output; progress, notes and errors to
@@ -196,6 +199,9 @@ pub fn main() -> ExitCode {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         if let Some(threads) = console.resources.threads {
             builder.worker_threads(threads);
+        }
+        if matches!(command, Command::Cluster(_)) {
+            builder.thread_stack_size(CLUSTER_STACK_BYTES);
         }
         let runtime = builder
             .enable_all()
