@@ -39,7 +39,8 @@ def prices(bench: Bench, keys: int, versions: int, facts: int) -> tuple[Path, Pa
 
 
 def as_of_joins(bench: Bench) -> None:
-    for keys, versions, facts in [(10, 3000, 300_000), (10, 30_000, 3_000_000), (bench.rows, 2, bench.rows)]:
+    rows = bench.rows
+    for keys, versions, facts in [(10, 3000, rows * 3 // 100), (10, 30_000, rows * 3 // 10), (rows, 2, rows)]:
         table, orders = prices(bench, keys, versions, facts)
         work = f"As-of join of {facts:,} facts with {keys:,} keys of {versions:,} versions"
         ours = f"{TOTAL} o JOIN t FOR SYSTEM_TIME AS OF o.placed AS p ON p.id = o.item"
@@ -71,7 +72,7 @@ def over_time(bench: Bench) -> None:
             f"SELECT * EXCLUDE (start_time, end_time) FROM '{year}' WHERE start_time <= '{day}' AND '{day}' < end_time"
         )
         checksum = "SELECT count(*), sum(hash(r)) FROM ({}) r"
-        agree([duckdb.sql(checksum.format(rows)).fetchone() for rows in (valid, f"FROM '{one_day}'")])
+        agree([duckdb.execute(checksum.format(rows)).fetchall()[0] for rows in (valid, f"FROM '{one_day}'")])
 
 
 def asking(bench: Bench) -> None:

@@ -6,7 +6,7 @@ use datafusion::datasource::MemTable;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use rand::Rng;
 use rand::seq::IndexedRandom;
-use zipper::{Grain, LoadOptions, OpenEnd, Table, TableOptions};
+use zipper::{Grain, LoadOptions, Mode, OpenEnd, Table, TableOptions};
 
 use crate::rounds;
 use crate::support::rows::{self, day};
@@ -21,7 +21,7 @@ async fn table(seed: u64, keys: u64) -> Table {
     options.open_end = (seed & 2 > 0).then_some(OpenEnd::Null);
     options.end_inclusive = Some(seed % 3 == 2);
     let mut table = rows::in_memory(options).await;
-    for (load, every) in [(0, 1), (1, 7), (2, 11)] {
+    for (load, every) in [(0, 1), (1, 7), (2, 11), (3, 5)] {
         let query = format!(
             "SELECT value AS id, {load} AS v, CAST(CAST(19723 + {load} + value / 5000 AS int) AS date) AS at
              FROM range(0, {keys}, {every})"
@@ -29,6 +29,9 @@ async fn table(seed: u64, keys: u64) -> Table {
         let rows = SessionContext::new().sql(&query).await.unwrap();
         table.apply(rows, &LoadOptions::default()).await.unwrap();
     }
+    // While the undo waits, its rows are still in the files.
+    let mode = [Mode::Defer, Mode::Write][seed as usize % 3 % 2];
+    table.undo(4, mode).await.unwrap();
     table
 }
 
@@ -54,6 +57,12 @@ async fn any_condition_on_start_and_end_gives_what_a_plain_table_gives() {
             .unwrap()
             .data_type()
             .clone();
+        let count = context.sql("SELECT count(*) FROM t").await.unwrap();
+        let versions = [1, 7, 11].map(|every| 20_000_u64.div_ceil(every));
+        assert_eq!(
+            rows::sorted(count).await,
+            [[versions.iter().sum::<u64>().to_string()]]
+        );
         for _ in 0..20 {
             let mut condition = || {
                 let time = format!("arrow_cast('{}', '{kind}')", day(random.random_range(0..7)));
