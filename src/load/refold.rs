@@ -31,7 +31,7 @@ pub(crate) fn state(
 ) -> Result<Revision> {
     let merge = Merge::new(workspace, state, before, None, goal)?;
     let (merged, plan) = merge.run(&mut state.files, Vec::new())?;
-    let loads = before.loads.iter().zip(&state.ledger.loads);
+    let loads = before.loads.iter().zip(state.ledger.loads.iter());
     let touched = loads.filter(|(old, new)| old.standing != new.standing);
     let revision = Revision {
         loads: touched.map(|(load, _)| load.number).collect(),

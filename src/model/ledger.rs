@@ -7,6 +7,7 @@ use super::clock::{Clock, OPEN, Tick};
 use super::fold::Counts;
 use super::log_order::LoggedTicks;
 use super::sequence::Origin;
+use super::shared_list::SharedList;
 use crate::error::{Result, refuse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +39,7 @@ pub(crate) enum Standing {
     RolledBack,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Load {
     pub number: u64,
     pub kind: Kind,
@@ -71,7 +72,7 @@ pub(crate) struct Event {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Ledger {
-    pub loads: Vec<Load>,
+    pub loads: SharedList<Load>,
     pub events: Vec<Event>,
     /// Set by `expire`: nothing is known of earlier ticks.
     pub earliest: Option<Tick>,

@@ -15,6 +15,7 @@ pub(crate) mod log_order;
 pub(crate) mod number;
 pub(crate) mod sequence;
 pub(crate) mod settings;
+pub(crate) mod shared_list;
 pub(crate) mod sql_times;
 pub(crate) mod time;
 pub(crate) mod types;

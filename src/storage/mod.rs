@@ -291,7 +291,11 @@ impl Storage {
     fn write_aside(&self, parts: &[Part]) -> io::Result<File> {
         let mut file = tempfile::tempfile()?;
         for part in parts {
-            disk::fill(&mut file, &[Part::Bytes(self.wait(part.fetch())?)])?;
+            let local = match part {
+                Part::Copied(Source::Remote(..), _) => Part::Bytes(self.wait(part.fetch())?),
+                local => local.clone(),
+            };
+            disk::fill(&mut file, &[local])?;
         }
         Ok(file)
     }

@@ -66,7 +66,7 @@ async fn a_commit_costs_the_same_however_many_came_before() {
     assert!(late.written < early.written * 3 / 2, "{costs:?}");
     // Opening a table reads the list of loads, compressed.
     assert!(
-        late.read < early.read * 3 / 2 + 24 * loads * WINDOW,
+        late.read < early.read * 3 / 2 + 32 * loads * WINDOW,
         "{costs:?}"
     );
 

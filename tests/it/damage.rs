@@ -69,6 +69,33 @@ async fn a_missing_truncated_or_garbled_file_is_named() {
     }
 }
 
+#[test]
+fn damage_to_what_waits_or_to_a_page_of_loads_is_named() {
+    let sandbox = crate::support::sandbox::Sandbox::new();
+    for number in 0..33 {
+        let file = format!("days/{}.csv", crate::support::rows::day(number));
+        sandbox.write(&file, format!("id,v\n1,{number}\n"));
+    }
+    sandbox.ok("apply t days --dated --key id --defer");
+    let files = sandbox.files("t/_zipper");
+    for kind in ["edits-", "waiting-", "loads-"] {
+        let file = files.iter().rfind(|file| file.contains(kind)).unwrap();
+        let bytes = fs::read(sandbox.path(file)).unwrap();
+        let garbled: Vec<_> = bytes.iter().map(|byte| byte ^ 0x55).collect();
+        for harm in [None, Some(&bytes[..bytes.len() / 2]), Some(&garbled)] {
+            match harm {
+                Some(bytes) => sandbox.write(file, bytes),
+                None => fs::remove_file(sandbox.path(file)).unwrap(),
+            }
+            for command in ["verify", "history", "publish"] {
+                sandbox.fails(&format!("{command} t"), 1, &[file]);
+            }
+        }
+        sandbox.write(file, bytes);
+    }
+    sandbox.ok("verify t");
+}
+
 #[tokio::test]
 async fn verify_finds_a_flipped_bit_anywhere_in_a_spliced_file() {
     let (backend, table) = damaged_table();

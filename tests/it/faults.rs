@@ -78,7 +78,7 @@ async fn a_rival_may_commit_at_any_moment(backend: Backend) {
             day(4)
         )
     };
-    for write in [Write::FirstLoad, Write::Apply, Write::Erase] {
+    for write in [Write::FirstLoad, Write::DeferredApply, Write::Erase] {
         let (alone, both) = (write.start(&backend).await, write.start(&backend).await);
         backend.sandbox.ok(&rival(&alone));
         backend.sandbox.ok(&rival(&both));

@@ -1,5 +1,5 @@
-//! Random loads, imports, repeats, undos, rollbacks, erasures, expiries and compactions, against a
-//! history that is worked out from all the loads each time.
+//! Random loads, imports, repeats, undos, rollbacks, erasures, expiries and compactions, deferred or
+//! not, against a history that is worked out from all the loads each time.
 
 use std::sync::Arc;
 
@@ -145,6 +145,8 @@ struct Trial {
     model: Model,
     random: StdRng,
     evolves: bool,
+    /// The share of writes that are deferred.
+    deferred: f64,
     /// The loads that may be sent again.
     sent: Vec<Load>,
     /// What has been done, for a failure's message.
@@ -162,6 +164,14 @@ impl Trial {
             .filter(|name| !self.model.options.key.contains(name))
             .collect();
         options
+    }
+
+    fn mode(&mut self) -> Mode {
+        if self.random.random_bool(self.deferred) {
+            Mode::Defer
+        } else {
+            Mode::Write
+        }
     }
 
     /// Checks that the table refused exactly if the model does, and has the model follow.
@@ -225,6 +235,7 @@ impl Trial {
         options.replace =
             (load.kind == Kind::Snapshot && !is_repeat) || self.random.random_bool(0.2);
         options.replace_several = true;
+        options.defer = self.mode() == Mode::Defer;
         let input = batch(&load.rows, &mut self.random, self.evolves);
         let result = match load.kind {
             Kind::Snapshot => self.table.snapshot(input, &options).await,
@@ -241,7 +252,7 @@ impl Trial {
         };
         let skipped = report.skipped.then_some(report.load);
         assert_eq!(skipped, before.repeated(&load), "{}", self.story);
-        if !report.skipped && report.replaced.is_empty() && !before.skips_rows_of(&load) {
+        if !report.skipped && report.replaced.is_empty() {
             let (counts, late) = before.counts(&load);
             let reported = [
                 report.inserted,
@@ -295,16 +306,17 @@ impl Trial {
 
     async fn step(&mut self, step: usize) {
         let number = self.model.loads.keys().copied().choose(&mut self.random);
+        let mode = self.mode();
         let again = self.sent.choose(&mut self.random).cloned();
         match (self.random.random_range(0..20), number, again) {
             (0..6, ..) if step == 0 => self.import().await,
             (0 | 1, Some(number), _) => {
-                let result = self.table.undo(number, Mode::Write).await;
+                let result = self.table.undo(number, mode).await;
                 self.follow(&Change::Undo(number), result);
             }
             (2 | 3, Some(_), _) => {
                 let to = moment(&mut self.random).max(moment(&mut self.random));
-                let result = self.table.rollback(time(to), Mode::Write).await;
+                let result = self.table.rollback(time(to), mode).await;
                 self.follow(&Change::Rollback(to), result);
             }
             (4 | 5, Some(_), _) => {
@@ -313,6 +325,10 @@ impl Trial {
             }
             (6, Some(_), _) => self.erase().await,
             (7, Some(_), _) if step > STEPS / 3 => self.expire().await,
+            (10, Some(_), _) => {
+                let result = self.table.publish(Mode::Write).await;
+                self.follow(&Change::Tidy, result);
+            }
             (8 | 9, _, Some(load)) => self.load(load).await,
             _ => {
                 let load = random_load(&mut self.random, !self.evolves || step > 5);
@@ -331,6 +347,7 @@ async fn history_is_a_function_of_the_loads_in_force() {
             table: table.with_resources(rows::files_of(file_rows)),
             model: Model::new(settings(seed)),
             evolves: random.random_bool(0.5),
+            deferred: *[0.0, 0.5, 0.9].choose(&mut random).unwrap(),
             random,
             sent: Vec::new(),
             story: format!("seed {seed}:"),

@@ -12,7 +12,8 @@ async fn files_without_a_log_are_refused_and_then_recovered(backend: Backend) {
     let sandbox = &backend.sandbox;
     // A table of one commit has the very files that an interrupted first load leaves.
     sandbox.ok(&Write::FirstLoad.arguments(&backend.url("young")));
-    for original in [BASE, "young"] {
+    let waiting = Write::Publish.start(&backend).await;
+    for original in [BASE, "young", &waiting] {
         let name = backend.copy(original).await;
         let table = backend.url(&name);
         backend.remove(&format!("{name}/_delta_log")).await;

@@ -97,7 +97,7 @@ impl<'a> Merge<'a> {
         new: Option<(NewLoad, &'a StagedInput)>,
         goal: Goal,
     ) -> Result<Self> {
-        let lost = before.loads.iter().zip(&state.ledger.loads);
+        let lost = before.loads.iter().zip(state.ledger.loads.iter());
         let lost = lost.filter(|(old, now)| old.last_tick() != now.last_tick());
         let lost = lost.filter_map(|(old, now)| {
             let first = now.last_tick().map_or(old.span.0, |kept| kept + 1);

@@ -128,8 +128,9 @@ pub(crate) fn fully(draft: &mut Draft) -> Result<bool> {
     if ended.len() > 1 || ended.iter().any(is_large) {
         merge(draft, ended, OPEN - 1)?;
     }
-    let loads =
-        |(first, last): (u64, u64)| &draft.state.ledger.loads[first as usize - 1..last as usize];
+    let loads = |(first, last): (u64, u64)| {
+        (first..=last).map(|number| &draft.state.ledger.loads[number as usize - 1])
+    };
     let has_dead_lines = |file: &FileEntry| {
         file.loads
             .into_iter()

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -14,10 +15,9 @@ use crate::model::clock::Tick;
 use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Load, Standing};
 use crate::model::sequence::Origin;
+use crate::model::shared_list::{RUN_ITEMS, SharedList};
 use crate::storage::{Part, Storage};
 use crate::store::names::Stamp;
-
-const LEAST_PAGE_LOADS: usize = 32;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LedgerPage {
@@ -96,7 +96,7 @@ impl Row {
 
 /// How many of a ledger's first loads lie in pages.
 pub(super) fn paged(loads: usize) -> usize {
-    loads - loads % LEAST_PAGE_LOADS
+    loads - loads % RUN_ITEMS
 }
 
 fn ranges(loads: usize) -> impl Iterator<Item = Range<usize>> {
@@ -112,20 +112,21 @@ fn ranges(loads: usize) -> impl Iterator<Item = Range<usize>> {
 pub(super) fn write(
     storage: &Storage,
     stamp: Stamp,
-    loads: &[Load],
+    loads: &SharedList<Load>,
     old_pages: &[LedgerPage],
-    old_loads: &[Load],
+    old_loads: &SharedList<Load>,
 ) -> Result<Vec<LedgerPage>> {
     let page = |(index, range): (usize, Range<usize>)| {
         let old_start: usize = old_pages.iter().take(index).map(|page| page.loads).sum();
+        let runs = range.start / RUN_ITEMS..range.end / RUN_ITEMS;
         if let Some(old) = old_pages.get(index)
             && (old_start..old_start + old.loads) == range
-            && old_loads.get(range.clone()) == loads.get(range.clone())
+            && old_loads.runs().get(runs.clone()) == loads.runs().get(runs)
         {
             return Ok(old.clone());
         }
         let name = stamp.side_file("loads", "json.zst");
-        let rows: Vec<_> = loads[range].iter().map(Row::of).collect();
+        let rows: Vec<_> = range.map(|index| Row::of(&loads[index])).collect();
         let bytes = zstd::bulk::compress(&serde_json::to_vec(&rows)?, 0)
             .map_err(|error| storage.cannot("write", &name, error))?;
         let checksum = crc32fast::hash(&bytes);
@@ -139,11 +140,14 @@ pub(super) fn write(
     ranges(loads.len()).enumerate().map(page).collect()
 }
 
-pub(super) fn read(storage: &Storage, pages: &[LedgerPage]) -> Result<Vec<Load>> {
+/// The loads of the pages, and then those of the state file.
+pub(super) fn read(
+    storage: &Storage,
+    pages: &[LedgerPage],
+    latest: &SharedList<Load>,
+) -> Result<SharedList<Load>> {
     let names: Vec<_> = pages.iter().map(|page| page.name.as_str()).collect();
-    let count: usize = pages.iter().map(|page| page.loads).sum();
-    let mut loads = Vec::with_capacity(count + LEAST_PAGE_LOADS);
-    for (page, bytes) in pages.iter().zip(storage.read_all(&names)?) {
+    let decode = |(page, bytes): (&LedgerPage, Option<Bytes>)| -> Result<Vec<Row>> {
         let damaged = |why: &str| Error::damaged(storage.show(&page.name), why);
         let bytes = bytes.ok_or_else(|| damaged("is missing"))?;
         if crc32fast::hash(&bytes) != page.checksum {
@@ -151,11 +155,13 @@ pub(super) fn read(storage: &Storage, pages: &[LedgerPage]) -> Result<Vec<Load>>
         }
         let json = zstd::decode_all(&bytes[..])
             .map_err(|error| storage.cannot("read", &page.name, error))?;
-        let rows: Vec<Row> = serde_json::from_slice(&json)?;
-        let numbers = loads.len() as u64 + 1..;
-        loads.extend(numbers.zip(rows).map(|(number, row)| row.into_load(number)));
-    }
-    Ok(loads)
+        Ok(serde_json::from_slice(&json)?)
+    };
+    let pages = pages.iter().zip(storage.read_all(&names)?);
+    let rows: Vec<_> = pages.map(decode).collect::<Result<_>>()?;
+    let paged = rows.into_iter().flatten().zip(1..);
+    let paged = paged.map(|(row, number)| row.into_load(number));
+    Ok(paged.chain(latest.iter().cloned()).collect())
 }
 
 #[cfg(test)]

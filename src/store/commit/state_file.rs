@@ -22,10 +22,11 @@ pub(super) fn encode(
         stamp,
         &state.ledger.loads,
         base.map_or(&[], |base| &base.ledger_pages),
-        base.map_or(&[], |base| &base.ledger.loads),
+        base.map_or(&Default::default(), |base| &base.ledger.loads),
     )?;
     let loads = &mut state.ledger.loads;
-    let latest = loads[ledger_pages::paged(loads.len())..].to_vec();
+    let latest = ledger_pages::paged(loads.len())..loads.len();
+    let latest = latest.map(|index| loads[index].clone()).collect();
     let all = std::mem::replace(loads, latest);
     let bytes = serde_json::to_vec(state);
     state.ledger.loads = all;
@@ -77,8 +78,6 @@ pub(super) fn read(storage: &Storage, token: Token) -> Result<Option<State>> {
     }
     let mut state =
         parsed.map_err(|error| Error::damaged(shown, format!("cannot be read ({error})")))?;
-    let mut loads = ledger_pages::read(storage, &state.ledger_pages)?;
-    loads.append(&mut state.ledger.loads);
-    state.ledger.loads = loads;
+    state.ledger.loads = ledger_pages::read(storage, &state.ledger_pages, &state.ledger.loads)?;
     Ok(Some(state))
 }

@@ -17,15 +17,25 @@ const DAYS: i64 = 6;
 pub(super) enum Command {
     Init,
     Change(Change),
+    /// A load, an undo or a rollback.
+    Deferred(Change),
+    Publish,
     Recover,
     Read,
+}
+
+/// Which commands to choose among.
+#[derive(Clone, Copy)]
+pub(super) enum Mood {
+    Create,
+    Any,
+    ClearTheLog,
 }
 
 pub(super) fn options() -> TableOptions {
     TableOptions::keyed_by(["n"])
 }
 
-/// Rows that no other load has, since `value` is new.
 pub(super) fn load(
     kind: Kind,
     day: i64,
@@ -48,32 +58,42 @@ pub(super) fn load(
 
 impl Command {
     /// A write. `value` is one that no earlier load has.
-    pub(super) fn random(random: &mut StdRng, has_table: bool, value: i64) -> Self {
+    pub(super) fn random(random: &mut StdRng, mood: Mood, value: i64) -> Self {
         let day = random.random_range(0..DAYS);
         let first_key = random.random_range(0..KEYS);
         let load = |kind, w| load(kind, day, first_key..KEYS, [Some(value), w]);
-        let choices = if has_table { 2..20 } else { 0..6 };
-        Self::Change(match random.random_range(choices) {
+        let choices = match mood {
+            Mood::Create => 0..6,
+            Mood::Any => 2..20,
+            Mood::ClearTheLog => 13..17,
+        };
+        let change = match random.random_range(choices) {
             0 => return Self::Init,
             1 => Change::Load(load(Kind::Import, None)),
-            2..5 => Change::Load(load(Kind::Apply, None)),
-            5..8 => Change::Replace(load(Kind::Snapshot, None)),
+            2..6 => Change::Load(load(Kind::Apply, None)),
+            6..9 => Change::Replace(load(Kind::Snapshot, None)),
             // It adds the column `w`.
-            8 => Change::Load(load(Kind::Apply, Some(1))),
-            9 | 10 => Change::Undo(random.random_range(1..4)),
-            11 => Change::Rollback((FIRST_DAY + day) * DAY),
-            12..15 => Change::Erase(random.random_range(0..2 * KEYS)),
-            15 | 16 => Change::Expire((FIRST_DAY + day - DAYS / 2) * DAY),
-            17 => Change::Tidy,
+            9 => Change::Load(load(Kind::Apply, Some(1))),
+            10 | 11 => Change::Undo(random.random_range(1..4)),
+            12 => Change::Rollback((FIRST_DAY + day) * DAY),
+            13..16 => return Self::Change(Change::Erase(random.random_range(0..2 * KEYS))),
+            16 => return Self::Change(Change::Expire((FIRST_DAY + day - DAYS / 2) * DAY)),
+            17 => return Self::Change(Change::Tidy),
+            18 => return Self::Publish,
             _ => return Self::Recover,
-        })
+        };
+        if random.random_bool(0.4) {
+            Self::Deferred(change)
+        } else {
+            Self::Change(change)
+        }
     }
 
     /// What the command asks of the history.
     pub(super) fn change(&self) -> &Change {
         match self {
-            Self::Change(change) => change,
-            Self::Init | Self::Recover | Self::Read => &Change::Tidy,
+            Self::Change(change) | Self::Deferred(change) => change,
+            Self::Init | Self::Publish | Self::Recover | Self::Read => &Change::Tidy,
         }
     }
 
@@ -82,7 +102,9 @@ impl Command {
         match self {
             Self::Init => drop(Table::create(location, options()).await?),
             Self::Recover => drop(Table::recover(location, Mode::Write).await?),
-            Self::Change(change) => make(change, location).await?,
+            Self::Change(change) => make(change, location, Mode::Write).await?,
+            Self::Deferred(change) => make(change, location, Mode::Defer).await?,
+            Self::Publish => drop(Table::open(location).await?.publish(Mode::Write).await?),
             Self::Read => {
                 let table = Table::open(location).await?.with_resources(files_of(2));
                 return Ok(Some(Model::new(options()).stored(&table).await?));
@@ -92,18 +114,18 @@ impl Command {
     }
 }
 
-async fn make(change: &Change, location: Location) -> Result<()> {
+async fn make(change: &Change, location: Location, mode: Mode) -> Result<()> {
     let table = match change {
         Change::Load(_) | Change::Replace(_) => Table::open_or_create(location, options()).await?,
         _ => Table::open(location).await?,
     };
     let mut table = table.with_resources(files_of(KEYS as usize));
-    let mode = Mode::Write;
     match change {
         Change::Load(load) | Change::Replace(load) => {
             let mut options = LoadOptions::at(time(load.at));
             options.replace = matches!(change, Change::Replace(_));
             options.evolve = true;
+            options.defer = mode == Mode::Defer;
             options.max_deletes = Some(MaxDeletes::Percent(100.0));
             let input = batch(load);
             match load.kind {

@@ -16,7 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 use zipper::{DiskCall, ErrorKind, Table};
 
 use self::actor::{Actor, Position};
-use self::commands::Command;
+use self::commands::{Command, Mood};
 use self::place::{Files, Medium, Place};
 use crate::rounds;
 use crate::support::model::{Change, Kind, Model, Version};
@@ -32,6 +32,8 @@ struct Expected {
     model: Model,
     /// The lines of `log`, by which a command is seen to land. `None` if there is no table.
     lines: Option<usize>,
+    /// The versions as they were when no load last waited.
+    published: Vec<Version>,
 }
 
 struct Backup {
@@ -43,8 +45,8 @@ struct Backup {
 struct Job {
     command: Command,
     actor: Actor,
-    /// It sleeps until so many commands have finished in all.
-    wakes_after: usize,
+    /// It sleeps until so many commands have landed in all, or nobody else is left.
+    wakes_after: u64,
     /// Each table that there has been.
     seen: Vec<Expected>,
     has_landed: bool,
@@ -63,6 +65,8 @@ struct Tally {
     failures: u64,
     reads: u64,
     swaps: u64,
+    /// Checks at which a load was waiting.
+    waiting: u64,
 }
 
 /// What all schedules share.
@@ -99,6 +103,7 @@ impl Stage {
                 let expected = Expected {
                     model: model.clone(),
                     lines: Some(day as usize + 1),
+                    published: model.history(),
                 };
                 stage.backups.push(Backup {
                     files: place.files(),
@@ -122,7 +127,6 @@ struct Schedule<'a> {
     expected: Expected,
     /// The writers' jobs, then the reader's.
     jobs: [Option<Job>; WRITERS + 1],
-    finished: usize,
     was_swapped: bool,
     story: String,
 }
@@ -141,7 +145,7 @@ impl Schedule<'_> {
                 (0..self.jobs.len()).filter_map(|slot| Some((slot, self.jobs[slot].as_ref()?)));
             let awake = busy
                 .clone()
-                .filter(|(_, job)| job.wakes_after <= self.finished);
+                .filter(|(_, job)| job.wakes_after <= self.tally.landed);
             let next = awake.choose(&mut self.random).map(|(slot, _)| slot);
             let sleeper = busy.choose(&mut self.random).map(|(slot, _)| slot);
             let slot = match (next, free, sleeper) {
@@ -151,9 +155,8 @@ impl Schedule<'_> {
                 }
                 (Some(slot), ..) => slot,
                 (None, Some(slot), _) => {
-                    let has_table = self.expected.lines.is_some();
-                    let command =
-                        Command::random(&mut self.random, has_table, values.next().unwrap());
+                    let mood = self.mood();
+                    let command = Command::random(&mut self.random, mood, values.next().unwrap());
                     self.start(slot, command)
                 }
                 (None, None, Some(slot)) => slot,
@@ -163,6 +166,18 @@ impl Schedule<'_> {
             self.operate();
         }
         self.check_not_wedged();
+    }
+
+    /// Once a paused writer's version is taken, the worst that can happen is that it comes free again.
+    fn mood(&mut self) -> Mood {
+        let mut writers = self.jobs[..WRITERS].iter().flatten();
+        match self.expected.lines {
+            None => Mood::Create,
+            Some(_) if writers.any(|job| job.seen.len() > 1) && self.random.random_bool(0.5) => {
+                Mood::ClearTheLog
+            }
+            Some(_) => Mood::Any,
+        }
     }
 
     fn start(&mut self, slot: usize, command: Command) -> usize {
@@ -198,8 +213,11 @@ impl Schedule<'_> {
                 (false, true) => 0.08,
                 (false, false) => 0.03,
             };
-            if has_moved && !is_left_alone && self.random.random_bool(chance) {
-                job.wakes_after = self.finished + self.random.random_range(1..4);
+            // If all were paused, none would land while another waits.
+            let others = self.jobs[..WRITERS].iter().flatten().count();
+            let pauses = self.random.random_bool(chance / (1 + 2 * others) as f64);
+            if has_moved && !is_left_alone && pauses {
+                job.wakes_after = self.tally.landed + self.random.random_range(1..4);
                 self.story += &format!("\n{slot} pauses before {call:?} {name}");
                 break;
             }
@@ -232,7 +250,6 @@ impl Schedule<'_> {
                     result.as_ref().map_err(ToString::to_string)
                 );
                 self.check_result(&job, result);
-                self.finished += usize::from(slot < WRITERS);
             }
         }
     }
@@ -301,6 +318,14 @@ impl Schedule<'_> {
             .stage
             .wait(model.stored(&table.with_resources(files_of(2))));
         let stored = stored.unwrap_or_else(|error| panic!("{error}\n{}", self.story));
+        match self.place.published_while_waiting() {
+            Some(batches) => {
+                self.tally.waiting += 1;
+                let published = model.versions_in(&batches);
+                assert_eq!(published, self.expected.published, "{}", self.story);
+            }
+            None => self.expected.published = stored.clone(),
+        }
         let found = (lines, model.kept(stored));
         assert_eq!(
             found,
@@ -370,6 +395,7 @@ fn simulate(medium: Medium) {
         let expected = Expected {
             model: Model::new(commands::options()),
             lines: None,
+            published: Vec::new(),
         };
         let schedule = Schedule {
             stage: &stage,
@@ -378,7 +404,6 @@ fn simulate(medium: Medium) {
             place: Place::new(medium),
             expected,
             jobs: Default::default(),
-            finished: 0,
             was_swapped: false,
             story: format!("seed {seed}:"),
         };
@@ -391,6 +416,7 @@ fn simulate(medium: Medium) {
         tally.failures,
         tally.reads,
         tally.swaps,
+        tally.waiting,
     ];
     assert!(!counts.contains(&0), "{tally:?}");
 }

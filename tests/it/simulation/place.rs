@@ -4,11 +4,14 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use serde_json::Value;
 use tempfile::TempDir;
 use zipper::{DiskCall, Location};
 
@@ -61,18 +64,40 @@ impl Place {
         }
     }
 
-    pub(super) fn files(&self) -> Files {
-        let read = |name: String| match self {
-            Self::Disk(folder) => (
-                name.clone(),
-                fs::read(table_in(folder).join(name)).unwrap().into(),
-            ),
+    fn read(&self, name: &str) -> Bytes {
+        match self {
+            Self::Disk(folder) => fs::read(table_in(folder).join(name)).unwrap().into(),
             Self::Store(store) => {
                 let found = block_on(store.get(&format!("t/{name}").into())).unwrap();
-                (name, block_on(found.bytes()).unwrap())
+                block_on(found.bytes()).unwrap()
             }
+        }
+    }
+
+    pub(super) fn files(&self) -> Files {
+        let names = self.names().into_iter();
+        names.map(|name| (name.clone(), self.read(&name))).collect()
+    }
+
+    /// What other engines read, found as `docs/format.md` says, if any load waits.
+    pub(super) fn published_while_waiting(&self) -> Option<Vec<RecordBatch>> {
+        let mut entries = self.names();
+        entries.retain(|name| name.starts_with("_delta_log/") && name.ends_with(".json"));
+        entries.sort_unstable();
+        let txn = |entry: &String| {
+            let bytes = self.read(entry);
+            let mut lines = serde_json::Deserializer::from_slice(&bytes).into_iter::<Value>();
+            lines.find_map(|line| line.unwrap()["txn"]["version"].as_u64())
         };
-        self.names().into_iter().map(read).collect()
+        let txn = entries.iter().rev().find_map(txn).unwrap();
+        let state = format!("_zipper/state-{:08}-{:08x}.json", txn >> 32, txn as u32);
+        let state: Value = serde_json::from_slice(&self.read(&state)).unwrap();
+        let names = state["files"].as_array().unwrap().iter();
+        let names = names.filter_map(|file| file["name"].as_str());
+        let batches = names
+            .filter(|name| name.starts_with("zipper_segment="))
+            .flat_map(|name| ParquetRecordBatchReader::try_new(self.read(name), 1024).unwrap());
+        (!state["waiting"].is_null()).then(|| batches.map(Result::unwrap).collect())
     }
 
     fn names(&self) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use arrow::array::AsArray;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use chrono::DateTime;
@@ -192,10 +192,6 @@ impl Model {
         versions
     }
 
-    pub(crate) fn skips_rows_of(&self, load: &Load) -> bool {
-        load.rows.iter().any(|row| self.erased.contains(&row.key))
-    }
-
     /// What a new load reports as inserted, updated, deleted and unchanged, and as late. A row is
     /// surely late if its key's open version starts after it; an ended one may lie in a file that is not read.
     pub(crate) fn counts(&self, load: &Load) -> ([u64; 4], RangeInclusive<u64>) {
@@ -371,9 +367,14 @@ impl Model {
 
     /// The versions that a table of these options has, in order.
     pub(crate) async fn stored(&self, table: &Table) -> zipper::Result<Vec<Version>> {
+        let batches = table.versions(None, None).await?.collect().await?;
+        Ok(self.versions_in(&batches))
+    }
+
+    pub(crate) fn versions_in(&self, batches: &[RecordBatch]) -> Vec<Version> {
         let inclusive = i64::from(self.options.end_inclusive == Some(true));
         let mut versions = Vec::new();
-        for batch in table.versions(None, None).await?.collect().await? {
+        for batch in batches {
             let column = |name| match batch.column_by_name(name) {
                 Some(values) => {
                     let integers = cast(values, &DataType::Int64).unwrap();
@@ -401,6 +402,6 @@ impl Model {
             }
         }
         versions.sort_unstable();
-        Ok(versions)
+        versions
     }
 }

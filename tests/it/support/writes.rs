@@ -7,6 +7,8 @@ use super::rows::{self, day};
 use super::sandbox::Sandbox;
 
 pub(crate) const BASE: &str = "base";
+/// The same, with a deferred load on top.
+const WAITING: &str = "waiting";
 const FILE_ROWS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,11 +25,14 @@ pub(crate) enum Write {
     Erase,
     Expire,
     Compact,
+    DeferredApply,
+    DeferredUndo,
+    Publish,
 }
 
 use Write::*;
 
-pub(crate) const WRITES: [Write; 12] = [
+pub(crate) const WRITES: [Write; 15] = [
     Init,
     FirstLoad,
     Import,
@@ -40,10 +45,14 @@ pub(crate) const WRITES: [Write; 12] = [
     Erase,
     Expire,
     Compact,
+    DeferredApply,
+    DeferredUndo,
+    Publish,
 ];
 
-/// What a reader sees: the history, and the kinds of the log's entries. `None` if there is no table.
-pub(crate) type Seen = Option<(Vec<Vec<String>>, Vec<String>)>;
+/// What a reader sees: the history, the kinds of the log's entries, and how many loads wait. `None` if
+/// there is no table.
+pub(crate) type Seen = Option<(Vec<Vec<String>>, Vec<String>, u64)>;
 
 /// Writes the inputs, and the table [`BASE`].
 pub(crate) fn prepare(backend: &Backend) {
@@ -78,13 +87,21 @@ pub(crate) fn prepare(backend: &Backend) {
 impl Write {
     /// A fresh table to try it on.
     pub(crate) async fn start(self, backend: &Backend) -> String {
-        backend
-            .copy(if matches!(self, Init | FirstLoad | Import) {
-                "nothing"
-            } else {
-                BASE
-            })
-            .await
+        match self {
+            Init | FirstLoad | Import => backend.copy("nothing").await,
+            DeferredUndo | Publish | Erase => {
+                if backend.contents(WAITING).await.is_empty() {
+                    for (name, bytes) in backend.contents(BASE).await {
+                        backend.put(&format!("{WAITING}/{name}"), bytes).await;
+                    }
+                    backend
+                        .sandbox
+                        .ok(&DeferredApply.arguments(&backend.url(WAITING)));
+                }
+                backend.copy(WAITING).await
+            }
+            _ => backend.copy(BASE).await,
+        }
     }
 
     pub(crate) fn arguments(self, table: &str) -> String {
@@ -101,6 +118,9 @@ impl Write {
             Erase => format!("erase {table} --keys keys.csv --yes"),
             Expire => format!("expire {table} --before {} --yes", day(3)),
             Compact => format!("compact {table}"),
+            DeferredApply => format!("apply {table} more.csv --at {} --defer", day(4)),
+            DeferredUndo => format!("undo {table} 3 --yes --defer"),
+            Publish => format!("publish {table}"),
         };
         format!("{arguments} --file-rows {FILE_ROWS}")
     }
@@ -113,6 +133,7 @@ impl Write {
         let at = |number| {
             let mut options = LoadOptions::at(day(number));
             (options.replace, options.evolve) = (self == Replace, self == Evolve);
+            options.defer = self == DeferredApply;
             options
         };
         if self == Init {
@@ -127,7 +148,7 @@ impl Write {
                 .import(file("old.csv"), &LoadOptions::default())
                 .await
                 .map(drop),
-            Apply => table.apply(file("more.csv"), &at(4)).await.map(drop),
+            Apply | DeferredApply => table.apply(file("more.csv"), &at(4)).await.map(drop),
             LateSnapshot => table.snapshot(file("late.csv"), &at(1)).await.map(drop),
             Replace => table.snapshot(file("late.csv"), &at(2)).await.map(drop),
             Evolve => table.apply(file("wider.csv"), &at(4)).await.map(drop),
@@ -135,6 +156,8 @@ impl Write {
             Rollback => table.rollback(day(1), Mode::Write).await.map(drop),
             Erase => table.erase(file("keys.csv"), Mode::Write).await.map(drop),
             Expire => table.expire(day(3), Mode::Write).await.map(drop),
+            DeferredUndo => table.undo(3, Mode::Defer).await.map(drop),
+            Publish => table.publish(Mode::Write).await.map(drop),
             Compact => table.compact(Mode::Write).await.map(drop),
         }
     }
@@ -153,7 +176,11 @@ pub(crate) async fn look(backend: &Backend, name: &str) -> (Seen, bool) {
         .map(|line| line[1].clone())
         .collect();
     (
-        Some((rows::history(&table).await, kinds)),
+        Some((
+            rows::history(&table).await,
+            kinds,
+            table.status().await.unwrap().waiting_loads,
+        )),
         found.notes.iter().any(|note| note.contains("interrupted")),
     )
 }
