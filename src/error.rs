@@ -235,52 +235,58 @@ impl From<serde_json::Error> for Error {
 impl Error {
     /// One of ours that passed through DataFusion.
     fn carried_by(error: &DataFusionError) -> Option<&Self> {
-        std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source())
-            .find_map(|e| e.downcast_ref())
+        let mut causes =
+            std::iter::successors(Some(error as &dyn std::error::Error), |e| e.source());
+        causes.find_map(|cause| cause.downcast_ref())
     }
 
-    pub(crate) fn kind_of(error: &DataFusionError) -> ErrorKind {
+    /// What DataFusion's error means, without the error itself as its cause.
+    pub(crate) fn meaning(error: &DataFusionError) -> Self {
         if let Some(ours) = Self::carried_by(error) {
-            return ours.kind;
+            return Self {
+                culprit: ours.culprit.clone(),
+                ..Self::new(ours.kind, &ours.message)
+            };
         }
-        match error.find_root() {
+        let root = error.find_root();
+        let message = without_blame(&root.strip_backtrace());
+        match root {
             DataFusionError::Plan(_)
             | DataFusionError::SQL(..)
             | DataFusionError::SchemaError(..)
             | DataFusionError::NotImplemented(_)
             | DataFusionError::Configuration(_)
-            | DataFusionError::Execution(_) => ErrorKind::Refused,
-            DataFusionError::ArrowError(arrow, _) => match **arrow {
-                ArrowError::CastError(_)
-                | ArrowError::ParseError(_)
-                | ArrowError::CsvError(_)
-                | ArrowError::JsonError(_)
-                | ArrowError::DivideByZero
-                | ArrowError::ArithmeticOverflow(_) => ErrorKind::Refused,
-                _ => ErrorKind::Failed,
-            },
-            _ => ErrorKind::Failed,
+            | DataFusionError::Execution(_) => Self::new(ErrorKind::Refused, message),
+            DataFusionError::ArrowError(arrow, _) => Self::new(ErrorKind::of_arrow(arrow), message),
+            DataFusionError::ResourcesExhausted(_) => {
+                Self::new(ErrorKind::Failed, message + "; raise [`memory`]")
+            }
+            _ => Self::new(ErrorKind::Failed, message),
+        }
+    }
+}
+
+impl ErrorKind {
+    pub(crate) fn of_arrow(error: &ArrowError) -> Self {
+        match error {
+            ArrowError::CastError(_)
+            | ArrowError::ParseError(_)
+            | ArrowError::CsvError(_)
+            | ArrowError::JsonError(_)
+            | ArrowError::DivideByZero
+            | ArrowError::ArithmeticOverflow(_) => Self::Refused,
+            _ => Self::Failed,
         }
     }
 }
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
-        if let Some(ours) = Self::carried_by(&error) {
-            return Self {
-                culprit: ours.culprit.clone(),
-                ..Self::new(ours.kind, &ours.message)
-            };
+        let meaning = Self::meaning(&error);
+        match Self::carried_by(&error) {
+            Some(_) => meaning,
+            None => meaning.with_cause(error.into()),
         }
-        let kind = Self::kind_of(&error);
-        let root = error.find_root();
-        let advice = if matches!(root, DataFusionError::ResourcesExhausted(_)) {
-            "; raise [`memory`]"
-        } else {
-            ""
-        };
-        let message = without_blame(&root.strip_backtrace());
-        Self::new(kind, format!("{message}{advice}")).with_cause(error.into())
     }
 }
 

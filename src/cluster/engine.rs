@@ -4,13 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use ballista_core::JobId;
+use ballista_core::error::BallistaError;
 use ballista_core::serde::protobuf::{
     RuntimeStatsReport, ShuffleWritePartition, TaskColumnStats, WindowStateReport,
 };
 use ballista_executor::execution_engine::{
     DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor,
 };
-use datafusion::error::Result as PlanResult;
+use datafusion::error::{DataFusionError, Result as PlanResult};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
@@ -51,10 +52,10 @@ impl QueryStageExecutor for Stage {
         context: Arc<TaskContext>,
     ) -> PlanResult<Vec<ShuffleWritePartition>> {
         let written = self.0.execute_query_stage(task, context).await;
-        written.map_err(|error| match Error::kind_of(&error) {
+        written.map_err(|error| match meaning(&error) {
             // Ballista looks at these to decide whether to try again.
-            ErrorKind::Failed => error,
-            _ => Reply::Failure(error.into()).into_error(),
+            failure if failure.kind() == ErrorKind::Failed => error,
+            other => Reply::Failure(other).into_error(),
         })
     }
 
@@ -78,5 +79,20 @@ impl QueryStageExecutor for Stage {
 impl fmt::Display for Stage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.0, f)
+    }
+}
+
+/// Ballista's own errors do not give their cause as their source, so they are opened here.
+fn meaning(error: &DataFusionError) -> Error {
+    let ballistas = match error.find_root() {
+        DataFusionError::External(external) => external.downcast_ref(),
+        _ => None,
+    };
+    match ballistas {
+        Some(BallistaError::DataFusionError(cause)) => meaning(cause),
+        Some(BallistaError::ArrowError(cause)) => {
+            Error::new(ErrorKind::of_arrow(cause), cause.to_string())
+        }
+        _ => Error::meaning(error),
     }
 }
