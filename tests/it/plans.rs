@@ -187,3 +187,18 @@ fn an_import_honours_a_limit_on_deletes() {
     );
     sandbox.ok("import t old.csv --key id --max-deletes 1");
 }
+
+#[tokio::test]
+async fn files_within_one_range_are_spliced_during_the_merge() {
+    let mut table = rows::in_memory(TableOptions::keyed_by(["id"]))
+        .await
+        .with_resources(rows::files_of(100));
+    let at = |number| LoadOptions::at(day(number)).with_explain(Explain::Analyze);
+    table.snapshot(keys(0..4000, |_| 0), &at(0)).await.unwrap();
+    let changes = keys((0..4000).step_by(50), |_| 1);
+    let plan = table.apply(changes, &at(1)).await.unwrap().plan.unwrap();
+
+    let early = figure(&plan, "RepartitionEdits", "files_written");
+    assert!(early.parse::<u32>().unwrap() >= 20, "{plan}");
+    assert_eq!(rows::history(&table).await.len(), 4080);
+}

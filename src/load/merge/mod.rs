@@ -31,6 +31,7 @@ pub(crate) mod task;
 pub(crate) mod version_scan;
 pub(crate) mod withdrawn_scan;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use self::deduplicate::Deduplicate;
@@ -57,7 +58,7 @@ use crate::model::ledger::{Kind, Ledger, Visibility};
 use crate::model::log_order::LoggedTicks;
 use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
-use crate::store::workspace::Workspace;
+use crate::store::workspace::{Placement, Workspace};
 
 /// How far a merge goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,8 +121,8 @@ impl<'a> Merge<'a> {
         })
     }
 
-    /// Runs the merge. What it returns is still to be spliced into `files`, which change before
-    /// that only if a key has so many changes that it takes several rounds.
+    /// Runs the merge. What it returns is still to be spliced into `files`, but for those
+    /// that a range has spliced by itself, and for earlier rounds of a key with very many changes.
     pub(crate) fn run(
         mut self,
         files: &mut Vec<FileEntry>,
@@ -151,6 +152,9 @@ impl<'a> Merge<'a> {
                 .filter_map(resumed)
                 .collect();
             total = reports.into_iter().fold(total, Merged::join);
+            let (old, new): (HashSet<_>, Vec<_>) = total.spliced.drain(..).unzip();
+            files.retain(|file| !old.contains(&file.name));
+            files.extend(new.into_iter().flatten());
             if tasks.is_empty() {
                 return Ok((total, plan));
             }
@@ -237,7 +241,11 @@ impl<'a> Merge<'a> {
                 logged: self.logged,
                 writes,
             };
-            joined.then(fold).then(RepartitionEdits)
+            let is_published = self.workspace.placement == Placement::Published;
+            joined.then(fold).then(RepartitionEdits {
+                layout: layout(),
+                splices_own_files: self.goal == Goal::Write && is_published && ranges > 1,
+            })
         };
 
         let mut facts = Vec::new();

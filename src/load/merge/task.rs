@@ -94,6 +94,8 @@ pub(crate) struct Merged {
     pub erased: u64,
     pub edits: Vec<Edits>,
     pub written: Written,
+    /// The names of files that a range spliced by itself, and what takes the place of each.
+    pub spliced: Vec<(String, Vec<FileEntry>)>,
     pub examples: Vec<String>,
     pub faults: ImportFaults,
     /// Whether a changed row came without its values.
@@ -124,6 +126,7 @@ impl Merged {
         self.erased += next.erased;
         self.edits.extend(next.edits);
         self.written.extend(next.written);
+        self.spliced.extend(next.spliced);
         self.examples.extend(next.examples);
         self.examples.truncate(MOST_EXAMPLES);
         self.faults.crossed += next.faults.crossed;

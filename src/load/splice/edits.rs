@@ -54,6 +54,11 @@ pub(crate) fn edits_batch(file: usize, edits: &[Edit]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(edits_schema(), columns)?)
 }
 
+/// The place that [`edits_batch`] was given.
+pub(crate) fn edited_file(batch: &RecordBatch) -> Result<usize> {
+    Ok(numbers::<UInt32Type>(batch, FILE)?[0] as usize)
+}
+
 /// Edits to one file, put aside.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Edits {
@@ -64,12 +69,11 @@ pub(crate) struct Edits {
 impl Edits {
     pub(crate) fn put(
         shuffle: &mut ShuffleWriter<'_>,
-        files: &[FileEntry],
+        file: &FileEntry,
         batch: RecordBatch,
     ) -> Result<Self> {
-        let file = numbers::<UInt32Type>(&batch, FILE)?[0] as usize;
         Ok(Self {
-            file: files[file].name.clone(),
+            file: file.name.clone(),
             block: shuffle.put(batch)?,
         })
     }
@@ -77,12 +81,16 @@ impl Edits {
 
 /// All the edits to one file, by row.
 pub(super) fn fetch(storage: &Storage, blocks: &[Block]) -> Result<Vec<Edit>> {
+    let batches = blocks.iter().map(|block| block.fetch(storage));
+    edits_by_row(&batches.collect::<Result<Vec<_>>>()?)
+}
+
+pub(crate) fn edits_by_row(batches: &[RecordBatch]) -> Result<Vec<Edit>> {
     let mut edits = Vec::new();
-    for block in blocks {
-        let batch = block.fetch(storage)?;
-        let rows = numbers::<UInt32Type>(&batch, ROW)?;
-        let ends = column(&batch, END)?.as_primitive::<Int64Type>();
-        let were_open = column(&batch, WAS_OPEN)?.as_boolean().values();
+    for batch in batches {
+        let rows = numbers::<UInt32Type>(batch, ROW)?;
+        let ends = column(batch, END)?.as_primitive::<Int64Type>();
+        let were_open = column(batch, WAS_OPEN)?.as_boolean().values();
         let edit = |((row, end), was_open): ((&u32, _), _)| Edit {
             row: *row as usize,
             end,

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::edits::{Edit, Edits, edits_batch, edits_schema};
+pub(crate) use self::edits::{Edit, Edits, edited_file, edits_batch, edits_by_row, edits_schema};
 pub(crate) use self::rewrite::rewrite;
 use super::plan::{Call, Emit, Figure, Operator, Pipeline, Plan, Task};
 use crate::error::Result;
