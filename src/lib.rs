@@ -71,6 +71,7 @@ pub use crate::inspect::verify::Verification;
 pub use crate::load::options::{LoadOptions, LoadReport, MaxDeletes, Revision};
 pub use crate::model::as_loaded::AsLoaded;
 pub use crate::model::clock::{Grain, OpenEnd};
+pub use crate::model::compat::Compat;
 pub use crate::model::settings::TableOptions;
 pub use crate::model::time::Time;
 pub use crate::output::export::ExportReport;

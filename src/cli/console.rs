@@ -268,7 +268,7 @@ type Opened = (Box<dyn Write>, Option<(NamedTempFile, PathBuf)>);
 fn open(path: &Path) -> io::Result<Opened> {
     if path.to_string_lossy().contains("://") {
         return Err(io::Error::other(
-            "it must be a local file; `zipper export` writes to S3",
+            "it must be a local file; `zipper export` writes to S3 and HDFS",
         ));
     }
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {

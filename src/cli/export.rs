@@ -8,13 +8,13 @@ use super::asked::Asked;
 use super::console::Console;
 use super::everywhere::Format;
 use crate::error::{counted, refuse};
-use crate::{ExportFormat, ExportOptions, Result, Time};
+use crate::{Compat, ExportFormat, ExportOptions, Result, Time};
 
 #[derive(Args)]
 pub(super) struct Export {
     #[command(flatten)]
     table: Asked,
-    /// The folder to create, or an s3:// URL
+    /// The folder to create, or an s3:// or hdfs:// URL
     dest: PathBuf,
     /// Only the rows valid at this time, with the source's columns [default: the whole history]
     #[arg(long, value_name = "TIME")]
@@ -31,6 +31,9 @@ pub(super) struct Export {
     /// In CSV, the text for NULL [default: an empty field]
     #[arg(long, value_name = "TEXT")]
     null: Option<String>,
+    /// hive writes Parquet that Hive 2.3, Impala and Spark 2.4 read [default: as the table has it]
+    #[arg(long, value_name = "hive|none")]
+    compat: Option<Compat>,
     /// Replace an earlier export
     #[arg(long)]
     overwrite: bool,
@@ -55,6 +58,7 @@ impl Export {
             dimension,
             span_format,
             null,
+            compat,
             overwrite,
         } = self;
         let options = ExportOptions {
@@ -66,6 +70,7 @@ impl Export {
             null,
             for_spreadsheet: console.for_spreadsheet,
             overwrite,
+            compat,
         };
         let report = table.open(console).await?.export(&dest, &options).await?;
         console.notes(

@@ -9,11 +9,13 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::console::Console;
 use crate::error::{refusal, refuse};
-use crate::{Grain, InputFormat, LoadOptions, OpenEnd, ReadOptions, Result, Table, TableOptions};
+use crate::{
+    Compat, Grain, InputFormat, LoadOptions, OpenEnd, ReadOptions, Result, Table, TableOptions,
+};
 
 #[derive(Args)]
 pub(super) struct Target {
-    /// A folder or an s3:// URL
+    /// A folder, or an s3:// or hdfs:// URL
     pub table: PathBuf,
 }
 
@@ -88,6 +90,9 @@ pub(super) struct TableFlags {
     /// Store the last valid day as the end, so that BETWEEN works
     #[arg(long)]
     end_inclusive: bool,
+    /// hive writes files that Hive 2.3, Impala and Spark 2.4 read, and that are larger [default: none]
+    #[arg(long, value_name = "hive|none")]
+    compat: Option<Compat>,
 }
 
 impl TableFlags {
@@ -104,6 +109,7 @@ impl TableFlags {
             end_column: self.end_column,
             open_end: self.open_end,
             end_inclusive: self.end_inclusive.then_some(true),
+            compat: self.compat,
         }
     }
 }

@@ -17,7 +17,7 @@ use crate::{Explain, Input, LoadOptions, LoadReport, MaxDeletes, Mode, Result, T
 pub(super) struct Load {
     #[command(flatten)]
     target: Target,
-    /// Files, folders, globs, s3:// URLs, or - for standard input
+    /// Files, folders, globs, s3:// or hdfs:// URLs, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// The time of a snapshot, or of changes that have none of their own [default: today, or now at timestamp grain; for an import, its latest start or end]

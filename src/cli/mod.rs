@@ -39,7 +39,7 @@ const CLUSTER_STACK_BYTES: usize = 64 << 20;
 
 /// Keep the history of a table as partitioned Parquet, and ask it about any day.
 ///
-/// TABLE is a folder or an s3:// URL. Results go to standard output; progress, notes and errors to
+/// TABLE is a folder, or an s3:// or hdfs:// URL. Results go to standard output; progress, notes and errors to
 /// standard error. The exit status is 0 when done, 2 when refused (fix the input or the call), 3 when
 /// another writer won (run it again), and 1 for anything else.
 #[derive(Parser)]

@@ -34,7 +34,9 @@ impl Status {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let table = self.table.open(console).await?;
         if let Some(engine) = self.ddl {
-            return console.text(&(table.ddl(engine)? + "\n"));
+            let statement = table.ddl(engine)?;
+            console.notes(table.ddl_note(engine));
+            return console.text(&(statement + "\n"));
         }
         let status = table.status().await?;
         let printed = if console.is_table() {

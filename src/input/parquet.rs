@@ -22,6 +22,7 @@ use crate::error::{Error, Result};
 use crate::exec::context::Context;
 
 use crate::storage::Source;
+use crate::store::file::legacy::COMPAT_KEY;
 
 fn footer(context: &Context, file: &InputFile) -> Result<ArrowReaderMetadata> {
     let source = file.open()?;
@@ -52,6 +53,17 @@ fn footer(context: &Context, file: &InputFile) -> Result<ArrowReaderMetadata> {
         .map(|leaf| leaf.physical_type() == Physical::INT96);
     if !is_int96.clone().any(|is_int96| is_int96) {
         return Ok(plain);
+    }
+    // Our own hints say which of them are readings of a wall clock.
+    let mut notes = metadata
+        .file_metadata()
+        .key_value_metadata()
+        .into_iter()
+        .flatten();
+    if notes.any(|note| note.key == COMPAT_KEY) {
+        return guarded(file, "Parquet", || {
+            ArrowReaderMetadata::try_new(metadata, ArrowReaderOptions::new())
+        });
     }
     let fields: Vec<_> = plain
         .schema()

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use crate::error::{Error, Result, refuse};
+use crate::model::compat::Compat;
 use crate::model::settings::Settings;
 use crate::model::types::{Column, Type};
 use crate::store::names::PARTITION_COLUMN;
@@ -52,18 +53,27 @@ impl Engine {
         format!("'{escaped}'")
     }
 
-    fn kind(self, kind: &Type) -> String {
+    fn kind(self, kind: &Type, compat: Compat) -> String {
         match kind {
-            Type::Timestamp if self == Self::Spark => "timestamp_ntz".into(),
+            // Spark before 3.4 lacks this type, and before 4.0 does not read INT96 as one.
+            Type::Timestamp if self == Self::Spark && compat.is_none() => "timestamp_ntz".into(),
             Type::TimestampTz => "timestamp".into(),
-            Type::List(item) => format!("array<{}>", self.kind(item)),
-            Type::Map(key, value) => format!("map<{},{}>", self.kind(key), self.kind(value)),
+            Type::List(item) => format!("array<{}>", self.kind(item, compat)),
+            Type::Map(key, value) => format!(
+                "map<{},{}>",
+                self.kind(key, compat),
+                self.kind(value, compat)
+            ),
             Type::Struct(fields) => {
                 format!(
                     "struct<{}>",
                     fields
                         .iter()
-                        .map(|(name, kind)| format!("{}:{}", self.name(name), self.kind(kind)))
+                        .map(|(name, kind)| format!(
+                            "{}:{}",
+                            self.name(name),
+                            self.kind(kind, compat)
+                        ))
                         .collect::<Vec<_>>()
                         .join(",")
                 )
@@ -71,6 +81,16 @@ impl Engine {
             scalar => scalar.to_string(),
         }
     }
+}
+
+/// What keeps the engine from reading the table's files, if anything does, and the cure.
+pub(crate) fn obstacle(engine: Engine, settings: &Settings) -> Option<String> {
+    (engine == Engine::Hive && settings.compat != Compat::Hive).then(|| {
+        "Hive 2.3 and Impala cannot read this table's files, because of their compression, encodings, \
+         decimals and timestamps; write them anew with `zipper alter TABLE --compat hive`, or make a copy \
+         with `zipper export TABLE FOLDER --compat hive`"
+            .into()
+    })
 }
 
 /// `address` is the table's absolute path or URL.
@@ -101,7 +121,7 @@ pub(crate) fn statement(engine: Engine, settings: &Settings, address: &str) -> S
         format!(
             "{} {}{comment}",
             engine.name(&column.name),
-            engine.kind(&column.kind)
+            engine.kind(&column.kind, settings.compat)
         )
     });
     let hadoop = address.strip_prefix("s3://").map_or_else(

@@ -182,6 +182,12 @@ fn settings(state: &State) -> Vec<(&'static str, Option<String>)> {
         ),
         ("end_inclusive", Some(clock.end_inclusive.to_string())),
         (
+            "compat",
+            Some(settings.compat)
+                .filter(|compat| !compat.is_none())
+                .map(|compat| compat.to_string()),
+        ),
+        (
             "expired_before",
             state.ledger.earliest.map(|tick| clock.show(tick)),
         ),

@@ -123,6 +123,7 @@ impl Reshape {
                     None => encode::column(
                         field,
                         sink::role(&self.new, area, column),
+                        sink::compat(&self.new, area),
                         &self.column(workspace, &file, column)?,
                     )?,
                 });

@@ -3,6 +3,7 @@
 pub(crate) mod as_loaded;
 pub(crate) mod clock;
 pub(crate) mod column_list;
+pub(crate) mod compat;
 pub(crate) mod dialect;
 pub(crate) mod expression;
 pub(crate) mod fold;

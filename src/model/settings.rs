@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, Grain, OpenEnd, Zone};
+use super::compat::Compat;
 use super::types::{Column, Type};
 use super::{column_list, is_among, same_name};
 use crate::error::{Result, refusal, refuse};
@@ -37,6 +38,8 @@ pub struct TableOptions {
     pub open_end: Option<OpenEnd>,
     /// Whether the stored end is the last valid day, not the first invalid one; `false` by default.
     pub end_inclusive: Option<bool>,
+    /// Which readers the data files must suit; [`Compat::None`] by default.
+    pub compat: Option<Compat>,
 }
 
 impl TableOptions {
@@ -111,6 +114,13 @@ impl TableOptions {
         self
     }
 
+    /// Sets [`Self::compat`].
+    #[must_use]
+    pub fn with_compat(mut self, compat: Compat) -> Self {
+        self.compat = Some(compat);
+        self
+    }
+
     /// Sets [`Self::end_inclusive`].
     #[must_use]
     pub fn with_end_inclusive(mut self, end_inclusive: bool) -> Self {
@@ -128,6 +138,8 @@ pub(crate) struct Settings {
     pub start_column: String,
     pub end_column: String,
     pub clock: Clock,
+    #[serde(default, skip_serializing_if = "Compat::is_none")]
+    pub compat: Compat,
     /// Seeds the row hash. Below 2^53, so that any JSON reader keeps it exact.
     pub seed: u64,
     /// Empty until `--columns` or the first load gives them.
@@ -158,6 +170,7 @@ impl Settings {
                 open_end: options.open_end.unwrap_or_default(),
                 end_inclusive: options.end_inclusive.unwrap_or(false),
             },
+            compat: options.compat.unwrap_or_default(),
             seed: seed >> 11,
             columns: options
                 .columns
@@ -305,6 +318,12 @@ impl Settings {
             options.end_inclusive,
             self.clock.end_inclusive,
         )?;
+        if let Some(given) = options.compat.filter(|given| *given != self.compat) {
+            refuse!(
+                "[`compat`] is {given} here, but the table's is {}; leave it out, or change the table with `zipper alter`",
+                self.compat
+            );
+        }
 
         let added: Vec<_> = options
             .ignore

@@ -6,7 +6,7 @@ use futures::TryStreamExt;
 
 use crate::error::{Result, refuse};
 use crate::storage::location::Root;
-use crate::storage::{Listed, Storage, key};
+use crate::storage::{Listed, Storage, finished_name, key};
 use crate::store::names::{LOG_FOLDER, OWN_FOLDERS, SIDE_FOLDER};
 
 /// An empty, hidden file. Other tools name their files as an export does, so names alone prove nothing.
@@ -82,7 +82,9 @@ pub(super) fn replaced(folder: &Storage, overwrite: bool) -> Result<Vec<Listed>>
     }
     let mut survey = folder.survey("")?;
     survey.files.retain(|file| file.name != MARKER);
-    let files = survey.files.iter().map(|file| &file.name);
+    // What an interrupted export left in HDFS goes with the next one.
+    let is_whole = |name: &&String| !finished_name(name).is_some_and(is_exported);
+    let files = survey.files.iter().map(|file| &file.name).filter(is_whole);
     let names: Vec<_> = files
         .chain(survey.unlisted.iter().map(|entry| &entry.name))
         .collect();
@@ -93,7 +95,7 @@ pub(super) fn replaced(folder: &Storage, overwrite: bool) -> Result<Vec<Listed>>
         return refuse_table(folder);
     }
     if names.is_empty() {
-        return Ok(Vec::new());
+        return Ok(survey.files);
     }
     if let Some(other) = names.iter().find(|name| !is_exported(name)) {
         refuse!(

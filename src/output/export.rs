@@ -1,24 +1,20 @@
 //! Writes rows as a folder of plain files that appears whole or not at all.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use object_store::buffered::BufWriter;
-use tokio::io::AsyncWriteExt;
 
 use super::destination::{self, MARKER};
 use super::export_options::{ExportFormat, ExportOptions};
 use super::writer::{OutputFormat, RowWriter};
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::storage::location::Root;
-use crate::storage::{Storage, create_folder, key, sync_folder};
+use crate::storage::{Storage, create_folder, sync_folder};
 
 const FILE_ROWS: u64 = 8 << 20;
-/// S3 allows 10,000 parts, so an export can reach 625 GiB.
-const PART_BYTES: usize = 64 << 20;
 
 /// What an export wrote.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,10 +46,15 @@ pub(crate) fn run<'a>(
     batches: &'a mut dyn Iterator<Item = Result<RecordBatch>>,
     options: &ExportOptions,
 ) -> Result<ExportReport> {
+    let compat = options.compat.unwrap_or_default();
+    if options.format != ExportFormat::Parquet && !compat.is_none() {
+        refuse!("[`compat`] is for Parquet; leave it out, or leave out [`format`]");
+    }
     destination::check_outside_tables(table, folder)?;
     let old = destination::replaced(folder, options.overwrite)?;
     let (layout, extension) = match options.format {
-        ExportFormat::Parquet => (OutputFormat::Parquet, "parquet"),
+        ExportFormat::Parquet if compat.is_none() => (OutputFormat::Parquet, "parquet"),
+        ExportFormat::Parquet => (OutputFormat::HiveParquet, "parquet"),
         ExportFormat::Csv => (
             OutputFormat::Csv {
                 null: options.null.clone().unwrap_or_default(),
@@ -76,22 +77,18 @@ pub(crate) fn run<'a>(
         Root::Local(_) => {
             export.write_folder(Path::new(&folder.absolute("")?), options.overwrite)?
         }
-        // An object store cannot rename a folder, but one object appears whole.
-        Root::Remote { store, prefix, .. } => {
+        // One file appears whole, and a folder in HDFS keeps its permissions and quotas.
+        Root::Remote { .. } => {
             let name = export.next_name();
             folder.write(MARKER, Vec::new())?;
-            let mut upload = Upload(
-                folder,
-                BufWriter::with_capacity(store.clone(), key(prefix, &name), PART_BYTES)
-                    .with_max_concurrency(2),
-            );
+            let mut upload = folder.upload(&name)?;
             if let Err(error) = export.fill(&mut upload, u64::MAX) {
                 // The first error is the one to report, whether or not the abort gets through.
-                let _ = folder.wait(upload.1.abort());
+                let _ = upload.abort();
                 return Err(error);
             }
-            folder
-                .wait(upload.1.shutdown())
+            upload
+                .finish()
                 .map_err(|error| folder.cannot("write", &name, error))?;
             folder.delete(old.iter().filter(|file| file.name != name))?;
         }
@@ -162,19 +159,5 @@ impl Export<'_> {
         fs::rename(&new, target)
             .and_then(|()| sync_folder(parent))
             .map_err(failed)
-    }
-}
-
-struct Upload<'a>(&'a Storage, BufWriter);
-
-impl Write for Upload<'_> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0
-            .wait(self.1.put(bytes::Bytes::copy_from_slice(bytes)))?;
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

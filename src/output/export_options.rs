@@ -1,12 +1,13 @@
 //! What to export, and how.
 
+use crate::model::compat::Compat;
 use crate::model::time::Time;
 
 /// The kind of files in an export.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ExportFormat {
-    /// Parquet, compressed with zstd.
+    /// Parquet, compressed with zstd unless it must suit Hive.
     #[default]
     Parquet,
     /// CSV with a header.
@@ -44,6 +45,8 @@ pub struct ExportOptions {
     pub for_spreadsheet: bool,
     /// Replace an earlier export. A folder that holds anything else is always refused.
     pub overwrite: bool,
+    /// In Parquet, which readers it must suit; by default those that the table suits.
+    pub compat: Option<Compat>,
 }
 
 impl ExportOptions {
@@ -97,6 +100,15 @@ impl ExportOptions {
     pub fn with_for_spreadsheet(self, for_spreadsheet: bool) -> Self {
         Self {
             for_spreadsheet,
+            ..self
+        }
+    }
+
+    /// Sets [`compat`](Self::compat).
+    #[must_use]
+    pub fn with_compat(self, compat: Compat) -> Self {
+        Self {
+            compat: Some(compat),
             ..self
         }
     }

@@ -6,6 +6,7 @@ mod destination;
 pub(crate) mod export;
 pub(crate) mod export_options;
 mod hive;
+mod hive_parquet;
 mod json;
 pub(crate) mod names;
 mod parquet;

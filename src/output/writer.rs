@@ -7,6 +7,7 @@ use arrow::datatypes::SchemaRef;
 
 use super::csv::Csv;
 use super::hive::Hive;
+use super::hive_parquet::HiveParquet;
 use super::json::Json;
 use super::parquet::Parquet;
 use crate::error::{Error, Result};
@@ -14,6 +15,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum OutputFormat {
     Parquet,
+    HiveParquet,
     Json,
     JsonLines,
     Csv { null: String, for_spreadsheet: bool },
@@ -22,6 +24,7 @@ pub(crate) enum OutputFormat {
 
 enum Encoder {
     Parquet(Box<Parquet>),
+    HiveParquet(Box<HiveParquet>),
     Json(Json),
     Csv(Csv),
     Hive(Hive),
@@ -55,6 +58,7 @@ impl<W: Write> RowWriter<W> {
     pub(crate) fn new(format: OutputFormat, schema: &SchemaRef, mut out: W) -> Result<Self> {
         let encoder = match format {
             OutputFormat::Parquet => Encoder::Parquet(Parquet::new(schema)?.into()),
+            OutputFormat::HiveParquet => Encoder::HiveParquet(HiveParquet::new(schema)?.into()),
             OutputFormat::Json => Encoder::Json(Json::array(schema)),
             OutputFormat::JsonLines => Encoder::Json(Json::lines(schema)),
             OutputFormat::Hive => Encoder::Hive(Hive),
@@ -78,6 +82,7 @@ impl<W: Write> RowWriter<W> {
     pub(crate) fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         let bytes = match &mut self.encoder {
             Encoder::Parquet(parquet) => parquet.encode(batch)?,
+            Encoder::HiveParquet(parquet) => parquet.encode(batch)?,
             Encoder::Json(json) => json.encode(batch)?,
             Encoder::Hive(hive) => hive.encode(batch)?,
             Encoder::Csv(csv) => {
@@ -93,6 +98,7 @@ impl<W: Write> RowWriter<W> {
     pub(crate) fn finish(mut self) -> Result<W> {
         let rest = match self.encoder {
             Encoder::Parquet(parquet) => parquet.finish()?,
+            Encoder::HiveParquet(parquet) => parquet.finish()?,
             Encoder::Json(json) => json.finish().into(),
             Encoder::Csv(_) | Encoder::Hive(_) => Vec::new(),
         };

@@ -19,7 +19,7 @@ const DELETING_THREADS: usize = 4;
 /// Freeing a smaller file takes less time than starting a thread.
 const LARGE_FILE_BYTES: u64 = 1 << 20;
 
-/// A call to the disk, as a [`DiskWatcher`] is told of it.
+/// A call to a disk or to HDFS, as a [`DiskWatcher`] is told of it.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -37,6 +37,24 @@ pub enum DiskCall {
 #[doc(hidden)]
 pub type DiskWatcher =
     Arc<dyn Fn(DiskCall, &str, &mut dyn FnMut() -> io::Result<()>) -> io::Result<()> + Send + Sync>;
+
+pub(super) fn watched<T>(
+    watcher: Option<&DiskWatcher>,
+    call: DiskCall,
+    name: &str,
+    work: impl FnOnce() -> io::Result<T>,
+) -> io::Result<T> {
+    let Some(watcher) = watcher else {
+        return work();
+    };
+    let mut work = Some(work);
+    let mut result = None;
+    watcher(call, name, &mut || {
+        result = work.take().map(|work| work()).transpose()?;
+        Ok(())
+    })?;
+    result.ok_or_else(|| io::Error::other("the watcher did not make the call"))
+}
 
 pub(super) struct Disk {
     root: PathBuf,
@@ -87,16 +105,7 @@ impl Disk {
         name: &str,
         work: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
-        let Some(watcher) = &self.watcher else {
-            return work();
-        };
-        let mut work = Some(work);
-        let mut result = None;
-        watcher(call, name, &mut || {
-            result = work.take().map(|work| work()).transpose()?;
-            Ok(())
-        })?;
-        result.ok_or_else(|| io::Error::other("the watcher did not make the call"))
+        watched(self.watcher.as_ref(), call, name, work)
     }
 
     pub(super) fn open(&self, name: &str) -> io::Result<File> {
@@ -277,7 +286,7 @@ fn release_pages(file: &File) {
     let _ = file;
 }
 
-fn folder_of(name: &str) -> &str {
+pub(super) fn folder_of(name: &str) -> &str {
     name.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 

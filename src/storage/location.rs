@@ -7,11 +7,12 @@ use std::sync::Arc;
 use object_store::ObjectStore;
 
 use super::disk::DiskWatcher;
+use super::hdfs::{self, Connection};
 use super::part_copy::PartCopier;
 use super::s3;
 use crate::error::{Result, refusal, refuse};
 
-/// A local folder, an `s3://` URL, or a prefix in any object store.
+/// A local folder, an `s3://` or `hdfs://` URL, or a prefix in any object store.
 #[derive(Clone)]
 pub struct Location {
     text: PathBuf,
@@ -24,10 +25,17 @@ pub(crate) enum Root {
     Local(PathBuf),
     Remote {
         store: Arc<dyn ObjectStore>,
-        /// The scheme and the bucket, such as `s3://lake`.
+        /// The scheme and the bucket, such as `s3://lake` or `hdfs://namenode:8020`.
         bucket: String,
         prefix: object_store::path::Path,
     },
+}
+
+/// What a remote root offers beyond an object store's calls.
+pub(super) enum Service {
+    Plain,
+    S3(Arc<PartCopier>),
+    Hdfs(Connection),
 }
 
 impl Location {
@@ -41,7 +49,7 @@ impl Location {
         }
     }
 
-    /// A local folder whose every use goes through `watcher`. It is for the project's own tests.
+    /// A folder on a disk or in HDFS whose every use goes through `watcher`, for the project's own tests.
     #[doc(hidden)]
     pub fn watched(folder: impl AsRef<Path>, watcher: DiskWatcher) -> Self {
         Self {
@@ -62,27 +70,38 @@ impl Location {
         Ok(self.connect()?.0)
     }
 
-    /// The root, and a way to copy within its store if there is one.
-    pub(super) fn connect(&self) -> Result<(Root, Option<Arc<PartCopier>>)> {
-        let Some((scheme, rest)) = self.text.to_str().and_then(|text| text.split_once("://"))
-        else {
-            return Ok((Root::Local(self.text.clone()), None));
+    pub(super) fn connect(&self) -> Result<(Root, Service)> {
+        let text = self.text.to_str().unwrap_or_default();
+        let Some((scheme, rest)) = text.split_once("://") else {
+            // Hadoop takes this for a URL, and a table in a local folder `hdfs:` would be a surprise.
+            if let Some(path) = text.strip_prefix("hdfs:/") {
+                refuse!("write {text} as hdfs:///{path}");
+            }
+            return Ok((Root::Local(self.text.clone()), Service::Plain));
         };
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         if bucket.contains('@') {
-            refuse!(
-                "a URL cannot hold credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-            );
+            let variables = match scheme {
+                "hdfs" => "HADOOP_USER_NAME",
+                _ => "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+            };
+            refuse!("a URL cannot hold credentials; set {variables}");
         }
-        let (store, copier) = match (&self.store, scheme) {
-            (Some(store), _) => (store.clone(), None),
-            (None, "file") => return Ok((Root::Local(rest.into()), None)),
+        let (scheme, store, service) = match (&self.store, scheme) {
+            (Some(store), _) => (scheme, store.clone(), Service::Plain),
+            (None, "file") => return Ok((Root::Local(rest.into()), Service::Plain)),
             (None, "s3" | "s3a") => {
                 let (store, copier) = s3::connect(bucket).map_err(|error| error.within(self))?;
-                (Arc::new(store) as _, copier.map(Arc::new))
+                let service = copier.map_or(Service::Plain, |copier| Service::S3(copier.into()));
+                ("s3", Arc::new(store) as _, service)
+            }
+            (None, "hdfs") => {
+                let connection = Connection::to(bucket).map_err(|error| error.within(self))?;
+                let store = hdfs::Store::new(connection.clone());
+                (scheme, Arc::new(store) as _, Service::Hdfs(connection))
             }
             (None, _) => refuse!(
-                "{self}: only local paths and s3:// URLs are supported; for another service that speaks S3 set AWS_ENDPOINT_URL"
+                "{self}: only local paths, s3:// and hdfs:// URLs are supported; for another service that speaks S3 set AWS_ENDPOINT_URL"
             ),
         };
         let prefix =
@@ -92,7 +111,7 @@ impl Location {
             bucket: format!("{scheme}://{bucket}"),
             prefix,
         };
-        Ok((root, copier))
+        Ok((root, service))
     }
 }
 

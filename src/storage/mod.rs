@@ -1,12 +1,14 @@
-//! Files under one root, on a local disk or in an object store.
+//! Files under one root, on a local disk, in HDFS or in an object store.
 
 mod bucket;
 mod disk;
+mod hdfs;
 mod http;
 pub(crate) mod location;
 mod part_copy;
 mod s3;
 mod source;
+mod upload;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -22,9 +24,12 @@ pub(crate) use self::bucket::key;
 use self::disk::{Disk, under};
 pub use self::disk::{DiskCall, DiskWatcher};
 pub(crate) use self::disk::{create_folder, sync_folder};
-use self::location::{Location, Root};
+use self::hdfs::Hdfs;
+pub(crate) use self::hdfs::finished_name;
+use self::location::{Location, Root, Service};
 pub(crate) use self::source::{Listed, Part, Source, Survey};
 use self::source::{is_absence, unless_absent};
+use self::upload::Upload;
 use crate::error::{Error, Result};
 
 pub(crate) struct Storage {
@@ -36,6 +41,7 @@ pub(crate) struct Storage {
 
 enum Medium {
     Disk(Disk),
+    Hdfs(Hdfs),
     Bucket(Bucket),
 }
 
@@ -66,16 +72,27 @@ pub(crate) enum Replacement {
 
 impl Storage {
     pub(crate) fn new(location: &Location, runtime: Handle) -> Result<Self> {
-        let (root, copier) = location.connect()?;
+        let (root, service) = location.connect()?;
         let medium = match &root {
             Root::Local(folder) => {
                 Medium::Disk(Disk::new(folder.clone(), location.watcher.clone()))
             }
-            Root::Remote { store, prefix, .. } => Medium::Bucket(Bucket {
-                store: store.clone(),
-                prefix: prefix.clone(),
-                copier,
-            }),
+            Root::Remote { store, prefix, .. } => {
+                let bucket = |copier| Bucket {
+                    store: store.clone(),
+                    prefix: prefix.clone(),
+                    copier,
+                };
+                match service {
+                    Service::Plain => Medium::Bucket(bucket(None)),
+                    Service::S3(copier) => Medium::Bucket(bucket(Some(copier))),
+                    Service::Hdfs(connection) => Medium::Hdfs(Hdfs {
+                        connection,
+                        bucket: bucket(None),
+                        watcher: location.watcher.clone(),
+                    }),
+                }
+            }
         };
         Ok(Self {
             root,
@@ -91,6 +108,7 @@ impl Storage {
             root: self.root.clone(),
             medium: match &self.medium {
                 Medium::Disk(disk) => Medium::Disk(disk.fork()),
+                Medium::Hdfs(hdfs) => Medium::Hdfs(hdfs.clone()),
                 Medium::Bucket(bucket) => Medium::Bucket(bucket.clone()),
             },
             access: self.access.clone(),
@@ -124,12 +142,36 @@ impl Storage {
             Medium::Disk(disk) => disk
                 .has_moved()
                 .map_err(|error| self.cannot("open", "", error)),
-            Medium::Bucket(_) => Ok(false),
+            Medium::Hdfs(_) | Medium::Bucket(_) => Ok(false),
         }
     }
 
     pub(crate) fn is_local(&self) -> bool {
         matches!(self.medium, Medium::Disk(_))
+    }
+
+    /// Whether it has folders, and stages a file by writing it, as a disk and HDFS do.
+    pub(crate) fn is_file_system(&self) -> bool {
+        !matches!(self.medium, Medium::Bucket(_))
+    }
+
+    /// Whether a [`Storage::create`] that gave this error may still take effect.
+    pub(crate) fn may_yet_create(&self, error: &io::Error) -> bool {
+        match self.medium {
+            Medium::Disk(_) => false,
+            // Once the staged file is gone, no request that is still on its way can rename it.
+            Medium::Hdfs(_) => !is_absence(error),
+            Medium::Bucket(_) => true,
+        }
+    }
+
+    /// Whether the root is certain not to be a folder yet.
+    pub(crate) fn lacks_folder(&self) -> bool {
+        match (&self.root, &self.medium) {
+            (Root::Local(root), _) => !root.exists(),
+            (_, Medium::Hdfs(hdfs)) => hdfs.size("").is_err_and(|error| is_absence(&error)),
+            _ => true,
+        }
     }
 
     pub(crate) fn runtime(&self) -> &Handle {
@@ -185,6 +227,7 @@ impl Storage {
         }
         Ok(match &self.medium {
             Medium::Disk(disk) => Source::Local(disk.open(name)?.into()),
+            Medium::Hdfs(hdfs) => hdfs.open(name)?,
             Medium::Bucket(bucket) => bucket.open(name),
         })
     }
@@ -201,6 +244,7 @@ impl Storage {
                 .iter()
                 .map(|name| Ok(disk.read(name)?.into()))
                 .collect(),
+            Medium::Hdfs(hdfs) => names.iter().map(|name| hdfs.read(name)).collect(),
             Medium::Bucket(bucket) => {
                 let reads = names.iter().map(|name| bucket.read(name));
                 self.wait(futures::future::join_all(reads))
@@ -224,6 +268,7 @@ impl Storage {
     fn size(&self, name: &str) -> Result<Option<u64>> {
         let size = match &self.medium {
             Medium::Disk(disk) => disk.size(name),
+            Medium::Hdfs(hdfs) => hdfs.size(name),
             Medium::Bucket(bucket) => self.wait(bucket.size(name)),
         };
         let size = unless_absent(size).map_err(|error| self.cannot("read", name, error))?;
@@ -246,6 +291,7 @@ impl Storage {
     pub(crate) fn survey(&self, folder: &str) -> Result<Survey> {
         let survey = match &self.medium {
             Medium::Disk(disk) => disk.survey(folder),
+            Medium::Hdfs(hdfs) => hdfs.survey(folder),
             Medium::Bucket(bucket) => self.wait(bucket.list(folder)).map(|files| Survey {
                 files,
                 unlisted: Vec::new(),
@@ -283,9 +329,20 @@ impl Storage {
         }
         let written = self.writable().and_then(|medium| match medium {
             Medium::Disk(disk) => disk.write(name, parts),
+            Medium::Hdfs(hdfs) => hdfs.write(name, &parts),
             Medium::Bucket(bucket) => self.wait(bucket.write(name, &parts)),
         });
         written.map_err(|error| self.cannot("write", name, error))
+    }
+
+    /// Begins a remote file of any size, which takes the place of `name` when it is finished.
+    pub(crate) fn upload(&self, name: &str) -> Result<Upload<'_>> {
+        let upload = self.writable().and_then(|medium| match medium {
+            Medium::Disk(_) => Err(io::ErrorKind::Unsupported.into()),
+            Medium::Hdfs(hdfs) => Upload::to_hdfs(hdfs, name),
+            Medium::Bucket(bucket) => Ok(Upload::to_bucket(bucket, name, &self.runtime)),
+        });
+        upload.map_err(|error| self.cannot("write", name, error))
     }
 
     fn write_aside(&self, parts: &[Part]) -> io::Result<File> {
@@ -306,23 +363,24 @@ impl Storage {
             Medium::Disk(disk) => disk
                 .flush()
                 .map_err(|(name, error)| self.cannot("write", &name, error)),
-            Medium::Bucket(_) => Ok(()),
+            Medium::Hdfs(_) | Medium::Bucket(_) => Ok(()),
         }
     }
 
-    /// Gets `bytes` ready to appear whole, once flushed. A local disk writes them as `name` for that.
+    /// Gets `bytes` ready to appear whole, once flushed. A file system writes them as `name` for that.
     pub(crate) fn stage(&self, name: String, bytes: Bytes) -> Result<Staged> {
-        if self.is_local() {
+        if self.is_file_system() {
             self.write(&name, vec![Part::Bytes(bytes.clone())])?;
         }
         Ok(Staged { name, bytes })
     }
 
-    /// Makes a staged file appear as `name`, durably, unless that is taken. On a local disk it also
+    /// Makes a staged file appear as `name`, durably, unless that is taken. In a file system it also
     /// fails if the staged file has been deleted. An error does not prove that nothing happened.
     pub(crate) fn create(&self, staged: &Staged, name: &str) -> io::Result<()> {
         match self.writable()? {
             Medium::Disk(disk) => disk.link(&staged.name, name),
+            Medium::Hdfs(hdfs) => hdfs.create(&staged.name, name),
             Medium::Bucket(bucket) => {
                 self.wait(bucket.put(name, staged.bytes.clone(), PutMode::Create))
             }
@@ -333,11 +391,14 @@ impl Storage {
     pub(crate) fn replace(&self, staged: Staged, name: &str) -> Result<Replacement> {
         let replaced = self.writable().and_then(|medium| match medium {
             Medium::Disk(disk) => disk.rename(&staged.name, name),
+            Medium::Hdfs(hdfs) => hdfs.replace(&staged.name, name),
             Medium::Bucket(bucket) => self.wait(bucket.put(name, staged.bytes, PutMode::Overwrite)),
         });
         match replaced {
             Ok(()) => Ok(Replacement::Done),
-            Err(error) if self.is_local() && is_absence(&error) => Ok(Replacement::StagedFileGone),
+            Err(error) if self.is_file_system() && is_absence(&error) => {
+                Ok(Replacement::StagedFileGone)
+            }
             Err(error) => Err(self.cannot("write", name, error)),
         }
     }
@@ -352,6 +413,10 @@ impl Storage {
             Medium::Disk(disk) => disk
                 .delete(&files)
                 .map_err(|(name, error)| self.cannot("delete", &name, error)),
+            Medium::Hdfs(hdfs) => files.iter().try_for_each(|Listed { name, .. }| {
+                hdfs.delete(name)
+                    .map_err(|error| self.cannot("delete", name, error))
+            }),
             Medium::Bucket(bucket) => {
                 let names = files.iter().map(|file| file.name.as_str());
                 self.wait(bucket.delete(names)).map_err(failed)
@@ -368,6 +433,10 @@ impl Storage {
 
     /// Says whether the folder is gone. One that holds anything stays.
     pub(crate) fn remove_empty_folder(&self, folder: &str) -> bool {
-        matches!(self.writable(), Ok(Medium::Disk(disk)) if disk.remove_empty_folder(folder))
+        match self.writable() {
+            Ok(Medium::Disk(disk)) => disk.remove_empty_folder(folder),
+            Ok(Medium::Hdfs(hdfs)) => hdfs.delete(folder).is_ok(),
+            Ok(Medium::Bucket(_)) | Err(_) => false,
+        }
     }
 }

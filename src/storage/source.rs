@@ -31,7 +31,7 @@ pub(crate) struct Listed {
     pub bytes: u64,
 }
 
-/// An entry of a local folder that is no plain file, or that cannot be looked at.
+/// An entry of a folder that is no plain file, or that cannot be looked at.
 #[derive(Debug)]
 pub(crate) struct Unlisted {
     pub name: String,

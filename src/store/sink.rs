@@ -15,6 +15,7 @@ use super::workspace::{Placement, Workspace};
 use crate::error::Result;
 use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::model::clock::{OPEN, Tick};
+use crate::model::compat::Compat;
 use crate::model::keys::{KeyCodec, KeyText};
 use crate::model::layout::Layout;
 use crate::store::file::entry::{FileEntry, WAITING};
@@ -102,6 +103,7 @@ fn encoder(layout: &Layout, area: Area, column: usize, sample: &[RecordBatch]) -
     Encoder::new(
         schema(layout, area).field(column),
         role(layout, area, column),
+        compat(layout, area),
         &sample,
     )
 }
@@ -202,6 +204,15 @@ pub(crate) fn schema(layout: &Layout, area: Area) -> &SchemaRef {
     }
 }
 
+/// No other engine reads the journal.
+pub(crate) fn compat(layout: &Layout, area: Area) -> Compat {
+    if area == Area::Journal {
+        Compat::None
+    } else {
+        layout.settings.compat
+    }
+}
+
 pub(crate) fn role(layout: &Layout, area: Area, column: usize) -> Role {
     match column {
         _ if layout.key_columns.contains(&column) => Role::Key,
@@ -289,7 +300,8 @@ pub(crate) fn put(
     fences: &[KeyText],
 ) -> Result<FileEntry> {
     let end = entry.is_history().then(|| layout.end());
-    let file = assemble::file(schema(layout, entry.area), end, entry.rows, chunks, fences)?;
+    let (schema, compat) = (schema(layout, entry.area), compat(layout, entry.area));
+    let file = assemble::file(schema, compat, end, entry.rows, chunks, fences)?;
     let name = match workspace.placement {
         Placement::Deferred if entry.is_history() => workspace.stamp.side_file(WAITING, "parquet"),
         _ => workspace.stamp.data_file(entry.area),

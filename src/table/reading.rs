@@ -25,7 +25,7 @@ use crate::load::options::LoadOptions;
 use crate::model::clock::Tick;
 use crate::model::time::Time;
 use crate::output::export::{self, ExportReport};
-use crate::output::export_options::ExportOptions;
+use crate::output::export_options::{ExportFormat, ExportOptions};
 use crate::sql::provider::History;
 use crate::sql::{lookup, session, temporal};
 use crate::storage::Storage;
@@ -215,6 +215,11 @@ impl Table {
         ))
     }
 
+    /// What keeps an engine from reading the table through [`Table::ddl`], and the cure.
+    pub fn ddl_note(&self, engine: Engine) -> Option<String> {
+        ddl::obstacle(engine, &self.state().settings)
+    }
+
     /// Writes the history, or one time of it, as a folder of plain files that appears whole or not at all.
     pub async fn export(
         &self,
@@ -251,11 +256,11 @@ impl Table {
                 .collect();
             frame = frame.select(columns)?;
         }
-        let (table, options, mut stream) = (
-            self.storage.clone(),
-            options.clone(),
-            frame.execute_stream().await?,
-        );
+        let mut options = options.clone();
+        if options.format == ExportFormat::Parquet {
+            options.compat.get_or_insert(self.state().settings.compat);
+        }
+        let (table, mut stream) = (self.storage.clone(), frame.execute_stream().await?);
         blocking(move || {
             let schema = stream.schema();
             export::run(

@@ -222,6 +222,12 @@ fn the_table_may_be_on_s3() {
 }
 
 #[test]
+#[ignore = "needs .ci/with-hdfs"]
+fn the_table_may_be_on_hdfs() {
+    same_history_as_a_local_run(&Backend::hdfs(), false);
+}
+
+#[test]
 fn every_kind_of_question_gets_the_local_answer() {
     let sandbox = Sandbox::new();
     sandbox.ok("snapshot t data/shops --dated --key id");

@@ -93,7 +93,7 @@ async fn a_writer_that_dies_in_a_restored_table_loses_nothing(backend: Backend) 
     assert_eq!(result.unwrap_err().kind(), ErrorKind::Failed);
     // Only in an object store does its entry appear.
     let recovery = Table::recover(backend.plain(&name), Mode::Write).await;
-    assert_eq!(recovery.unwrap().rebuilt, !backend.is_local);
+    assert_eq!(recovery.unwrap().rebuilt, backend.is_bucket());
     assert_eq!(look(&backend, &name).await, look(&backend, BASE).await);
 }
 

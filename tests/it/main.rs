@@ -16,6 +16,7 @@ mod as_loaded;
 mod as_of_join;
 #[cfg(all(feature = "cluster", target_os = "linux"))]
 mod cluster;
+mod compat;
 mod costs;
 mod crashes;
 mod damage;
@@ -25,6 +26,7 @@ mod forgetting;
 mod format;
 mod fuzz;
 mod hazards;
+mod hdfs;
 mod inputs;
 mod log_order;
 mod model;

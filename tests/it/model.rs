@@ -133,6 +133,7 @@ fn settings(seed: u64) -> TableOptions {
     );
     options.grain = Some([Grain::Day, Grain::Timestamp][seed as usize % 2]);
     options.end_inclusive = Some(seed / 2 % 2 == 1);
+    options.compat = (seed % 5 == 1).then_some(zipper::Compat::Hive);
     options.open_end = (seed / 4 % 2 == 1).then_some(OpenEnd::Null);
     (options.time, options.sequence, options.ignore) =
         (Some("at".into()), Some("position".into()), vec!["n".into()]);

@@ -40,6 +40,9 @@ const COLUMNS: &[(&str, &[&str])] = &[
             "9999999999999999999999999999.9999999999",
         ],
     ),
+    ("decimal(1,0)", &["-9", "9"]),
+    ("decimal(9,2)", &["-9999999.99", "0.01", "9999999.99"]),
+    ("decimal(18,0)", &["-999999999999999999", "128"]),
     ("float", &["0.1", "NaN", "-inf", "3.4e38"]),
     (
         "double",
@@ -63,6 +66,14 @@ const NOT_FOR_HIVE: &[(&str, &[&str])] = &[
     ("string", &["two\nlines", "cr\r\nlf", "\u{1}"]),
     ("binary", &["00ff", "0a"]),
     ("array<int>", &["[]", "[1,null]"]),
+    (
+        "array<struct<t:timestamp,d:decimal(5,2)>>",
+        &[r#"[{"t":"9999-12-31 01:02:03","d":-1.5},null]"#],
+    ),
+    (
+        "map<string,timestamptz>",
+        &[r#"{"a":"1960-01-01T00:00:00.25Z","b":null}"#],
+    ),
     ("map<string,int>", &["{}", r#"{"a":1,"b":null}"#]),
     (
         "struct<a:int,b:string>",
@@ -88,6 +99,8 @@ async fn every_export_imports_as_the_same_history() {
         options.grain = Some([Grain::Day, Grain::Timestamp][seed as usize % 2]);
         (options.end_inclusive, options.open_end) =
             (Some(seed & 2 > 0), (seed & 4 > 0).then_some(OpenEnd::Null));
+        // Its Parquet export is for Hive too.
+        options.compat = (seed % 6 < 2 || seed == 3).then_some(zipper::Compat::Hive);
 
         let mut table = rows::in_memory(options.clone()).await;
         for number in 0..3 {

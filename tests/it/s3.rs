@@ -56,6 +56,17 @@ async fn tables_inputs_and_exports_may_be_on_s3() {
         [sandbox.history(&table), sandbox.history("back")],
         [(); 2].map(|()| sandbox.history("local"))
     );
+    let as_hadoop_writes_it = table.replace("s3:", "s3a:");
+    assert_eq!(
+        sandbox.history(&as_hadoop_writes_it),
+        sandbox.history("local")
+    );
+    sandbox.fails(
+        &format!("export {table} {as_hadoop_writes_it}/new"),
+        2,
+        &["lies inside one"],
+    );
+    let out = out.replace("s3:", "s3a:");
     let count = sandbox.ok(&format!(
         "sql -t {table} -t {out} 'SELECT count(*) AS n FROM t, out' --format csv"
     ));

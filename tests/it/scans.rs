@@ -20,6 +20,7 @@ async fn table(seed: u64, keys: u64) -> Table {
     options.grain = Some([Grain::Day, Grain::Timestamp][seed as usize % 2]);
     options.open_end = (seed & 2 > 0).then_some(OpenEnd::Null);
     options.end_inclusive = Some(seed % 3 == 2);
+    options.compat = (seed % 4 == 3).then_some(zipper::Compat::Hive);
     let mut table = rows::in_memory(options).await;
     for (load, every) in [(0, 1), (1, 7), (2, 11), (3, 5)] {
         let query = format!(

@@ -81,7 +81,7 @@ fn splice(
     let mut chunks = Vec::new();
     for (column, field) in layout.data_file.fields().iter().enumerate() {
         chunks.extend(match column == layout.end() {
-            true => encode::column(field, Role::Tick, &columns)?,
+            true => encode::column(field, Role::Tick, layout.settings.compat, &columns)?,
             false => file.chunks(column)?,
         });
     }

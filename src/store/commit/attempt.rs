@@ -61,7 +61,7 @@ impl Attempt<'_> {
     /// Refuses a store on which two writers could both believe that they won.
     pub(super) fn check_store(&self) -> Result<()> {
         let storage = self.storage;
-        if storage.is_local() {
+        if storage.is_file_system() {
             return Ok(());
         }
         let name = self.stamp.temporary_file("probe");
@@ -178,7 +178,9 @@ impl Attempt<'_> {
             (Fate::Won, Err(error)) if storage.is_local() => Err(self.unsure(failed(error))),
             (Fate::Won, _) => Ok(()),
             // A request that timed out may still arrive.
-            (Fate::Open, Err(error)) if !storage.is_local() => Err(self.unsure(failed(error))),
+            (Fate::Open, Err(error)) if storage.may_yet_create(&error) => {
+                Err(self.unsure(failed(error)))
+            }
             (Fate::Open, Err(error)) if !was_refused => {
                 Err(Failure::Lost(failed(error), Some(token)))
             }

@@ -6,7 +6,6 @@
 use std::collections::HashSet;
 
 use crate::error::Result;
-use crate::storage::location::Root;
 use crate::storage::{Listed, Part, Storage};
 use crate::store::names::{self, OWN_FOLDERS, SIDE_FOLDER, Stamp};
 
@@ -19,7 +18,7 @@ pub(super) struct Creation {
 impl Creation {
     pub(super) fn new(storage: &Storage) -> Self {
         Self {
-            had_folder: matches!(&storage.root, Root::Local(root) if root.exists()),
+            had_folder: !storage.lacks_folder(),
         }
     }
 

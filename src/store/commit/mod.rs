@@ -25,9 +25,9 @@
 //! ```
 //!
 //! On a local disk A cannot even create its entry: that is a link to its staged file, which B's sweep
-//! deleted before it cleared the log, and which a replaced folder lacks too. In an object store the
-//! entry appears. It is not the newest, so nobody reads it; A finds that version 6 does not descend from
-//! it, takes it back, and reports a conflict.
+//! deleted before it cleared the log, and which a replaced folder lacks too. In HDFS the same
+//! holds for a rename. In an object store the entry appears. It is not the newest, so nobody reads it;
+//! A finds that version 6 does not descend from it, takes it back, and reports a conflict.
 //!
 //! [`draft`] is a write in progress, [`attempt`] commits it, and [`sweep`] deletes. [`log`] finds the
 //! latest commit, [`delta`] writes what other engines see, and [`recover`] rebuilds the log.

@@ -17,16 +17,20 @@ use std::sync::Arc;
 use arrow::datatypes::Schema;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use parquet::arrow::{ARROW_SCHEMA_META_KEY, ArrowSchemaConverter, encode_arrow_schema};
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, encode_arrow_schema};
+use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataBuilder,
     ParquetMetaDataWriter, RowGroupMetaData,
 };
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::offset_index::OffsetIndexMetaData;
-use parquet::file::writer::TrackedWrite;
+use parquet::file::writer::{SerializedRowGroupWriter, TrackedWrite};
+use parquet::schema::types::ColumnDescPtr;
 
+use super::legacy;
 use crate::error::{Error, Result};
+use crate::model::compat::Compat;
 use crate::model::keys::KeyText;
 use crate::storage::Part;
 
@@ -82,6 +86,44 @@ impl ColumnChunk {
         }
     }
 
+    fn fresh_bytes(&self) -> Result<&Bytes> {
+        match &self.bytes {
+            Part::Bytes(bytes) => Ok(bytes),
+            Part::Copied(..) => Err(Error::bug("a copied chunk is taken for a fresh one")),
+        }
+    }
+
+    /// A freshly encoded chunk as the old readers' `column`.
+    pub(super) fn for_hive(self, column: ColumnDescPtr) -> Result<Self> {
+        let mut bytes = self.fresh_bytes()?.to_vec();
+        let metadata = legacy::relabel(&mut bytes, &self.metadata, &self.offset_index, column)?;
+        Ok(Self::encoded(
+            bytes.into(),
+            metadata,
+            self.column_index,
+            self.offset_index,
+        ))
+    }
+
+    /// Adds a freshly encoded chunk to a file that Parquet's own writer puts together.
+    pub(crate) fn append_to<W: Write + Send>(
+        mut self,
+        group: &mut SerializedRowGroupWriter<'_, W>,
+        rows: u64,
+    ) -> Result<()> {
+        self.move_to(0)?;
+        let bytes = self.fresh_bytes()?.clone();
+        let closed = ColumnCloseResult {
+            bytes_written: bytes.len() as u64,
+            rows_written: rows,
+            metadata: self.metadata,
+            bloom_filter: None,
+            column_index: None,
+            offset_index: Some(self.offset_index),
+        };
+        Ok(group.append_column(&bytes, closed)?)
+    }
+
     /// Gives the chunk the offsets that it has when it starts at `position`.
     fn move_to(&mut self, position: u64) -> Result<()> {
         let shift = position as i64 - Self::range(&self.metadata).start as i64;
@@ -122,12 +164,19 @@ pub(crate) struct Assembled {
 /// `chunks` are in the schema's order, in which the footer lists them too.
 pub(crate) fn file(
     schema: &Schema,
+    compat: Compat,
     end_column: Option<usize>,
     rows: u64,
     mut chunks: Vec<ColumnChunk>,
     fences: &[KeyText],
 ) -> Result<Assembled> {
-    let descriptor = Arc::new(ArrowSchemaConverter::new().convert(schema)?);
+    let descriptor = Arc::new(legacy::descriptor(schema, compat)?);
+    let mut leaves = chunks.iter().zip(descriptor.columns());
+    if leaves.any(|(chunk, leaf)| chunk.metadata.column_type() != leaf.physical_type()) {
+        return Err(Error::bug("a chunk is not of its column's type"));
+    }
+    // Hive's own files have their chunks in order, and its readers may count on that.
+    let end_column = end_column.filter(|_| compat.is_none());
     let mut file_order: Vec<_> = (0..chunks.len()).collect();
     file_order.sort_by_key(|leaf| Some(descriptor.get_column_root_idx(*leaf)) == end_column);
 
@@ -141,10 +190,20 @@ pub(crate) fn file(
         checksums.extend(chunk.checksums.iter().flat_map(|sum| sum.to_le_bytes()));
         append(&mut parts, chunk.bytes.clone());
     }
-    let (columns, column_indexes, offset_indexes): (Vec<_>, Vec<_>, Vec<_>) = chunks
+    let (mut columns, column_indexes, offset_indexes): (Vec<_>, Vec<_>, Vec<_>) = chunks
         .into_iter()
         .map(|chunk| (chunk.metadata, chunk.column_index, chunk.offset_index))
         .collect();
+    let mut notes = vec![
+        KeyValue::new(ARROW_SCHEMA_META_KEY.into(), encode_arrow_schema(schema)),
+        KeyValue::new(CHECKSUMS_KEY.into(), BASE64_STANDARD.encode(checksums)),
+        KeyValue::new(FENCES_KEY.into(), serde_json::to_string(fences)?),
+    ];
+    if compat == Compat::Hive {
+        let bounded = columns.into_iter().map(legacy::with_old_bounds);
+        columns = bounded.collect::<Result<_>>()?;
+        notes.push(legacy::note());
+    }
 
     let group = RowGroupMetaData::builder(descriptor.clone())
         .set_num_rows(rows as i64)
@@ -157,11 +216,6 @@ pub(crate) fn file(
         .set_file_offset(MAGIC.len() as i64)
         .set_ordinal(0)
         .set_column_metadata(columns);
-    let notes = vec![
-        KeyValue::new(ARROW_SCHEMA_META_KEY.into(), encode_arrow_schema(schema)),
-        KeyValue::new(CHECKSUMS_KEY.into(), BASE64_STANDARD.encode(checksums)),
-        KeyValue::new(FENCES_KEY.into(), serde_json::to_string(fences)?),
-    ];
     let writer = parquet::file::properties::DEFAULT_CREATED_BY.to_owned();
     let metadata = ParquetMetaDataBuilder::new(FileMetaData::new(
         1,

@@ -16,11 +16,12 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::assemble::ColumnChunk;
-use super::days;
 use super::texts::Texts;
+use super::{days, legacy};
 use crate::error::Result;
 use crate::exec::rows::BLOCK_ROWS;
 use crate::exec::shortcut::Shortcut;
+use crate::model::compat::Compat;
 use crate::storage::Part;
 
 /// Room for the footer of a file of one column.
@@ -40,24 +41,34 @@ pub(crate) enum Role {
 }
 
 /// One chunk for each leaf of `field`.
-pub(crate) fn column(field: &Field, role: Role, arrays: &[ArrayRef]) -> Result<Vec<ColumnChunk>> {
-    let mut encoder = Encoder::new(field, role, arrays)?;
+pub(crate) fn column(
+    field: &Field,
+    role: Role,
+    compat: Compat,
+    arrays: &[ArrayRef],
+) -> Result<Vec<ColumnChunk>> {
+    let mut encoder = Encoder::new(field, role, compat, arrays)?;
     arrays.iter().try_for_each(|array| encoder.push(array))?;
     encoder.finish()
 }
 
 /// Encodes one column as its rows come.
 pub(crate) enum Encoder {
-    Days(Field, Vec<ArrayRef>),
+    Days(Field, Compat, Vec<ArrayRef>),
     Texts(Box<Texts>),
     General(Box<General>),
 }
 
 impl Encoder {
     /// `sample` only settles the encoding.
-    pub(crate) fn new(field: &Field, role: Role, sample: &[ArrayRef]) -> Result<Self> {
+    pub(crate) fn new(
+        field: &Field,
+        role: Role,
+        compat: Compat,
+        sample: &[ArrayRef],
+    ) -> Result<Self> {
         if (role, field.data_type()) == (Role::Tick, &DataType::Date32) {
-            return Ok(Self::Days(field.clone(), Vec::new()));
+            return Ok(Self::Days(field.clone(), compat, Vec::new()));
         }
         Ok(
             match (
@@ -65,17 +76,21 @@ impl Encoder {
                 field.data_type(),
                 role != Role::Hash && repeats(sample)?,
             ) {
-                (Role::Value, DataType::Utf8, false) if !Shortcut::TextPages.is_off() => {
+                (Role::Value, DataType::Utf8, false)
+                    if compat.is_none() && !Shortcut::TextPages.is_off() =>
+                {
                     Self::Texts(Texts::new(leaf(field)?)?.into())
                 }
-                (_, _, repeats) => Self::General(General::new(field, role, repeats)?.into()),
+                (_, _, repeats) => {
+                    Self::General(General::new(field, role, compat, repeats)?.into())
+                }
             },
         )
     }
 
     pub(crate) fn push(&mut self, array: &ArrayRef) -> Result<()> {
         match self {
-            Self::Days(_, arrays) => arrays.push(array.clone()),
+            Self::Days(.., arrays) => arrays.push(array.clone()),
             Self::Texts(texts) => texts.push(array)?,
             Self::General(general) => general.push(array)?,
         }
@@ -83,11 +98,12 @@ impl Encoder {
     }
 
     pub(crate) fn finish(self) -> Result<Vec<ColumnChunk>> {
-        let (field, all) = match self {
+        let (field, compat, all) = match self {
             Self::Texts(texts) => return Ok(vec![texts.finish()?]),
             Self::General(general) => return general.finish(),
-            Self::Days(field, arrays) => (
+            Self::Days(field, compat, arrays) => (
                 field,
+                compat,
                 concat(
                     &arrays
                         .iter()
@@ -97,9 +113,10 @@ impl Encoder {
             ),
         };
         if let Some(chunk) = days::chunk(leaf(&field)?, all.as_primitive())? {
-            return Ok(vec![chunk]);
+            return labelled(vec![chunk], &field, compat);
         }
-        let mut general = General::new(&field, Role::Tick, repeats(std::slice::from_ref(&all))?)?;
+        let repeats = repeats(std::slice::from_ref(&all))?;
+        let mut general = General::new(&field, Role::Tick, compat, repeats)?;
         general.push(&all)?;
         general.finish()
     }
@@ -112,17 +129,36 @@ pub(super) fn leaf(field: &Field) -> Result<ColumnDescPtr> {
         .column(0))
 }
 
+/// A field's fresh chunks, as the file's readers must find them.
+fn labelled(chunks: Vec<ColumnChunk>, field: &Field, compat: Compat) -> Result<Vec<ColumnChunk>> {
+    if compat.is_none() {
+        return Ok(chunks);
+    }
+    let leaves = legacy::descriptor(&Schema::new(vec![field.clone()]), compat)?;
+    let chunks = chunks.into_iter().zip(leaves.columns());
+    chunks
+        .map(|(chunk, leaf)| chunk.for_hive(leaf.clone()))
+        .collect()
+}
+
 /// Parquet's own writer, on a file of one column.
 pub(crate) struct General {
     field: Field,
+    /// The field as the writer knows it.
+    written: Field,
+    compat: Compat,
     file: SerializedFileWriter<Vec<u8>>,
     writers: Vec<ArrowColumnWriter>,
 }
 
 impl General {
-    fn new(field: &Field, role: Role, repeats: bool) -> Result<Self> {
-        let schema = Arc::new(Schema::new(vec![field.clone()]));
-        let parquet = ArrowSchemaConverter::new().convert(&schema)?;
+    fn new(field: &Field, role: Role, compat: Compat, repeats: bool) -> Result<Self> {
+        let (written, compression) = match compat {
+            Compat::None => (field.clone(), Compression::ZSTD(ZstdLevel::try_new(1)?)),
+            Compat::Hive => (legacy::stand_in(field), Compression::SNAPPY),
+        };
+        let schema = Arc::new(Schema::new(vec![written.clone()]));
+        let parquet = legacy::descriptor(&schema, compat)?;
         let mut properties = WriterProperties::builder()
             .set_data_page_row_count_limit(BLOCK_ROWS)
             .set_write_batch_size(BLOCK_ROWS / 2)
@@ -131,7 +167,7 @@ impl General {
             .set_compression(if role == Role::Hash {
                 Compression::UNCOMPRESSED
             } else {
-                Compression::ZSTD(ZstdLevel::try_new(1)?)
+                compression
             });
         for leaf in parquet.columns() {
             let (encoding, statistics) = match (role, leaf.physical_type()) {
@@ -154,6 +190,14 @@ impl General {
                 }
                 _ => (Encoding::PLAIN, EnabledStatistics::Page),
             };
+            let (encoding, statistics) = match (compat, leaf.physical_type()) {
+                (Compat::None, _) => (encoding, statistics),
+                // An INT96 has no order, and old readers compare a decimal's bytes with their signs.
+                (Compat::Hive, Physical::FIXED_LEN_BYTE_ARRAY) => {
+                    (Encoding::PLAIN, EnabledStatistics::None)
+                }
+                (Compat::Hive, _) => (Encoding::PLAIN, statistics),
+            };
             properties = properties
                 .set_column_encoding(leaf.path().clone(), encoding)
                 .set_column_statistics_enabled(leaf.path().clone(), statistics);
@@ -167,16 +211,22 @@ impl General {
         let writers = ArrowRowGroupWriterFactory::new(&file, schema).create_column_writers(0)?;
         Ok(Self {
             field: field.clone(),
+            written,
+            compat,
             file,
             writers,
         })
     }
 
     fn push(&mut self, array: &ArrayRef) -> Result<()> {
+        let array = match self.compat {
+            Compat::None => array,
+            Compat::Hive => &legacy::values(array, self.written.data_type())?,
+        };
         for (writer, leaf) in self
             .writers
             .iter_mut()
-            .zip(compute_leaves(&self.field, array)?)
+            .zip(compute_leaves(&self.written, array)?)
         {
             writer.write(&leaf)?;
         }
@@ -185,7 +235,11 @@ impl General {
 
     fn finish(self) -> Result<Vec<ColumnChunk>> {
         let Self {
-            mut file, writers, ..
+            field,
+            compat,
+            mut file,
+            writers,
+            ..
         } = self;
         let encoded = writers
             .into_iter()
@@ -214,9 +268,8 @@ impl General {
                 Part::Bytes(bytes),
             )
         };
-        (0..metadata.row_group(0).num_columns())
-            .map(chunk)
-            .collect()
+        let chunks = (0..metadata.row_group(0).num_columns()).map(chunk);
+        labelled(chunks.collect::<Result<_>>()?, &field, compat)
     }
 }
 

@@ -6,6 +6,7 @@ pub(crate) mod days;
 pub(crate) mod encode;
 pub(crate) mod entry;
 pub(crate) mod journal;
+pub(crate) mod legacy;
 pub(crate) mod overlay;
 pub(crate) mod pages;
 pub(crate) mod texts;

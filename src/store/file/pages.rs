@@ -171,7 +171,7 @@ pub(super) fn read_back(
 ) -> arrow::array::ArrayRef {
     use crate::storage::Part;
     let schema = arrow::datatypes::Schema::new(vec![field.clone()]);
-    let parts = super::assemble::file(&schema, None, rows as u64, chunks, &[])
+    let parts = super::assemble::file(&schema, Default::default(), None, rows as u64, chunks, &[])
         .unwrap()
         .parts;
     let bytes = parts.into_iter().flat_map(|part| {

@@ -256,7 +256,7 @@ impl Schedule<'_> {
 
     fn operate(&mut self) {
         let jobs = || self.jobs.iter().flatten();
-        // An object store cannot make a delete depend on which table is there.
+        // Only a disk can make a delete depend on which table is there.
         let may_swap = self.stage.medium == Medium::Disk || jobs().all(|job| !job.is_committed);
         match self.random.random_range(0..25) {
             0 | 1 if may_swap && jobs().next().is_some() => {
@@ -386,11 +386,11 @@ impl Schedule<'_> {
     }
 }
 
-/// The two media take turns at the seeds.
-fn simulate(medium: Medium) {
+/// The media take turns at the seeds.
+fn simulate(medium: Medium, seeds: u64) {
     let stage = Stage::new(medium);
     let mut tally = Tally::default();
-    for (seed, random) in rounds(120).skip(medium as usize).step_by(2) {
+    for (seed, random) in rounds(seeds).skip(medium as usize).step_by(2) {
         tally.schedules += 1;
         let expected = Expected {
             model: Model::new(commands::options()),
@@ -423,10 +423,16 @@ fn simulate(medium: Medium) {
 
 #[test]
 fn on_disk() {
-    simulate(Medium::Disk);
+    simulate(Medium::Disk, 120);
 }
 
 #[test]
 fn in_an_object_store() {
-    simulate(Medium::Store);
+    simulate(Medium::Store, 120);
+}
+
+#[test]
+#[ignore = "needs .ci/with-hdfs"]
+fn on_hdfs() {
+    simulate(Medium::Hdfs, 40);
 }

@@ -9,12 +9,14 @@ use bytes::Bytes;
 use futures::TryStreamExt;
 use futures::executor::block_on;
 use object_store::memory::InMemory;
+use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use serde_json::Value;
 use tempfile::TempDir;
 use zipper::{DiskCall, Location};
 
+use crate::support::backend;
 use crate::support::watched::{Verdict, Watched};
 
 const URL: &str = "memory://tests/t";
@@ -23,13 +25,16 @@ const URL: &str = "memory://tests/t";
 pub(super) enum Medium {
     Disk,
     Store,
+    Hdfs,
 }
 
 pub(super) type Files = Vec<(String, Bytes)>;
 
 pub(super) enum Place {
     Disk(TempDir),
-    Store(Arc<InMemory>),
+    Store(Arc<dyn ObjectStore>),
+    /// The table's URL, and the same folder as a store that has the table under `t`.
+    Hdfs(String, Arc<dyn ObjectStore>),
 }
 
 impl Place {
@@ -41,7 +46,15 @@ impl Place {
                     .or_else(|_| tempfile::tempdir())
                     .unwrap(),
             ),
-            Medium::Store => Self::Store(Arc::default()),
+            Medium::Store => Self::Store(Arc::new(InMemory::new())),
+            Medium::Hdfs => {
+                let (root, store) = backend::hdfs();
+                let folder = format!("{:016x}", rand::random::<u64>());
+                Self::Hdfs(
+                    format!("{root}/{folder}/t"),
+                    Arc::new(PrefixStore::new(store, folder)),
+                )
+            }
         }
     }
 
@@ -49,6 +62,7 @@ impl Place {
         match self {
             Self::Disk(folder) => table_in(folder).into(),
             Self::Store(store) => Location::in_store(store.clone(), URL),
+            Self::Hdfs(url, _) => url.into(),
         }
     }
 
@@ -61,13 +75,14 @@ impl Place {
                 Watched::gated(Arc::new(InMemory::new()), gate).folder(table_in(folder))
             }
             Self::Store(store) => Location::in_store(Watched::gated(store.clone(), gate), URL),
+            Self::Hdfs(url, store) => Watched::gated(store.clone(), gate).folder(url),
         }
     }
 
     fn read(&self, name: &str) -> Bytes {
         match self {
             Self::Disk(folder) => fs::read(table_in(folder).join(name)).unwrap().into(),
-            Self::Store(store) => {
+            Self::Store(store) | Self::Hdfs(_, store) => {
                 let found = block_on(store.get(&format!("t/{name}").into())).unwrap();
                 block_on(found.bytes()).unwrap()
             }
@@ -116,7 +131,7 @@ impl Place {
                     })
                     .collect()
             }
-            Self::Store(store) => {
+            Self::Store(store) | Self::Hdfs(_, store) => {
                 let names = store
                     .list(None)
                     .map_ok(|file| file.location.as_ref()["t/".len()..].to_owned());
@@ -132,7 +147,7 @@ impl Place {
                 fs::create_dir_all(path.parent().unwrap()).unwrap();
                 fs::write(path, bytes).unwrap();
             }
-            Self::Store(store) => {
+            Self::Store(store) | Self::Hdfs(_, store) => {
                 drop(block_on(store.put(&format!("t/{name}").into(), bytes.into())).unwrap())
             }
         }
@@ -145,7 +160,7 @@ impl Place {
                 fs::remove_dir_all(table_in(folder)).unwrap()
             }
             Self::Disk(_) => {}
-            Self::Store(store) => {
+            Self::Store(store) | Self::Hdfs(_, store) => {
                 for name in self.names() {
                     block_on(store.delete(&format!("t/{name}").into())).unwrap();
                 }

@@ -1,12 +1,14 @@
-//! The places that the storage suite runs on: a local disk, and an S3 server on loopback.
+//! The places that the storage suite runs on: a local disk, and S3 and HDFS on loopback.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use futures::TryStreamExt;
+use hdfs_native_object_store::HdfsObjectStoreBuilder;
 use object_store::aws::AmazonS3Builder;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
+use tokio::runtime::Runtime;
 use zipper::Location;
 
 use super::sandbox::Sandbox;
@@ -20,6 +22,8 @@ pub(crate) struct Backend {
     pub sandbox: Sandbox,
     pub store: Arc<dyn ObjectStore>,
     pub is_local: bool,
+    /// What a URL has before the prefix.
+    root: String,
     /// Keeps tests that share a bucket apart.
     prefix: String,
 }
@@ -35,6 +39,7 @@ impl Backend {
             sandbox,
             store: Arc::new(LocalFileSystem::new()),
             is_local: true,
+            root: String::new(),
             prefix,
         }
     }
@@ -67,8 +72,26 @@ impl Backend {
             sandbox,
             store,
             is_local: false,
+            root: format!("s3://{BUCKET}"),
             prefix: format!("{:016x}", rand::random::<u64>()),
         }
+    }
+
+    /// The servers that `.ci/with-hdfs` starts.
+    pub(crate) fn hdfs() -> Self {
+        let (root, store) = hdfs();
+        Self {
+            sandbox: Sandbox::new(),
+            store,
+            is_local: false,
+            root,
+            prefix: format!("{:016x}", rand::random::<u64>()),
+        }
+    }
+
+    /// Whether a table here is in an object store, and not in a file system.
+    pub(crate) fn is_bucket(&self) -> bool {
+        self.root.starts_with("s3:")
     }
 
     /// Picks the cases of an exhaustive test. All of them take minutes, and so run only when a longer
@@ -82,29 +105,21 @@ impl Backend {
 
     /// As the command line takes it.
     pub(crate) fn url(&self, name: &str) -> String {
-        format!(
-            "{}{}/{name}",
-            if self.is_local {
-                "/".into()
-            } else {
-                format!("s3://{BUCKET}/")
-            },
-            self.prefix
-        )
+        format!("{}/{}/{name}", self.root, self.prefix)
     }
 
     /// As the library takes it.
     pub(crate) fn plain(&self, name: &str) -> Location {
-        if self.is_local {
+        if !self.is_bucket() {
             self.url(name).into()
         } else {
             self.location(self.store.clone(), name)
         }
     }
 
-    /// The same under watch. The local disk is still used directly, as the command line uses it.
+    /// The same under watch. A file system is still used directly, as the command line uses it.
     pub(crate) fn watched(&self, watched: &Arc<Watched>, name: &str) -> Location {
-        if self.is_local {
+        if !self.is_bucket() {
             watched.folder(self.url(name))
         } else {
             self.location(watched.clone(), name)
@@ -175,7 +190,17 @@ impl Backend {
     }
 }
 
-/// Makes two tests of an `async fn(Backend)`.
+/// The URL of the root of the tests' HDFS, and a client other than the one under test.
+pub(crate) fn hdfs() -> (String, Arc<dyn ObjectStore>) {
+    // Connections to a DataNode are shared between clients, so they must outlive each test.
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+    let root = std::env::var("ZIPPER_TEST_HDFS").expect("run this under .ci/with-hdfs");
+    let builder = HdfsObjectStoreBuilder::new().with_url(&root);
+    let store = builder.with_io_runtime(RUNTIME.handle().clone()).build();
+    (root, Arc::new(store.unwrap()))
+}
+
+/// Makes three tests of an `async fn(Backend)`.
 macro_rules! on_each_backend {
     ($test:ident) => {
         mod $test {
@@ -190,6 +215,12 @@ macro_rules! on_each_backend {
             #[ignore = "needs .ci/with-s3"]
             async fn on_s3() {
                 super::$test(Backend::s3()).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs .ci/with-hdfs"]
+            async fn on_hdfs() {
+                super::$test(Backend::hdfs()).await;
             }
         }
     };

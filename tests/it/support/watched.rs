@@ -78,7 +78,7 @@ impl Watched {
         self.record.lock().unwrap()
     }
 
-    /// A local folder that is used as any is, and not through the store.
+    /// A folder on a disk or in HDFS that is used as any is, and not through the store.
     pub(crate) fn folder(&self, path: impl AsRef<std::path::Path>) -> Location {
         let watched = self.clone();
         let watch = move |call, name: &str, make: &mut dyn FnMut() -> io::Result<()>| {
