@@ -68,7 +68,9 @@ pub use crate::input::{Input, InputFormat, ReadOptions};
 pub use crate::inspect::ddl::Engine;
 pub use crate::inspect::status::Status;
 pub use crate::inspect::verify::Verification;
-pub use crate::load::options::{LoadOptions, LoadReport, MaxDeletes, Revision};
+pub use crate::load::options::{
+    LoadOptions, LoadReport, MaxDeletes, MaxUpdates, Partial, Revision,
+};
 pub use crate::model::as_loaded::AsLoaded;
 pub use crate::model::clock::{Grain, OpenEnd};
 pub use crate::model::compat::Compat;
@@ -76,6 +78,7 @@ pub use crate::model::settings::TableOptions;
 pub use crate::model::time::Time;
 pub use crate::output::export::ExportReport;
 pub use crate::output::export_options::{ExportFormat, ExportOptions};
+pub use crate::revise::alter::options::Alteration;
 pub use crate::sql::statements::{sql, sql_over_time};
 pub use crate::storage::location::Location;
 #[doc(hidden)]

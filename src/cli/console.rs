@@ -48,7 +48,7 @@ pub(super) fn tell(label: impl std::fmt::Display, message: &str) {
 }
 
 /// The flag that sets one of the library's options.
-fn flag(option: &str) -> String {
+pub(super) fn flag(option: &str) -> String {
     match option {
         "filter" => "--where".into(),
         "format" => "--input-format".into(),

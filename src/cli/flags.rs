@@ -29,23 +29,19 @@ impl Target {
 
 /// Names as people type them: `a,b`, `a, b`, `a，b`, or with quotes around one that holds a comma.
 pub(super) fn names(lists: &[String]) -> Vec<String> {
-    let mut names = Vec::new();
-    for list in lists {
-        let mut is_quoted = false;
-        let is_separator = |c| {
-            is_quoted ^= matches!(c, '"' | '`');
-            matches!(c, ',' | '，') && !is_quoted
-        };
-        names.extend(
-            list.split(is_separator)
-                .map(unquoted)
-                .filter(|name| !name.is_empty()),
-        );
-    }
-    names
+    let names = lists.iter().flat_map(|list| items(list)).map(unquoted);
+    names.filter(|name| !name.is_empty()).collect()
 }
 
-fn unquoted(name: &str) -> String {
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+    let mut is_quoted = false;
+    list.split(move |c| {
+        is_quoted ^= matches!(c, '"' | '`');
+        matches!(c, ',' | '，') && !is_quoted
+    })
+}
+
+pub(super) fn unquoted(name: &str) -> String {
     let name = name.trim();
     ['"', '`']
         .iter()
@@ -69,6 +65,9 @@ pub(super) struct TableFlags {
     /// Columns that are stored, but whose change opens no version
     #[arg(long, value_name = "COLS")]
     ignore: Vec<String>,
+    /// Columns whose change opens no version, but which show their newest value
+    #[arg(long, value_name = "COLS")]
+    latest: Vec<String>,
     /// The columns, as in CREATE TABLE: 'id bigint, name string' [default: those of the first load]
     #[arg(long, value_name = "LIST")]
     columns: Option<String>,
@@ -102,6 +101,7 @@ impl TableFlags {
             time: self.time.as_deref().map(unquoted),
             sequence: self.sequence.as_deref().map(unquoted),
             ignore: names(&self.ignore),
+            latest: names(&self.latest),
             columns: self.columns,
             grain: self.grain,
             timezone: self.timezone,
@@ -142,12 +142,16 @@ fn assignment(text: &str) -> Result<(String, String)> {
 
 impl RowFlags {
     pub(super) fn options(self) -> LoadOptions {
+        self.added_to(LoadOptions::default())
+    }
+
+    pub(super) fn added_to(self, others: LoadOptions) -> LoadOptions {
         LoadOptions {
             set: self.set,
             filter: self.filter,
             deleted_when: self.deleted_when,
             exclude: names(&self.exclude),
-            ..LoadOptions::default()
+            ..others
         }
     }
 }

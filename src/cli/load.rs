@@ -8,13 +8,16 @@ use clap::Args;
 
 use super::console::Console;
 use super::explain::ExplainFlag;
-use super::flags::{ReadFlags, RowFlags, TableFlags, Target};
+use super::flags::{ReadFlags, RowFlags, TableFlags, Target, unquoted};
 use crate::error::listed;
 use crate::model::ledger::Kind;
-use crate::{Explain, Input, LoadOptions, LoadReport, MaxDeletes, Mode, Result, Table, Time};
+use crate::{
+    Explain, Input, LoadOptions, LoadReport, MaxDeletes, MaxUpdates, Mode, Partial, Result, Table,
+    Time,
+};
 
 #[derive(Args)]
-pub(super) struct Load {
+struct Load {
     #[command(flatten)]
     target: Target,
     /// Files, folders, globs, s3:// or hdfs:// URLs, or - for standard input
@@ -60,17 +63,102 @@ pub(super) struct Load {
     read: ReadFlags,
 }
 
+// For the loads that come every night. A doc comment here would become the commands' own.
+#[derive(Args)]
+struct Nightly {
+    /// How many rows a load may update; the refusal names the columns that changed most
+    #[arg(long, value_name = "N|P%")]
+    max_updates: Option<MaxUpdates>,
+    /// Keep the options for reading files and mending rows as this command's defaults for the table
+    #[arg(long)]
+    remember: bool,
+}
+
+impl Nightly {
+    fn options(self) -> LoadOptions {
+        LoadOptions {
+            max_updates: self.max_updates,
+            remember: self.remember,
+            ..LoadOptions::default()
+        }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Snapshot {
+    /// Delete the keys that the input lacks, and change nothing else
+    #[arg(long)]
+    keys_only: bool,
+    /// The input has only the rows that meet this condition, so it deletes no others
+    #[arg(long, value_name = "SQL")]
+    scope: Option<String>,
+    /// One snapshot for each date in this column, oldest first; the column is not stored
+    #[arg(long, value_name = "COL", conflicts_with_all = ["at", "dated"])]
+    dated_by: Option<String>,
+    #[command(flatten)]
+    nightly: Nightly,
+    #[command(flatten)]
+    load: Load,
+}
+
+impl Snapshot {
+    pub(super) async fn run(self, console: &mut Console) -> Result<()> {
+        let own = LoadOptions {
+            keys_only: self.keys_only,
+            scope: self.scope,
+            ..self.nightly.options()
+        };
+        let dated_by = self.dated_by.as_deref().map(unquoted);
+        self.load.run(Kind::Snapshot, own, dated_by, console).await
+    }
+}
+
+#[derive(Args)]
+pub(super) struct Apply {
+    /// Leave the columns that a row does not hold as they were; with =nulls, those that are NULL too
+    #[arg(long, value_name = "nulls", num_args = 0..=1, require_equals = true, default_missing_value = "absent")]
+    partial: Option<Partial>,
+    #[command(flatten)]
+    nightly: Nightly,
+    #[command(flatten)]
+    load: Load,
+}
+
+impl Apply {
+    pub(super) async fn run(self, console: &mut Console) -> Result<()> {
+        let own = LoadOptions {
+            partial: self.partial,
+            ..self.nightly.options()
+        };
+        self.load.run(Kind::Apply, own, None, console).await
+    }
+}
+
 #[derive(Args)]
 pub(super) struct Import {
     /// End each overlapping version at the next start, and drop exact copies
     #[arg(long)]
-    pub repair: bool,
+    repair: bool,
     #[command(flatten)]
-    pub load: Load,
+    load: Load,
+}
+
+impl Import {
+    pub(super) async fn run(self, console: &mut Console) -> Result<()> {
+        let own = LoadOptions::default().with_repair(self.repair);
+        self.load.run(Kind::Import, own, None, console).await
+    }
 }
 
 impl Load {
-    pub(super) async fn run(self, kind: Kind, repair: bool, console: &mut Console) -> Result<()> {
+    /// `own` has the options that only this kind of load takes.
+    async fn run(
+        self,
+        kind: Kind,
+        own: LoadOptions,
+        dated_by: Option<String>,
+        console: &mut Console,
+    ) -> Result<()> {
         if kind == Kind::Import && (self.dated || self.replace) {
             crate::error::refuse!(
                 "an import is one load that starts a table, so it takes neither --dated nor --replace"
@@ -80,7 +168,7 @@ impl Load {
             .await?
             .with_resources(console.resources.clone());
         let input = Input::files(&self.inputs, self.read.options());
-        let loads = if self.dated {
+        let mut loads: Vec<_> = if self.dated {
             input
                 .by_date()
                 .await?
@@ -96,12 +184,11 @@ impl Load {
             replace: self.replace,
             replace_several: self.yes,
             evolve: self.evolve,
-            repair,
             dry_run: self.dry_run,
             retain: self.retain.map(Into::into),
             defer: self.defer,
             explain: self.explain.wanted(),
-            ..self.rows.options()
+            ..self.rows.added_to(own)
         };
         let mut series = Series {
             table,
@@ -113,7 +200,13 @@ impl Load {
                 .then(|| loads.iter().filter_map(|(date, _)| *date).collect()),
             reports: Vec::new(),
         };
-        let outcome = series.run(loads, console).await;
+        let outcome = match dated_by
+            .as_ref()
+            .and_then(|column| Some((column, loads.pop()?)))
+        {
+            Some((column, (_, input))) => series.run_dated_by(column, input, console).await,
+            None => series.run(loads, console).await,
+        };
         if series.reports.is_empty() {
             return outcome;
         }
@@ -164,6 +257,25 @@ impl Series {
             console.notes(notes(&report, options.dry_run));
             self.reports.push(report);
         }
+        Ok(())
+    }
+
+    async fn run_dated_by(&mut self, column: &str, input: Input, console: &Console) -> Result<()> {
+        let existed = self.table.exists();
+        let reports = self
+            .table
+            .snapshots_dated_by(column, input, &self.options)
+            .await?;
+        let dates;
+        (dates, self.reports) = reports.into_iter().unzip();
+        self.dates = Some(dates);
+        let is_created = !existed && self.table.exists();
+        console.notes(is_created.then(|| format!("created the table {}", self.shown)));
+        console.notes(
+            self.reports
+                .iter()
+                .flat_map(|report| notes(report, self.options.dry_run)),
+        );
         Ok(())
     }
 

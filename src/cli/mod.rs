@@ -1,5 +1,6 @@
 //! The command line: parse, call the library, print. It is no part of the library's API.
 
+mod alter;
 mod asked;
 mod changes;
 mod cluster;
@@ -30,7 +31,6 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use self::console::Console;
-use crate::model::ledger::Kind;
 use crate::output::writer::is_closed_pipe;
 use crate::{Error, ErrorKind, Result};
 
@@ -62,12 +62,12 @@ enum Command {
     #[command(
         after_help = "Example:\n  zipper snapshot members members.csv --key id --at 2024-04-07"
     )]
-    Snapshot(load::Load),
+    Snapshot(load::Snapshot),
     /// Load new, changed and deleted rows
     #[command(
         after_help = "Example:\n  zipper apply members changes.csv --key id --time update_time"
     )]
-    Apply(load::Load),
+    Apply(load::Apply),
     /// Create an empty table (optional: a first load that has --key does the same)
     #[command(
         after_help = "Example:\n  zipper init members --key id --columns 'id bigint, name string'"
@@ -129,6 +129,11 @@ enum Command {
     /// Drop the versions that ended by a time; earlier times are refused from then on
     #[command(after_help = "Example:\n  zipper expire members --before 2020-01-01")]
     Expire(revise::Expire),
+    /// Rename, add or drop columns, or change which of them are compared
+    #[command(
+        after_help = "Example:\n  zipper alter members --rename town=city\n  zipper alter members --add 'tier string' --default \"'basic'\""
+    )]
+    Alter(alter::Alter),
     /// Bring the files that other engines read up to date with the deferred loads
     #[command(after_help = "Example:\n  zipper publish members")]
     Publish(revise::Tidy),
@@ -157,9 +162,9 @@ enum Command {
 impl Command {
     async fn run(self, console: &mut Console) -> Result<()> {
         match self {
-            Self::Snapshot(load) => load.run(Kind::Snapshot, false, console).await,
-            Self::Apply(load) => load.run(Kind::Apply, false, console).await,
-            Self::Import(import) => import.load.run(Kind::Import, import.repair, console).await,
+            Self::Snapshot(load) => load.run(console).await,
+            Self::Apply(load) => load.run(console).await,
+            Self::Import(import) => import.run(console).await,
             Self::Init(init) => init.run(console).await,
             Self::Show(show) => show.run(console).await,
             Self::History(history) => history.run(console).await,
@@ -174,6 +179,7 @@ impl Command {
             Self::Rollback(rollback) => rollback.run(console).await,
             Self::Erase(erase) => erase.run(console).await,
             Self::Expire(expire) => expire.run(console).await,
+            Self::Alter(alter) => alter.run(console).await,
             Self::Publish(tidy) => tidy.publish(console).await,
             Self::Compact(tidy) => tidy.compact(console).await,
             Self::Recover(recover) => recover.run(console).await,

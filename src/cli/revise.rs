@@ -13,24 +13,24 @@ use crate::error::{counted, listed, refuse};
 use crate::{Error, Input, Mode, Result, Revision, Time};
 
 #[derive(Args)]
-struct Consent {
+pub(super) struct Consent {
     /// Do not ask first
     #[arg(long, short)]
-    yes: bool,
+    pub yes: bool,
     /// Report what would happen, and change nothing
     #[arg(long)]
     dry_run: bool,
 }
 
 #[derive(Args)]
-struct Retain {
+pub(super) struct Retain {
     /// Keep replaced files this long, such as 2h, for readers that follow the Delta log
     #[arg(long, value_name = "DURATION")]
     retain: Option<humantime::Duration>,
 }
 
 impl Retain {
-    fn mode(&self) -> Mode {
+    pub(super) fn mode(&self) -> Mode {
         self.retain
             .map_or(Mode::Write, |time| Mode::WriteRetaining(time.into()))
     }
@@ -56,7 +56,7 @@ impl Landing {
 }
 
 impl Consent {
-    async fn run(
+    pub(super) async fn run(
         &self,
         command: &str,
         mode: Mode,
@@ -69,9 +69,12 @@ impl Consent {
                 added,
                 removed,
                 changed,
+                notes,
                 ..
             } = work(Mode::DryRun).await?;
-            let loads = if loads.is_empty() {
+            let loads = if command == "alter" {
+                notes.iter().map(|steps| format!("{steps}, ")).collect()
+            } else if loads.is_empty() {
                 String::new()
             } else {
                 format!("touch load {}, ", listed(&loads))

@@ -38,7 +38,16 @@ impl Status {
             console.notes(table.ddl_note(engine));
             return console.text(&(statement + "\n"));
         }
-        let status = table.status().await?;
+        let mut status = table.status().await?;
+        for (_, value) in status
+            .settings
+            .iter_mut()
+            .filter(|(name, _)| *name == "remembered")
+        {
+            *value = value
+                .take()
+                .map(|text| crate::spell_options(&text, super::console::flag));
+        }
         let printed = if console.is_table() {
             console.text(&page(&status))
         } else {
@@ -162,6 +171,9 @@ fn row(status: &crate::Status) -> Result<RecordBatch> {
         };
         (*name, column)
     });
+    // Scripts count on the places of the older columns.
+    let (settings, newer): (Vec<_>, Vec<_>) =
+        settings.partition(|(name, _)| !["latest", "remembered"].contains(name));
     let day = |day: Option<NaiveDate>| {
         Arc::new(Date32Array::from(vec![day.map(|day| day.to_epoch_days())])) as ArrayRef
     };
@@ -184,12 +196,14 @@ fn row(status: &crate::Status) -> Result<RecordBatch> {
     let since: ArrayRef = Arc::new(TimestampSecondArray::from(vec![since]).with_timezone("UTC"));
     Ok(RecordBatch::try_from_iter(
         settings
+            .into_iter()
             .chain(period)
             .chain(
                 counts.map(|(name, count)| {
                     (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef)
                 }),
             )
-            .chain([("waiting_since", since)]),
+            .chain([("waiting_since", since)])
+            .chain(newer),
     )?)
 }

@@ -26,6 +26,7 @@ use crate::load::stage::opener::OpenSorted;
 use crate::load::stage::runs::RunSort;
 use crate::load::stage::scan::InputScan;
 use crate::load::stage::task::PieceTask;
+use crate::revise::alter::recast::Recast;
 use crate::revise::compact::plan::{Compact, FileScan, RangeToCompact};
 use crate::store::workspace::{SentWorkspace, Workspace};
 
@@ -77,7 +78,9 @@ pub(super) fn run(
         ]),
         FileTask::STEP => partition.run(&[maker::<Splice>()]),
         FileToReshape::STEP => partition.run(&[maker::<Reshape>()]),
-        RangeToCompact::STEP => partition.run(&[maker::<FileScan>(), maker::<Compact>()]),
+        RangeToCompact::STEP => {
+            partition.run(&[maker::<FileScan>(), maker::<Recast>(), maker::<Compact>()])
+        }
         _ => Err(unknown()),
     }
 }

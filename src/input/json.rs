@@ -7,6 +7,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayBuilder, ArrayRef, BinaryBuilder, BooleanBuilder, StringBuilder};
+use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
 use super::change_log::{Decoder, Event, LogOptions};
@@ -215,6 +216,8 @@ impl Json {
 #[derive(Default)]
 struct Batch {
     columns: Vec<StringBuilder>,
+    /// For each column, the rows that leave it out.
+    omitted: Vec<Vec<usize>>,
     lines: Vec<u64>,
     bytes: usize,
     instants: Vec<i64>,
@@ -228,6 +231,7 @@ impl Batch {
             columns: (0..width)
                 .map(|_| StringBuilder::with_capacity(0, 0))
                 .collect(),
+            omitted: vec![Vec::new(); width],
             ..Self::default()
         }
     }
@@ -235,10 +239,12 @@ impl Batch {
     fn end_row(&mut self, line: u64, event: Option<&Event>) {
         self.lines.push(line);
         self.bytes += 4 * self.columns.len();
-        self.columns
-            .iter_mut()
-            .filter(|column| column.len() < self.lines.len())
-            .for_each(StringBuilder::append_null);
+        for (column, omitted) in self.columns.iter_mut().zip(&mut self.omitted) {
+            if column.len() < self.lines.len() {
+                omitted.push(column.len());
+                column.append_null();
+            }
+        }
         if let Some(event) = event {
             self.instants.push(event.instant);
             self.deleted.append_value(event.is_delete);
@@ -252,7 +258,14 @@ impl Batch {
             positions: self.positions.finish(),
             instants: self.instants,
         };
+        let mask = |rows: &Vec<usize>| {
+            let mut rows = rows.iter().peekable();
+            rows.peek()?;
+            let is_omitted = |row| rows.next_if_eq(&&row).is_some();
+            Some(BooleanBuffer::collect_bool(self.lines.len(), is_omitted))
+        };
         Raw {
+            omitted: self.omitted.iter().map(mask).collect(),
             columns: self
                 .columns
                 .iter_mut()

@@ -137,7 +137,7 @@ pub(super) fn schema(
         .all(|(place, name)| *name == format!("_col{place}") && !expected.wants(name));
     if is_nameless && !names.is_empty() {
         let count = names.len();
-        names = expected.positional(count, &file.folder_names());
+        names = expected.positional(count, file)?;
         if names.len() != count {
             let known = names.len();
             return Err(file.refusal(format!("has {count} columns without names, and there are {known} names to give them; list them in [`columns`]")));

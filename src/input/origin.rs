@@ -90,6 +90,12 @@ impl Input {
             .collect())
     }
 
+    /// `None` unless it is read from files.
+    pub(crate) fn read_options(&mut self) -> Option<&mut ReadOptions> {
+        let is_files = matches!(self.origin, Origin::Paths(..) | Origin::Files(_));
+        is_files.then_some(&mut self.options)
+    }
+
     pub(crate) fn is_change_log(&self) -> bool {
         self.options.format.is_some_and(InputFormat::is_change_log)
     }

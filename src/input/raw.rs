@@ -3,9 +3,11 @@
 use std::ops::{ControlFlow, Range};
 
 use arrow::array::{ArrayRef, BinaryArray, BooleanArray, RecordBatch};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter, prep_null_mask_filter};
 use serde::{Deserialize, Serialize};
 
+use super::files::InputFile;
 use super::guess::Guess;
 use crate::error::{Result, refusal};
 use crate::exec::rows::BLOCK_ROWS;
@@ -36,6 +38,12 @@ pub(crate) struct ExpectedColumns {
     pub named: Vec<String>,
     /// Whether the table's zone is another than UTC.
     pub is_zoned: bool,
+    /// Whether rows may leave columns out.
+    pub is_partial: bool,
+    /// Names that a column had, with the one that it has now.
+    pub former_names: Vec<(String, String)>,
+    /// The columns that were dropped from `fields`, in that order, with the place that each had then.
+    pub dropped: Vec<(String, usize)>,
 }
 
 impl ExpectedColumns {
@@ -43,6 +51,13 @@ impl ExpectedColumns {
         self.stored
             .iter()
             .find(|column| same_name(&column.name, name))
+    }
+
+    /// A column's name, and those that it had.
+    pub(super) fn names_of<'a>(&'a self, name: &'a String) -> impl Iterator<Item = &'a String> {
+        let renames = self.former_names.iter();
+        let own = renames.filter(move |(_, current)| same_name(current, name));
+        std::iter::once(name).chain(own.map(|(former, _)| former))
     }
 
     /// Whether the table has a column, or an option names it.
@@ -54,9 +69,31 @@ impl ExpectedColumns {
             )
     }
 
-    /// Names for `count` fields that have none, in a file whose folders give the columns `in_folders`. If no list
-    /// is that long, it is the one that was expected.
-    pub(super) fn positional(&self, count: usize, in_folders: &[&str]) -> Vec<String> {
+    /// Names for `count` fields that have none. If no list is that long, it is the one that was expected.
+    pub(super) fn positional(&self, count: usize, file: &InputFile) -> Result<Vec<String>> {
+        let present = self.fitting(count, &file.folder_names());
+        let mut former = self.clone();
+        for (name, place) in self.dropped.iter().rev() {
+            former
+                .fields
+                .insert(former.fields.len().min(*place), name.clone());
+            former.least_fields += usize::from(*place <= former.least_fields);
+        }
+        let former = former.fitting(count, &file.folder_names());
+        if former.len() != count || former == present {
+            return Ok(present);
+        }
+        if present.len() == count {
+            return Err(file.refusal(format!(
+                "has no header, and its fields may be ({}) or, as before a column was dropped, ({}); say which with [`columns`]",
+                present.join(", "),
+                former.join(", ")
+            )));
+        }
+        Ok(former)
+    }
+
+    fn fitting(&self, count: usize, in_folders: &[&str]) -> Vec<String> {
         let fitting = |absent: &[&str]| {
             let held = |names: &[String]| -> Vec<_> {
                 names
@@ -161,6 +198,8 @@ pub(crate) struct Raw {
     pub columns: Vec<ArrayRef>,
     pub places: Places,
     pub events: Option<Events>,
+    /// For the first so many columns, the rows that leave them out, if any do. They read as NULL.
+    pub omitted: Vec<Option<BooleanBuffer>>,
 }
 
 pub(crate) type Emit<'a> = &'a mut dyn FnMut(Raw) -> Result<ControlFlow<()>>;
@@ -172,12 +211,17 @@ impl Raw {
             places: Places::Rows((first..*next_row).collect()),
             columns: batch.into_parts().1,
             events: None,
+            omitted: Vec::new(),
         }
     }
 
     pub(crate) fn rows(&self) -> usize {
         let (Places::Lines(numbers) | Places::Rows(numbers)) = &self.places;
         numbers.len()
+    }
+
+    pub(crate) fn omitted(&self, column: usize) -> Option<&BooleanBuffer> {
+        self.omitted.get(column)?.as_ref()
     }
 
     /// A refusal of one row's value in the input named `file`.
@@ -214,6 +258,13 @@ impl Raw {
             .collect::<Result<_, _>>()?;
         let (Places::Lines(numbers) | Places::Rows(numbers)) = &mut self.places;
         retain(numbers, mask);
+        for rows in self.omitted.iter_mut().flatten() {
+            *rows = mask
+                .values()
+                .set_indices()
+                .map(|row| rows.value(row))
+                .collect();
+        }
         if let Some(events) = &mut self.events {
             retain(&mut events.instants, mask);
             events.deleted = filter(&events.deleted, mask)?.to_data().into();

@@ -4,13 +4,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::{and, cast, is_null, or};
 use arrow::datatypes::{DataType, Field, Schema};
-use datafusion::common::DFSchema;
-use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
+use datafusion::execution::SessionState;
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::prelude::SessionConfig;
 use serde::{Deserialize, Serialize};
 
 use super::convert::Converter;
@@ -18,9 +16,8 @@ use super::guess::Guess;
 use super::raw::{Raw, definite};
 use super::reader::Reader;
 use crate::error::{Error, Result};
-use crate::model::expression::Expression;
+use crate::model::expression::{self, Expression};
 use crate::model::settings::Settings;
-use crate::model::sql_times::SqlTimes;
 use crate::model::types::Type;
 use crate::model::{is_among, same_name};
 
@@ -30,6 +27,8 @@ pub(crate) struct Recipe {
     pub filter: Option<Expression>,
     pub deleted_when: Option<Expression>,
     pub excluded: Vec<String>,
+    /// Whether a column that a row leaves out has a value that is unknown, and not NULL.
+    pub is_partial: bool,
     #[serde(skip)]
     pub session: OnceLock<SessionState>,
 }
@@ -83,7 +82,8 @@ impl ColumnProfiles {
     pub(crate) fn read_type(&self, name: &str, settings: &Settings) -> Type {
         let seen = self.get(name);
         let fits = |kind: &Type| seen.is_none_or(|seen| !seen.misfits.contains(kind));
-        let stored = settings.column(name).map(|column| column.kind.clone());
+        let stored = settings.column(settings.current_name(name));
+        let stored = stored.map(|column| column.kind.clone());
         stored
             .into_iter()
             .chain(seen.map(|seen| seen.guess.kind()))
@@ -143,16 +143,8 @@ impl Recipe {
     }
 
     fn session(&self, settings: &Settings) -> &SessionState {
-        self.session.get_or_init(|| {
-            let mut config = SessionConfig::new();
-            config.options_mut().execution.time_zone = Some(settings.clock.zone.name().into());
-            // So that `price * 1.1` stays exact.
-            config.options_mut().sql_parser.parse_float_as_decimal = true;
-            SessionStateBuilder::new_with_default_features()
-                .with_config(config)
-                .with_type_planner(Arc::new(SqlTimes))
-                .build()
-        })
+        self.session
+            .get_or_init(|| expression::session(&settings.clock.zone))
     }
 }
 
@@ -193,6 +185,9 @@ impl Evaluator<'_> {
                 .iter()
                 .position(|known| same_name(known, name))
                 .ok_or_else(|| Error::bug("a set column has no place"))?;
+            let omitted = self.omitted_from_set(name, expression, raw)?;
+            raw.omitted.resize(raw.omitted.len().max(place + 1), None);
+            raw.omitted[place] = omitted;
             if place < raw.columns.len() {
                 raw.columns[place] = values
             } else {
@@ -202,6 +197,10 @@ impl Evaluator<'_> {
         }
         if let Some(filter) = &recipe.filter {
             let kept = self.test(recipe.sets.len(), filter, raw, &is_set)?;
+            if let Some([any, _]) = self.omitted_sources(filter, raw)? {
+                let what = "[`filter`] cannot tell whether to load it";
+                self.refuse_omission(filter, raw, &(&any & is_null(&kept)?.values()), what)?;
+            }
             // A log's delete may hold only the key, and must not be lost for its NULLs.
             let undecided = raw
                 .events
@@ -223,6 +222,73 @@ impl Evaluator<'_> {
             )?),
             None => Ok(logged),
         }
+    }
+
+    /// The partial rows that leave out any of the columns that an expression reads, and those that
+    /// leave out all of them.
+    fn omitted_sources(
+        &self,
+        expression: &Expression,
+        raw: &Raw,
+    ) -> Result<Option<[BooleanBuffer; 2]>> {
+        if !self.recipe.is_partial || raw.omitted.iter().all(Option::is_none) {
+            return Ok(None);
+        }
+        let read = expression.columns()?;
+        let places = (0..raw.columns.len()).filter(|place| is_among(&self.names[*place], &read));
+        let none = BooleanBuffer::new_unset(raw.rows());
+        let masks = places.map(|place| raw.omitted(place).unwrap_or(&none));
+        let masks = masks.map(|mask| [mask.clone(), mask.clone()]);
+        Ok(masks.reduce(|[any, all], [mask, _]| [&any | &mask, &all & &mask]))
+    }
+
+    /// A partial row leaves out a column that is set from nothing but columns that it leaves out.
+    fn omitted_from_set(
+        &self,
+        name: &str,
+        expression: &Expression,
+        raw: &Raw,
+    ) -> Result<Option<BooleanBuffer>> {
+        let Some([any, all]) = self.omitted_sources(expression, raw)? else {
+            return Ok(None);
+        };
+        let settings = self.settings;
+        let places_row = settings
+            .key
+            .iter()
+            .chain(&settings.time)
+            .chain(&settings.sequence);
+        if !is_among(settings.current_name(name), places_row) {
+            let what = format!("[`set`] cannot work out '{name}'");
+            self.refuse_omission(expression, raw, &(&any & &!&all), &what)?;
+        }
+        Ok(Some(all))
+    }
+
+    /// Refuses the first of `rows` that is no delete of a log.
+    fn refuse_omission(
+        &self,
+        expression: &Expression,
+        raw: &Raw,
+        rows: &BooleanBuffer,
+        what: &str,
+    ) -> Result<()> {
+        let is_delete = |row| {
+            raw.events
+                .as_ref()
+                .is_some_and(|events| events.deleted.value(row))
+        };
+        let Some(row) = rows.set_indices().find(|row| !is_delete(*row)) else {
+            return Ok(());
+        };
+        let read = expression.columns()?;
+        let is_culprit = |(place, name): &(usize, &String)| {
+            is_among(name, &read) && raw.omitted(*place).is_some_and(|rows| rows.value(row))
+        };
+        let culprit = self.names.iter().enumerate().find(is_culprit);
+        let name = culprit.map_or("", |(_, name)| name);
+        let what = format!("the partial row leaves it out, so {what}");
+        Err(raw.blame(&self.reader.name, row, name, what))
     }
 
     fn test(
@@ -272,7 +338,8 @@ impl Evaluator<'_> {
             Some(guess) => seen.guess.merge(guess),
             None => seen.guess.observe_texts(values.as_string(), options),
         }
-        let is_declared = self.settings.column(name).is_some_and(|own| own.declared);
+        let own = self.settings.column(self.settings.current_name(name));
+        let is_declared = own.is_some_and(|own| own.declared);
         let converter = Converter {
             zone: &self.settings.clock.zone,
             options,
@@ -330,7 +397,8 @@ impl Evaluator<'_> {
         if !self.plans.contains_key(&key) {
             self.plans.insert(
                 key.clone(),
-                self.plan(expression, &batch)
+                expression
+                    .physical(self.recipe.session(self.settings), batch.schema_ref())
                     .map_err(|error| error.within(&self.reader.name))?,
             );
         }
@@ -342,25 +410,5 @@ impl Evaluator<'_> {
                 .blame(Error::from(error))
                 .within(&self.reader.name)
         })
-    }
-
-    fn plan(&self, expression: &Expression, batch: &RecordBatch) -> Result<Arc<dyn PhysicalExpr>> {
-        let (session, schema) = (
-            self.recipe.session(self.settings),
-            Arc::new(DFSchema::try_from(batch.schema())?),
-        );
-        let logical = expression.plan(session, &schema)?;
-        let context = SimplifyContext::builder()
-            .with_schema(schema.clone())
-            .with_config_options(session.config_options().clone())
-            .with_current_time();
-        // Some functions, `coalesce` and `now` among them, exist only to be simplified away.
-        let simplifier = ExprSimplifier::new(context.build());
-        let simple = simplifier
-            .coerce(logical, &schema)
-            .and_then(|coerced| simplifier.simplify(coerced));
-        simple
-            .and_then(|simple| session.create_physical_expr(simple, &schema))
-            .map_err(|error| expression.blame(Error::from(error)))
     }
 }

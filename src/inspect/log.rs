@@ -32,8 +32,10 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
             Standing::ReplacedBy(other) => Some(format!("replaced by load {other}")),
             Standing::RolledBack => Some("rolled back".into()),
         };
-        let note = standing
-            .into_iter()
+        let note = load
+            .extent
+            .words()
+            .chain(standing)
             .chain(gaps.remove(&load.number))
             .reduce(|a, b| format!("{a}; {b}"));
         (

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
+use serde_json::Value;
 
 use super::chains;
 use crate::error::{Error, ErrorKind, Result};
@@ -191,5 +192,24 @@ fn settings(state: &State) -> Vec<(&'static str, Option<String>)> {
             "expired_before",
             state.ledger.earliest.map(|tick| clock.show(tick)),
         ),
+        ("latest", list(settings.latest.clone())),
+        ("remembered", remembered(state)),
     ]
+}
+
+/// Options are named as in an error, for a front end to spell.
+fn remembered(state: &State) -> Option<String> {
+    let option = |(name, value): (&String, &Value)| match (name.as_str(), value) {
+        (_, Value::Bool(true)) if name != "enclosed" => format!("[`{name}`]"),
+        ("delimiter", Value::Number(byte)) => {
+            let byte = byte.as_u64().unwrap_or_default() as u8;
+            format!("[`{name}`] \"{}\"", byte.escape_ascii())
+        }
+        _ => format!("[`{name}`] {value}"),
+    };
+    let commands = state.remembered.iter().map(|(command, options)| {
+        let options: Vec<_> = options.iter().map(option).collect();
+        format!("{command}: {}", options.join(" "))
+    });
+    commands.reduce(|a, b| format!("{a}; {b}"))
 }

@@ -1,9 +1,10 @@
 //! Decides whether a load may land: is it a repeat, what does it replace, and is it plausible?
 
 use super::merge::task::{Merged, NewLoad};
-use super::options::{LoadOptions, MaxDeletes};
+use super::options::LoadOptions;
 use crate::error::{Error, Result, listed, refusal, refuse};
 use crate::model::clock::{Clock, Tick};
+use crate::model::extent::Extent;
 use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Ledger, Load, Standing, check_kept};
 
@@ -18,6 +19,7 @@ pub(super) struct Admission<'a> {
     pub clock: &'a Clock,
     pub options: &'a LoadOptions,
     pub new: NewLoad,
+    pub extent: &'a Extent,
 }
 
 #[derive(Default)]
@@ -28,7 +30,7 @@ pub(super) struct Verdict {
     pub replaces: Vec<u64>,
 }
 
-/// The loads in force of this kind and time.
+/// The loads in force of this kind and time, whatever their extent.
 pub(super) fn rivals(ledger: &Ledger, kind: Kind, at: Tick) -> impl Iterator<Item = &Load> {
     ledger
         .in_force()
@@ -42,21 +44,29 @@ pub(crate) fn check_withdrawable(ledger: &Ledger, clock: &Clock, load: &Load) ->
 }
 
 impl Admission<'_> {
-    /// Weighs it against its rivals. `lack` is a refusal that only a repeat escapes.
+    /// Weighs it against its rivals. `lack` is a refusal that only a repeat escapes, and `digest`
+    /// gives the input's digest as it would have been at a load of that number, if it would have had one.
     pub(super) fn before_merge(
         &self,
-        digest: impl FnOnce() -> Result<String>,
+        mut digest: impl FnMut(u64) -> Result<Option<String>>,
         lack: Option<Error>,
     ) -> Result<Verdict> {
-        let NewLoad { kind, at, span, .. } = self.new;
+        let NewLoad { kind, at, .. } = self.new;
         let mut rivals: Vec<_> = rivals(self.ledger, kind, at).collect();
+        rivals.retain(|load| load.extent.rivals(self.extent));
         let mut verdict = Verdict::default();
-        if !rivals.is_empty() {
-            let digest = digest()?;
-            let is_same =
-                |load: &&Load| load.standing == Standing::InForce && load.digest == digest;
-            let place = rivals.iter().position(is_same);
-            verdict.repeats = place.map(|place| rivals.remove(place).number);
+        for load in rivals
+            .iter()
+            .filter(|load| load.standing == Standing::InForce)
+        {
+            if digest(load.number)?.as_ref() == Some(&load.digest) {
+                verdict.repeats = Some(load.number);
+                break;
+            }
+        }
+        rivals.retain(|load| Some(load.number) != verdict.repeats);
+        if verdict.repeats.is_none() || (self.options.replace && !rivals.is_empty()) {
+            check_kept(self.ledger.earliest, self.clock, self.first_needed())?;
         }
         if let (Some(lack), None) = (lack, verdict.repeats) {
             return Err(lack);
@@ -65,13 +75,21 @@ impl Admission<'_> {
             self.check_replaceable(&rivals)?;
             verdict.replaces = rivals.drain(..).map(|load| load.number).collect();
         }
-        if verdict.repeats.is_none() {
-            if let (Kind::Snapshot, Some(rival)) = (kind, rivals.first()) {
-                return Err(self.second_snapshot(rival));
-            }
-            check_kept(self.ledger.earliest, self.clock, span.0)?;
+        match (kind, rivals.first(), verdict.repeats) {
+            (Kind::Snapshot, Some(rival), None) => Err(self.second_snapshot(rival)),
+            _ => Ok(verdict),
         }
-        Ok(verdict)
+    }
+
+    /// The first tick of which the load must know. What a load that says less comes to depends on
+    /// the tick before it.
+    fn first_needed(&self) -> Tick {
+        let first = self.new.span.0;
+        let says_less =
+            |load: &Load| !load.extent.is_whole() && (load.span.0..=load.span.1).contains(&first);
+        let needs_past =
+            Some(first) == self.ledger.earliest && self.ledger.in_force().any(says_less);
+        first - i64::from(needs_past)
     }
 
     fn check_replaceable(&self, rivals: &[&Load]) -> Result<()> {
@@ -93,15 +111,40 @@ impl Admission<'_> {
         let mut imports = rivals(self.ledger, Kind::Import, at);
         if let Some(import) = imports.find(|load| load.last_tick() >= Some(at))
             && kind == Kind::Snapshot
+            && self.extent.is_whole()
             && !self.options.replace
             && merged.has_changed_versions()
         {
             return Err(self.second_snapshot(import));
         }
-        self.check_deletes(merged.counts, open_rows, inputs)
+        let valid = if kind == Kind::Snapshot {
+            merged.covered
+        } else {
+            open_rows
+        };
+        self.check_deletes(merged.counts, valid, inputs)?;
+        self.check_updates(merged, valid, inputs)
     }
 
-    pub(super) fn check_deletes(&self, counts: Counts, open_rows: u64, inputs: &str) -> Result<()> {
+    fn check_updates(&self, merged: &Merged, valid: u64, inputs: &str) -> Result<()> {
+        let updated = merged.counts.updated;
+        if !self
+            .options
+            .max_updates
+            .is_some_and(|most| most.is_exceeded(updated, valid))
+        {
+            return Ok(());
+        }
+        let (names, changes): (Vec<_>, Vec<_>) = merged.updates.most_changed().into_iter().unzip();
+        let error = refusal!(
+            "{inputs} would update {updated} of the {valid} rows valid at its time: {}; if only the formatting changed, \
+             mend it with [`set`], and if the changes are real, pass [`max_updates`] {updated}",
+            changes.join("; ")
+        );
+        Err(names.into_iter().take(1).fold(error, Error::in_column))
+    }
+
+    pub(super) fn check_deletes(&self, counts: Counts, valid: u64, inputs: &str) -> Result<()> {
         let Counts {
             inserted,
             updated,
@@ -110,17 +153,9 @@ impl Admission<'_> {
             ..
         } = counts;
         let is_snapshot = self.new.kind == Kind::Snapshot;
-        let valid = if is_snapshot {
-            updated + deleted + unchanged
-        } else {
-            open_rows
-        };
         let is_empty = is_snapshot && inserted + updated + unchanged == 0;
         let is_too_many = match self.options.max_deletes {
-            Some(MaxDeletes::Rows(most)) => deleted > most,
-            Some(MaxDeletes::Percent(most)) => {
-                most < 100.0 && deleted as f64 * 100.0 > most * valid as f64
-            }
+            Some(most) => most.is_exceeded(deleted, valid),
             None if is_empty => deleted > 0,
             None => {
                 is_snapshot
@@ -136,8 +171,12 @@ impl Admission<'_> {
         } else {
             "would delete"
         };
+        let part = match is_snapshot && !is_empty && self.extent.scope.is_none() {
+            true => "if it is one part of the source, say which with [`scope`]; ",
+            false => "",
+        };
         refuse!(
-            "{inputs} {what} {deleted} of the {valid} rows valid at its time; if it is complete, pass [`max_deletes`] {deleted}"
+            "{inputs} {what} {deleted} of the {valid} rows valid at its time; {part}if it is complete, pass [`max_deletes`] {deleted}"
         )
     }
 
@@ -146,6 +185,9 @@ impl Admission<'_> {
             None => {
                 "if this one is of another day, say which with [`at`]; to take its place, pass [`at`] with [`replace`]"
             }
+            Some(_) if self.extent.is_whole() => {
+                "pass [`replace`] to take its place, unless each is a part of the source, which needs [`scope`]"
+            }
             Some(_) => "pass [`replace`] to take its place",
         };
         let day = self.clock.show(first.at);
@@ -153,6 +195,22 @@ impl Admission<'_> {
             "load {} is already a different snapshot of {day}; {advice}",
             first.number
         )
+    }
+
+    /// A job that forgets the condition of the night before brings the deleted rows back.
+    pub(super) fn note_forgotten_deletes(&self) -> Option<String> {
+        let is_alike = |load: &&Load| {
+            load.kind == self.new.kind && load.extent.keys_only == self.extent.keys_only
+        };
+        let last = self.ledger.in_force().filter(is_alike).last()?;
+        let condition = last
+            .deleted_when
+            .as_ref()
+            .filter(|_| self.options.deleted_when.is_none())?;
+        Some(format!(
+            "load {} had [`deleted_when`] \"{condition}\", and this one has none; if that is a slip, undo this load, and keep the option with [`remember`]",
+            last.number
+        ))
     }
 
     /// An increment that was loaded without a time has the day that it ran, which is seldom the day

@@ -1,8 +1,9 @@
 //! Brings every file to a new set of columns, so that plain Parquet readers meet one schema.
 //!
-//! It is the splice again: only added and widened columns are encoded, and hashes stay as they are.
+//! It is the splice again: only added and widened columns are encoded, and hashes stay as they are. A
+//! new name is only a new footer.
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, RecordBatch};
 use serde::{Deserialize, Serialize};
 
 use super::plan::{Call, Emit, Figure, Operator, Pipeline, Task};
@@ -41,22 +42,30 @@ pub(crate) fn drop_orphans(draft: &mut Draft) -> Result<Vec<String>> {
         draft.state.settings.clone(),
         draft.state.ledger.in_force().last().map(|load| load.number),
     );
-    let orphans: Vec<_> = settings
+    // The journal knows a partial row's columns by their places, so none goes from the middle.
+    let last_kept = settings
         .columns
-        .extract_if(.., |column| column.added_by > latest)
-        .map(|column| column.name)
-        .collect();
+        .iter()
+        .rposition(|column| column.added_by <= latest);
+    let orphans = settings
+        .columns
+        .drain(last_kept.map_or(0, |place| place + 1)..);
+    let orphans: Vec<_> = orphans.map(|column| column.name).collect();
     settings.ignore.retain(|name| !is_among(name, &orphans));
+    settings.latest.retain(|name| !is_among(name, &orphans));
+    settings
+        .former_names
+        .retain(|(_, name)| !is_among(name, &orphans));
     if !draft.is_dry_run {
         reshape(draft, settings)?;
     }
     Ok(orphans)
 }
 
-fn reshape(draft: &mut Draft, settings: Settings) -> Result<()> {
+pub(crate) fn reshape(draft: &mut Draft, settings: Settings) -> Result<()> {
     let new = Layout::new(&settings)?;
     let old = draft.layout()?;
-    if new.source != old.source && !draft.state.files.is_empty() {
+    if new.data_file != old.data_file && !draft.state.files.is_empty() {
         // Every file is written again, so nothing is gained by waiting.
         publish::now(draft)?;
         let tasks = draft.state.files.drain(..).map(FileToReshape).collect();
@@ -107,8 +116,10 @@ impl Reshape {
         let (file, area) = (workspace.open(&entry)?, entry.area);
         let schema = sink::schema(&self.new, area);
         let unchanged = |column: usize| {
-            self.old_place(column)
-                .filter(|old| sink::schema(&self.old, area).field(*old) == schema.field(column))
+            self.old_place(column).filter(|old| {
+                sink::schema(&self.old, area).field(*old).data_type()
+                    == schema.field(column).data_type()
+            })
         };
         if self
             .new
@@ -161,13 +172,8 @@ impl Reshape {
         sink.finish()
     }
 
-    /// Columns come and go at the end of the source's, before the table's own.
     fn old_place(&self, column: usize) -> Option<usize> {
-        if column < self.new.width() {
-            (column < self.old.width()).then_some(column)
-        } else {
-            Some(column - self.new.width() + self.old.width())
-        }
+        self.old.place_of(&self.new, column)
     }
 
     /// A column of the new schema, in blocks.
@@ -178,10 +184,11 @@ impl Reshape {
         column: usize,
     ) -> Result<Vec<ArrayRef>> {
         let Some(old) = self.old_place(column) else {
-            let nulls = new_null_array(self.new.source.field(column).data_type(), BLOCK_ROWS);
+            let blank = self.new.settings.columns[column]
+                .blank(BLOCK_ROWS, self.new.clock().zone.name())?;
             return Ok((0..file.rows())
                 .step_by(BLOCK_ROWS)
-                .map(|start| nulls.slice(0, BLOCK_ROWS.min(file.rows() - start)))
+                .map(|start| blank.slice(0, BLOCK_ROWS.min(file.rows() - start)))
                 .collect());
         };
         let converter = Converter {

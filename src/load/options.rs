@@ -3,11 +3,12 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::error::{Error, Result, refusal};
+use crate::error::{Error, Result, refusal, refuse};
 use crate::exec::explain::Explain;
 use crate::input::recipe::Recipe;
 use crate::model::expression::Expression;
 use crate::model::fold::Counts;
+use crate::model::ledger::Kind;
 use crate::model::time::Time;
 
 /// How many rows a snapshot or an increment may delete before it is taken for a broken export.
@@ -39,6 +40,41 @@ impl FromStr for MaxDeletes {
     }
 }
 
+/// How many rows a load may update before it is taken for an export whose formatting changed.
+pub type MaxUpdates = MaxDeletes;
+
+impl MaxDeletes {
+    pub(crate) fn is_exceeded(self, rows: u64, of_rows: u64) -> bool {
+        match self {
+            Self::Rows(most) => rows > most,
+            Self::Percent(most) => most < 100.0 && rows as f64 * 100.0 > most * of_rows as f64,
+        }
+    }
+}
+
+/// Which columns a partial row does not hold, and so leaves as they were.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub enum Partial {
+    /// Those that the input lacks, that a JSON object or a row image leaves out, or that hold
+    /// Debezium's unavailable-value placeholder.
+    Absent,
+    /// Those, and the ones that are NULL.
+    Nulls,
+}
+
+impl FromStr for Partial {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_lowercase().as_str() {
+            "absent" => Ok(Self::Absent),
+            "nulls" => Ok(Self::Nulls),
+            _ => Err(refusal!("'{text}' is neither absent nor nulls")),
+        }
+    }
+}
+
 /// Options that hold for one load. Conditions and expressions are DataFusion SQL over the input's columns.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -55,6 +91,16 @@ pub struct LoadOptions {
     pub exclude: Vec<String>,
     /// By default a snapshot is refused if it is empty, or lacks both over 10% and over 100 of the rows.
     pub max_deletes: Option<MaxDeletes>,
+    /// By default there is no limit.
+    pub max_updates: Option<MaxUpdates>,
+    /// Changes leave the columns that they do not hold as they were.
+    pub partial: Option<Partial>,
+    /// A snapshot deletes the keys that it lacks, and says nothing else.
+    pub keys_only: bool,
+    /// A snapshot speaks only of the rows that meet this condition on the table's columns.
+    pub scope: Option<String>,
+    /// Keep the options for reading files and mending rows as this command's defaults for the table.
+    pub remember: bool,
     /// Accept times that are more than a day ahead.
     pub allow_future: bool,
     /// Withdraw the other loads of the same kind and `at`.
@@ -121,6 +167,41 @@ impl LoadOptions {
         self
     }
 
+    /// Sets [`Self::max_updates`].
+    #[must_use]
+    pub fn with_max_updates(mut self, max_updates: MaxUpdates) -> Self {
+        self.max_updates = Some(max_updates);
+        self
+    }
+
+    /// Sets [`Self::partial`].
+    #[must_use]
+    pub fn with_partial(mut self, partial: Partial) -> Self {
+        self.partial = Some(partial);
+        self
+    }
+
+    /// Sets [`Self::keys_only`].
+    #[must_use]
+    pub fn with_keys_only(mut self, keys_only: bool) -> Self {
+        self.keys_only = keys_only;
+        self
+    }
+
+    /// Sets [`Self::scope`].
+    #[must_use]
+    pub fn with_scope(mut self, scope: impl Into<String>) -> Self {
+        self.scope = Some(scope.into());
+        self
+    }
+
+    /// Sets [`Self::remember`].
+    #[must_use]
+    pub fn with_remember(mut self, remember: bool) -> Self {
+        self.remember = remember;
+        self
+    }
+
     /// Sets [`Self::retain`].
     #[must_use]
     pub fn with_retain(mut self, retain: Duration) -> Self {
@@ -184,6 +265,27 @@ impl LoadOptions {
         self
     }
 
+    /// Refuses the options that are for another kind of load.
+    pub(crate) fn check_for(&self, kind: Kind) -> Result<()> {
+        let misplaced = [
+            ("partial", self.partial.is_some() && kind != Kind::Apply),
+            ("keys_only", self.keys_only && kind != Kind::Snapshot),
+            ("scope", self.scope.is_some() && kind != Kind::Snapshot),
+            (
+                "max_updates",
+                self.max_updates.is_some() && kind == Kind::Import,
+            ),
+            ("remember", self.remember && kind == Kind::Import),
+        ];
+        if let Some((option, _)) = misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {
+            refuse!("[`{option}`] is not for `{kind}`");
+        }
+        if self.keys_only && self.evolve {
+            refuse!("[`keys_only`] says nothing of columns, so leave out [`evolve`]");
+        }
+        Ok(())
+    }
+
     pub(crate) fn recipe(&self) -> Result<Recipe> {
         let condition = |option, text: &Option<String>| {
             text.as_deref()
@@ -199,6 +301,7 @@ impl LoadOptions {
             filter: condition("[`filter`]", &self.filter)?,
             deleted_when: condition("[`deleted_when`]", &self.deleted_when)?,
             excluded: self.exclude.clone(),
+            is_partial: self.partial.is_some(),
             ..Recipe::default()
         })
     }
@@ -259,7 +362,7 @@ impl LoadReport {
     }
 }
 
-/// What `undo`, `rollback`, `erase`, `expire`, `publish` or `compact` did, or would do.
+/// What `undo`, `rollback`, `erase`, `expire`, `alter`, `publish` or `compact` did, or would do.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Revision {

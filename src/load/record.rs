@@ -1,6 +1,7 @@
 //! Enters what a merge found into the draft: the load's line in the ledger, and the new files.
 
 use super::merge::task::{Merged, NewLoad};
+use super::options::LoadOptions;
 use super::plan::Plan;
 use super::splice;
 use super::stage::StagedInput;
@@ -13,7 +14,7 @@ use crate::store::file::entry::FileEntry;
 use crate::store::workspace::Workspace;
 
 /// Puts the load in force, as the merge needs it to be.
-pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput) {
+pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput, options: &LoadOptions) {
     draft.state.ledger.loads.push(Load {
         number: new.number,
         kind: new.kind,
@@ -23,6 +24,8 @@ pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput) {
         standing: Standing::InForce,
         counts: Counts::default(),
         log_origin: staged.log_origin,
+        extent: staged.extent.clone(),
+        deleted_when: options.deleted_when.clone(),
         inputs: staged.summary.clone(),
         ran_at: draft.began,
         millis: 0,

@@ -13,9 +13,13 @@ use crate::error::{Result, refusal, refuse};
 pub(crate) const MAX_NESTING: usize = 32;
 
 pub(crate) fn parse(text: &str) -> Result<Vec<Column>> {
+    parse_for("[`columns`]", text)
+}
+
+pub(crate) fn parse_for(option: &str, text: &str) -> Result<Vec<Column>> {
     Tokens::new(text)
         .and_then(|mut tokens| tokens.columns())
-        .map_err(|error| error.within("[`columns`]"))
+        .map_err(|error| error.within(option))
 }
 
 /// Types that are kept as the text that their database prints.

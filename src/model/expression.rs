@@ -1,14 +1,21 @@
 //! SQL expressions from options such as `--where`, with column names matched without regard to case.
 
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::common::DFSchema;
-use datafusion::execution::SessionState;
-use datafusion::logical_expr::Expr;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{Expr, Volatility};
+use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Ident};
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
+use super::clock::Zone;
 use super::dialect::Temporal;
 use super::same_name;
 use super::sql_times::SqlTimes;
@@ -18,6 +25,20 @@ use crate::error::{Error, Result, refusal, refuse};
 pub(crate) struct Expression {
     option: String,
     text: String,
+    /// Names in the text, and what each stands for.
+    names: Vec<(String, String)>,
+}
+
+/// Where expressions over a table's rows are planned.
+pub(crate) fn session(zone: &Zone) -> SessionState {
+    let mut config = SessionConfig::new();
+    config.options_mut().execution.time_zone = Some(zone.name().into());
+    // So that `price * 1.1` stays exact.
+    config.options_mut().sql_parser.parse_float_as_decimal = true;
+    SessionStateBuilder::new_with_default_features()
+        .with_config(config)
+        .with_type_planner(Arc::new(SqlTimes))
+        .build()
 }
 
 impl Expression {
@@ -25,9 +46,19 @@ impl Expression {
         let expression = Self {
             option: option.into(),
             text: text.into(),
+            names: Vec::new(),
         };
         expression.parse()?;
         Ok(expression)
+    }
+
+    pub(super) fn with_names(self, names: Vec<(String, String)>) -> Self {
+        Self { names, ..self }
+    }
+
+    /// For comparing only: it is never parsed again.
+    pub(super) fn canonical(&self) -> Result<String> {
+        Ok(self.parse()?.to_string())
     }
 
     pub(crate) fn blame(&self, error: impl std::fmt::Display) -> Error {
@@ -47,7 +78,14 @@ impl Expression {
                 let expression = parser.parse_expr()?;
                 parser.expect_token(&Token::EOF).map(|_| expression)
             });
-        parsed.map_err(|error| self.blame(error))
+        let mut parsed = parsed.map_err(|error| self.blame(error))?;
+        each_column(&mut parsed, |name| {
+            let mut names = self.names.iter();
+            if let Some((_, meant)) = names.find(|(typed, _)| *typed == name.value) {
+                *name = Ident::with_quote('"', meant);
+            }
+        });
+        Ok(parsed)
     }
 
     /// The columns that it reads.
@@ -82,6 +120,39 @@ impl Expression {
         planned
             .and_then(|expr| SqlTimes::apply(expr, schema, session.config_options()))
             .map_err(|error| self.blame(Error::from(error)))
+    }
+
+    pub(crate) fn physical(
+        &self,
+        session: &SessionState,
+        schema: &SchemaRef,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        let schema = Arc::new(DFSchema::try_from(schema.clone())?);
+        let logical = self.plan(session, &schema)?;
+        let context = SimplifyContext::builder()
+            .with_schema(schema.clone())
+            .with_config_options(session.config_options().clone())
+            .with_current_time();
+        // Some functions, `coalesce` and `now` among them, exist only to be simplified away.
+        let simplifier = ExprSimplifier::new(context.build());
+        let simple = simplifier
+            .coerce(logical, &schema)
+            .and_then(|coerced| simplifier.simplify(coerced));
+        simple
+            .and_then(|simple| session.create_physical_expr(simple, &schema))
+            .map_err(|error| self.blame(Error::from(error)))
+    }
+
+    /// Whether the same row always gives the same answer.
+    pub(super) fn is_immutable(&self, session: &SessionState, schema: &SchemaRef) -> Result<bool> {
+        let logical = self.plan(session, &DFSchema::try_from(schema.clone())?)?;
+        let varies = |part: &Expr| match part {
+            Expr::ScalarFunction(call) => {
+                Ok(call.func.signature().volatility != Volatility::Immutable)
+            }
+            _ => Ok(false),
+        };
+        Ok(!logical.exists(varies)?)
     }
 }
 

@@ -1,7 +1,8 @@
 //! The fold: one key's facts in, the difference to its stored versions out.
 //!
-//! A *fact* is what one load says of one key at one tick. At each tick one fact holds, and a version
-//! is a longest run of equal values. Versions alone forget too much to take late data:
+//! A [fact](super::fact) is what one load says of one key at one tick. The facts of each tick settle
+//! the key's row, and a version is a longest run of equal values. Versions alone forget too much to
+//! take late data:
 //!
 //! ```text
 //!                 5th         12th   15th
@@ -15,21 +16,16 @@
 //! table shows at its tick ([`Says::AsStored`]). So when a fold makes such a fact lose, it spells it
 //! out before the versions that held its values are changed.
 //!
-//! A change that [log order](super::log_order) postpones is always spelled out, at its own tick.
+//! A partial row is always spelled out. So is a change that [log order](super::log_order) postpones,
+//! at its own tick.
 //!
 //! Loads, `undo`, `--replace` and `rollback` differ only in the facts that they hand in.
 
 use super::clock::{Clock, OPEN, Tick};
-use super::keys::Place;
+use super::fact::{Fact, Rank, Row, Rules, Says, Values};
 use super::log_order::{LoggedTicks, Moment, Predecessors};
 use super::sequence::LogPlace;
-
-/// A row's compared values by hash, and where the row itself can be fetched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Row {
-    pub hash: u64,
-    pub place: Place,
-}
+use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Version {
@@ -38,31 +34,8 @@ pub(crate) struct Version {
     pub row: Row,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Says {
-    Row(Row),
-    Absent,
-    AsStored,
-}
-
-/// Changes to a key within a tick are ordered by this, then by load.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Rank<'a> {
-    pub time: i64,
-    pub sequence: &'a [u8],
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Fact<'a> {
-    pub tick: Tick,
-    pub load: u64,
-    /// `None` for what a snapshot says.
-    pub rank: Option<Rank<'a>>,
-    pub says: Says,
-}
-
-/// The ticks that a fold may change. Before `from` no fact came or went, and at `until` a snapshot
-/// that stays in force settles the key again.
+/// The ticks that a fold may change. Before `from` no fact came or went, and at `until` a full
+/// snapshot that stays in force settles the key again.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Window {
     pub from: Tick,
@@ -110,7 +83,11 @@ pub(crate) struct Difference<'a> {
     pub removed: Vec<Version>,
     /// Stored versions, with their new ends.
     pub moved: Vec<Version>,
+    /// Stored versions, with their new ends and a row that has newer values in the latest columns.
+    pub refreshed: Vec<(Version, Row)>,
     pub journal: Vec<Fact<'a>>,
+    /// The rows before and after each update that the new load made.
+    pub updates: Vec<[Row; 2]>,
     /// What the new load did, summed over every key folded so far.
     pub counts: Counts,
 }
@@ -120,11 +97,17 @@ impl Difference<'_> {
         for list in [&mut self.added, &mut self.removed, &mut self.moved] {
             list.clear();
         }
+        self.refreshed.clear();
         self.journal.clear();
+        self.updates.clear();
     }
 }
 
 pub(crate) struct Fold<'a> {
+    pub rules: Rules<'a>,
+    pub has_latest: bool,
+    /// The first tick that has not expired. What the table showed before it is unknown.
+    pub earliest: Option<Tick>,
     /// The number of the load being added, if any.
     pub new_load: Option<u64>,
     /// Whether a version that a same-day change overrode stays, with its start as its end.
@@ -137,19 +120,43 @@ fn hash(state: Option<Row>) -> Option<u64> {
     state.map(|row| row.hash)
 }
 
-/// The fact that holds among those of one tick.
-fn winner<'f, 'a: 'f>(facts: impl Iterator<Item = &'f Fact<'a>> + Clone) -> Option<&'f Fact<'a>> {
-    let change = facts
-        .clone()
-        .filter(|fact| fact.rank.is_some())
-        .max_by_key(|fact| (fact.rank, fact.load));
-    let snapshot = facts
-        .filter(|fact| fact.rank.is_none())
-        .max_by_key(|fact| fact.load);
-    change
-        .into_iter()
-        .chain(snapshot)
-        .max_by_key(|fact| fact.load)
+/// A version that has not ended yet.
+#[derive(Clone, Copy)]
+struct Run {
+    start: Tick,
+    first: Row,
+    /// The last row that restated it.
+    newest: Row,
+}
+
+impl Run {
+    fn new(start: Tick, row: Row) -> Self {
+        Self {
+            start,
+            first: row,
+            newest: row,
+        }
+    }
+}
+
+/// What the table shows at a tick. The versions are in order of start.
+fn valid_at(stored: &[Version], tick: Tick) -> Option<&Version> {
+    let started = &stored[..stored.partition_point(|version| version.start <= tick)];
+    // An empty version may sit inside a run, and must not hide it.
+    let last = started.iter().rfind(|version| version.start < version.end);
+    last.filter(|version| tick < version.end)
+}
+
+/// The facts of one tick, and the key's row around them.
+struct Day<'f, 'a> {
+    /// None of them is [`Says::AsStored`].
+    facts: &'f [Fact<'a>],
+    /// At the tick before.
+    before: Option<Row>,
+    /// What the table has shown at this tick so far.
+    was: Option<Row>,
+    /// What it is to show.
+    state: Option<Row>,
 }
 
 /// Moves the changes that log order postpones, and keeps the facts sorted by tick. Returns, for each fact
@@ -195,125 +202,164 @@ impl Fold<'_> {
         stored: &mut [Version],
         facts: &mut Vec<Fact<'a>>,
         window: Window,
+        values: &mut impl Values,
         out: &mut Difference<'a>,
-    ) {
+    ) -> Result<()> {
         out.clear();
         stored.sort_unstable_by_key(|version| (version.start, version.end));
-        facts.sort_unstable_by_key(|fact| {
-            (
-                fact.tick,
-                fact.load,
-                fact.rank.is_some(),
-                fact.says == Says::AsStored,
-            )
-        });
-        facts.dedup_by_key(|fact| (fact.tick, fact.load, fact.rank.is_some()));
-
+        facts.sort_unstable_by_key(|fact| (fact.identity(), fact.says == Says::AsStored));
+        facts.dedup_by_key(|fact| fact.identity());
         let stored = &*stored;
-        let valid_at = |tick: Tick| {
-            let started = &stored[..stored.partition_point(|version| version.start <= tick)];
-            // An empty version may sit inside a run, and must not hide it.
-            started
-                .iter()
-                .rfind(|version| version.start < version.end)
-                .filter(|version| tick < version.end)
-        };
         let latest_start = stored.last().map_or(Tick::MIN, |version| version.start);
-        let mut run = valid_at(window.from - 1).map(|version| (version.start, version.row));
+        let mut has_lines = self.spell_out(stored, facts, values, out)?.into_iter();
+        let mut run = valid_at(stored, window.from - 1).map(|v| Run::new(v.start, v.row));
 
-        let originals = postpone(facts);
-        for (fact, original) in facts.iter_mut().zip(&originals) {
-            let Some(original) = original else { continue };
-            if original.says == Says::AsStored {
-                fact.says =
-                    valid_at(original.tick).map_or(Says::Absent, |version| Says::Row(version.row));
-            }
-            if original.says == Says::AsStored || Some(original.load) == self.new_load {
-                out.journal.push(Fact {
-                    says: fact.says,
-                    ..*original
-                });
-            }
-        }
-
-        let outside = facts.partition_point(|fact| fact.tick < window.from);
-        let mut originals = originals.iter().skip(outside);
-        for facts in facts[outside..].chunk_by(|a, b| a.tick == b.tick) {
+        for facts in facts.chunk_by(|a, b| a.tick == b.tick) {
             let tick = facts[0].tick;
-            let was = valid_at(tick).map(|version| version.row);
-            let said = |fact: &Fact<'_>| match fact.says {
-                Says::Row(row) => Some(row),
-                Says::Absent => None,
-                Says::AsStored => was,
-            };
-            let before = run.map(|(_, row)| row);
-            let Some(holding) = winner(facts.iter()) else {
+            let has_lines = has_lines.by_ref().take(facts.len());
+            if tick < window.from {
+                has_lines.for_each(drop);
                 continue;
+            }
+            let before = run.map(|run| run.newest);
+            let was = valid_at(stored, tick).map(|version| version.row);
+            let is_closed = Some(tick) == self.earliest && !facts.iter().any(|f| self.is_new(f));
+            let state = match is_closed && facts.iter().any(|fact| self.needs_past(fact)) {
+                true => was,
+                false => self.rules.settle(before, facts.iter(), values)?,
             };
-            let state = said(holding);
-            let mut is_counted = false;
-
-            for fact in facts {
-                let is_new = Some(fact.load) == self.new_load;
-                let agrees = hash(said(fact)) == hash(state);
-                let is_postponed = originals.next().is_some_and(Option::is_some);
-                if is_postponed {
-                    // Its line is written already.
-                } else if !agrees && (is_new || fact.says == Says::AsStored) {
-                    out.journal.push(Fact {
-                        says: said(fact).map_or(Says::Absent, Says::Row),
-                        ..*fact
-                    });
-                } else if is_new && fact.rank.is_some() {
-                    out.journal.push(Fact {
-                        says: if state.is_some() {
-                            Says::AsStored
-                        } else {
-                            Says::Absent
-                        },
-                        ..*fact
-                    });
-                }
-                // Postponing can bring several changes of one load to one tick, where only one of them counts.
-                if is_new && std::mem::replace(&mut is_counted, true) {
-                    out.counts.unchanged += 1;
-                } else if is_new {
-                    let without = || {
-                        winner(facts.iter().filter(|other| other.load != fact.load))
-                            .map_or(before, said)
-                    };
-                    out.counts.count(
-                        if fact.rank.is_some() { without() } else { was },
-                        state,
-                        tick < latest_start,
-                    );
+            let day = Day {
+                facts,
+                before,
+                was,
+                state,
+            };
+            for (fact, has_line) in facts.iter().zip(has_lines) {
+                if !has_line {
+                    out.journal.extend(self.line(fact, state, values)?);
                 }
             }
-
-            let snapshot = facts.iter().rfind(|fact| fact.rank.is_none());
-            if let Some(row) = snapshot.and_then(said)
-                && self.keeps_empty_versions
-                && ![hash(before), hash(state)].contains(&Some(row.hash))
-            {
-                out.added.push(Version {
-                    start: tick,
-                    end: tick,
-                    row,
-                });
-            }
-            if hash(state) != hash(before) {
-                out.added.extend(run.map(|(start, row)| Version {
-                    start,
-                    end: tick,
-                    row,
-                }));
-                run = state.map(|row| (tick, row));
+            self.count(&day, tick < latest_start, values, out)?;
+            out.added.extend(self.empty_version(&day));
+            match (&mut run, state) {
+                (Some(run), Some(row)) if run.first.hash == row.hash => run.newest = row,
+                _ => {
+                    out.added
+                        .extend(run.map(|run| self.version(run, tick, values)));
+                    run = state.map(|row| Run::new(tick, row));
+                }
             }
         }
-        let end = valid_at(window.until).map_or(OPEN, |version| version.end);
-        out.added
-            .extend(run.map(|(start, row)| Version { start, end, row }));
+        let last = valid_at(stored, window.until);
+        if let Some(mut run) = run {
+            // Rows after the window may have restated it.
+            let goes_on = last.filter(|version| version.row.hash == run.first.hash);
+            run.newest = goes_on.map_or(run.newest, |version| version.row);
+            let end = last.map_or(OPEN, |version| version.end);
+            out.added.push(self.version(run, end, values));
+        }
         self.subtract(stored, window, out);
+        Ok(())
+    }
+
+    fn is_new(&self, fact: &Fact<'_>) -> bool {
+        Some(fact.load) == self.new_load
+    }
+
+    fn needs_past(&self, fact: &Fact<'_>) -> bool {
+        fact.is_partial() || !self.rules.cover(fact).is_full()
+    }
+
+    /// Moves the facts that log order postpones, and puts in place of each [`Says::AsStored`] what
+    /// it stands for. Returns, for each fact, whether the journal spells it out.
+    fn spell_out<'a>(
+        &self,
+        stored: &[Version],
+        facts: &mut Vec<Fact<'a>>,
+        values: &mut impl Values,
+        out: &mut Difference<'a>,
+    ) -> Result<Vec<bool>> {
+        let mut originals = postpone(facts).into_iter();
+        let mut has_lines = Vec::with_capacity(facts.len());
+        for fact in facts {
+            let original = originals.next().flatten();
+            let has_line = fact.says != Says::AsStored && !self.is_new(fact);
+            if fact.says == Says::AsStored {
+                let shown = valid_at(stored, original.unwrap_or(*fact).tick);
+                fact.says = self.rules.implied(fact, shown.map(|v| v.row), values)?;
+            }
+            if let Some(original) = original.filter(|_| !has_line) {
+                let says = fact.says;
+                out.journal.push(Fact { says, ..original });
+            }
+            has_lines.push(has_line || original.is_some());
+        }
+        Ok(has_lines)
+    }
+
+    /// The line that a fact needs, which is not spelled out yet, once the table shows `state`.
+    fn line<'a>(
+        &self,
+        fact: &Fact<'a>,
+        state: Option<Row>,
+        values: &mut impl Values,
+    ) -> Result<Option<Fact<'a>>> {
+        if !fact
+            .says
+            .agrees_with(self.rules.implied(fact, state, values)?)
+        {
+            return Ok(Some(*fact));
+        }
+        let says = state.map_or(Says::Absent, |_| Says::AsStored);
+        Ok((self.is_new(fact) && fact.rank.is_some()).then_some(Fact { says, ..*fact }))
+    }
+
+    /// Counts what the new load did. Where it has several facts at one tick, only one of them counts.
+    fn count(
+        &self,
+        day: &Day<'_, '_>,
+        is_late: bool,
+        values: &mut impl Values,
+        out: &mut Difference<'_>,
+    ) -> Result<()> {
+        let mut new = day.facts.iter().filter(|fact| self.is_new(fact));
+        let Some(first) = new.next() else {
+            return Ok(());
+        };
+        out.counts.unchanged += new.count() as u64;
+        let others = day.facts.iter().filter(|fact| !self.is_new(fact));
+        let without = match first.rank {
+            Some(_) => self.rules.settle(day.before, others, values)?,
+            None => day.was,
+        };
+        out.counts.count(without, day.state, is_late);
+        let update = without.zip(day.state).filter(|(a, b)| a.hash != b.hash);
+        out.updates.extend(update.map(<[Row; 2]>::from));
+        Ok(())
+    }
+
+    /// The version that a full snapshot opened, and another fact of its tick overrode.
+    fn empty_version(&self, day: &Day<'_, '_>) -> Option<Version> {
+        let is_full = |fact: &&Fact<'_>| fact.rank.is_none() && self.rules.cover(fact).is_full();
+        let snapshot = day.facts.iter().rfind(is_full)?;
+        let Says::Row(row) = snapshot.says else {
+            return None;
+        };
+        let is_shown = [hash(day.before), hash(day.state)].contains(&Some(row.hash));
+        (self.keeps_empty_versions && !is_shown).then_some(Version {
+            start: snapshot.tick,
+            end: snapshot.tick,
+            row,
+        })
+    }
+
+    fn version(&self, run: Run, end: Tick, values: &mut impl Values) -> Version {
+        let row = match self.has_latest && run.newest != run.first {
+            true => values.refreshed(run.first, run.newest),
+            false => run.first,
+        };
+        let start = run.start;
+        Version { start, end, row }
     }
 
     /// Turns `out.added` from the versions that should be into those that are not stored yet.
@@ -328,9 +374,13 @@ impl Fold<'_> {
                 (wanted.start, wanted.row.hash) == (version.start, version.row.hash)
             }) {
                 Some(index) => {
-                    let end = out.added.swap_remove(index).end;
-                    out.moved
-                        .extend((end != version.end).then_some(Version { end, ..*version }));
+                    let Version { end, row, .. } = out.added.swap_remove(index);
+                    let moved = Version { end, ..*version };
+                    if self.has_latest && row != version.row {
+                        out.refreshed.push((moved, row));
+                    } else if end != version.end {
+                        out.moved.push(moved);
+                    }
                 }
                 None if version.start == version.end && (self.is_imported)(version.start) => {}
                 None => out.removed.push(*version),
@@ -356,6 +406,23 @@ impl Counts {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::keys::Place;
+
+    struct NoValues;
+
+    impl Values for NoValues {
+        fn compose(&mut self, _: &[Place]) -> Result<Row> {
+            unreachable!()
+        }
+
+        fn refreshed(&mut self, _: Row, _: Row) -> Row {
+            unreachable!()
+        }
+
+        fn meets(&mut self, _: usize, _: Row) -> Result<bool> {
+            unreachable!()
+        }
+    }
 
     fn row(hash: u64) -> Row {
         Row {
@@ -372,7 +439,7 @@ mod tests {
         }
     }
 
-    fn change(load: u64, tick: Tick, says: Says) -> Fact<'static> {
+    fn change(load: u64, tick: Tick, says: Says<'static>) -> Fact<'static> {
         Fact {
             tick,
             load,
@@ -391,6 +458,12 @@ mod tests {
     ) -> Difference<'static> {
         let mut out = Difference::default();
         let fold = Fold {
+            rules: Rules {
+                width: 1,
+                covers: &[],
+            },
+            has_latest: false,
+            earliest: None,
             new_load: Some(2),
             keeps_empty_versions: true,
             is_imported: &|_| false,
@@ -399,8 +472,10 @@ mod tests {
             &mut stored,
             &mut facts,
             Window { from, until: OPEN },
+            &mut NoValues,
             &mut out,
-        );
+        )
+        .unwrap();
         out
     }
 

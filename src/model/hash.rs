@@ -1,7 +1,7 @@
 //! Row equality, as a seeded 64-bit hash of values. Part of the format: see `docs/format.md`.
 //!
-//! A row's hash is the wrapping sum of its values' hashes, each seeded by its column's name. NULL
-//! adds nothing, so a column added as NULL changes no hash. A value is hashed by what it is and not
+//! A row's hash is the wrapping sum of its values' hashes, each seeded by its column's id. NULL
+//! adds nothing and a column's default is subtracted, so an added column changes no hash. A value is hashed by what it is and not
 //! by how it is stored, so a widened type changes none either.
 
 use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, StringArray};
@@ -31,9 +31,20 @@ pub(crate) fn rows<'a>(
     seed: u64,
     zone: &Zone,
 ) -> Result<Hashes> {
-    let mut sums = vec![0; rows];
+    let mut sums = vec![0_u64; rows];
     for (column, values) in columns {
-        let hasher = Hasher { seed, zone }.named(&column.name);
+        let hasher = Hasher { seed, zone }.named(&column.id());
+        if column.default.is_some() {
+            let plain = Column {
+                default: None,
+                ..column.clone()
+            };
+            let default = column.blank(1, zone.name())?;
+            let default = self::rows(vec![(&plain, &default)].into_iter(), 1, seed, zone)?[0];
+            for sum in &mut sums {
+                *sum = sum.wrapping_sub(default);
+            }
+        }
         match &column.former {
             None if column.subtype == Some(Subtype::Json) => {
                 let by_value = |text: &str| json::canonical(text).unwrap_or_else(|| text.into());

@@ -13,8 +13,8 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use super::clock::Clock;
 use super::hash::{self, Hashes};
 use super::keys::{KeyCodec, Keys};
-use super::same_name;
 use super::settings::Settings;
+use super::{is_among, same_name};
 use crate::error::{Error, Result};
 
 pub(crate) const HASH_COLUMN: &str = "zipper_hash";
@@ -25,6 +25,7 @@ pub(crate) struct Layout {
     pub settings: Settings,
     pub key_columns: Vec<usize>,
     pub compared_columns: Vec<usize>,
+    pub latest_columns: Vec<usize>,
     pub codec: Arc<KeyCodec>,
     /// The source's columns.
     pub source: SchemaRef,
@@ -62,6 +63,9 @@ impl Layout {
             settings: settings.clone(),
             compared_columns: (0..columns.len())
                 .filter(|&i| settings.is_compared(&columns[i].name))
+                .collect(),
+            latest_columns: (0..columns.len())
+                .filter(|&i| is_among(&columns[i].name, &settings.latest))
                 .collect(),
             codec: KeyCodec::new(key_columns.iter().map(|&i| source[i].clone()).collect())?.into(),
             key_columns,
@@ -118,16 +122,54 @@ impl Layout {
 
     /// Hashes the compared values of a batch that starts with the source's columns.
     pub(crate) fn row_hashes(&self, rows: &RecordBatch) -> Result<Hashes> {
-        let columns = self
-            .compared_columns
-            .iter()
-            .map(|&i| (&self.settings.columns[i], rows.column(i)));
+        self.hashes(&self.compared_columns, rows)
+    }
+
+    /// The same for any of the source's columns. A row's hash is the sum of its columns'.
+    pub(crate) fn hashes(&self, columns: &[usize], rows: &RecordBatch) -> Result<Hashes> {
+        let values = columns.iter().map(|column| rows.column(*column));
+        self.hash_values(columns, values, rows.num_rows())
+    }
+
+    pub(crate) fn hash_values<'a>(
+        &'a self,
+        columns: &'a [usize],
+        values: impl IntoIterator<Item = &'a ArrayRef>,
+        rows: usize,
+    ) -> Result<Hashes> {
+        let columns = columns.iter().map(|column| &self.settings.columns[*column]);
         hash::rows(
-            columns,
-            rows.num_rows(),
+            columns.zip(values),
+            rows,
             self.settings.seed,
             &self.clock().zone,
         )
+    }
+
+    pub(crate) fn has_latest(&self) -> bool {
+        !self.settings.latest.is_empty()
+    }
+
+    /// Rows that have each column's default, or else NULL.
+    pub(crate) fn blank(&self, rows: usize) -> Result<RecordBatch> {
+        let columns = self.settings.columns.iter();
+        let columns = columns.map(|column| column.blank(rows, self.clock().zone.name()));
+        Ok(RecordBatch::try_new(
+            self.source.clone(),
+            columns.collect::<Result<_>>()?,
+        )?)
+    }
+
+    /// Where a column of another layout of this table is in this one, whatever it is called.
+    pub(crate) fn place_of(&self, other: &Self, column: usize) -> Option<usize> {
+        let Some(theirs) = other.settings.columns.get(column) else {
+            return Some(column - other.width() + self.width());
+        };
+        let id = theirs.id();
+        let is_same = |place: &usize| self.settings.columns[*place].id() == id;
+        (column..self.width())
+            .chain(0..column.min(self.width()))
+            .find(is_same)
     }
 
     pub(crate) fn key_hashes(&self, keys: &[ArrayRef], salt: u64) -> Result<Hashes> {

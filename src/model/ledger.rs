@@ -1,9 +1,12 @@
 //! The list of loads: what each was, what it did, and how much of it is still in force.
 
+use std::collections::HashMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, OPEN, Tick};
+use super::extent::{Cover, Extent, Scope};
 use super::fold::Counts;
 use super::log_order::LoggedTicks;
 use super::sequence::Origin;
@@ -20,6 +23,7 @@ pub(crate) enum Kind {
     Rollback,
     Erase,
     Expire,
+    Alter,
 }
 
 impl std::fmt::Display for Kind {
@@ -53,6 +57,11 @@ pub(crate) struct Load {
     /// Set if it has changes with a log position, and `snapshot_row` if any of those is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_origin: Option<Origin>,
+    #[serde(default, skip_serializing_if = "Extent::is_whole")]
+    pub extent: Extent,
+    /// Its condition for deletes, so that the next load can be told if it has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deleted_when: Option<String>,
     pub inputs: String,
     pub ran_at: DateTime<Utc>,
     pub millis: u64,
@@ -144,15 +153,30 @@ impl Ledger {
     }
 
     pub(crate) fn visibility(&self) -> Visibility {
-        let is_full_copy = |load: &&Load| {
+        let is_copy = |load: &&Load| {
             load.kind != Kind::Apply && load.last_tick().is_some_and(|last| load.at <= last)
         };
-        let mut snapshots: Vec<_> = self
-            .loads
-            .iter()
-            .filter(is_full_copy)
-            .map(|load| (load.at, load.number))
-            .collect();
+        let mut snapshots = Vec::new();
+        let mut covers = Vec::new();
+        let mut scopes = Vec::new();
+        let mut places = HashMap::new();
+        for load in self.loads.iter().filter(is_copy) {
+            snapshots.push((load.at, load.number));
+            let Extent {
+                keys_only, scope, ..
+            } = &load.extent;
+            let scope = scope.as_ref().map(|scope| {
+                *places.entry(scope).or_insert_with(|| {
+                    scopes.push(scope.clone());
+                    scopes.len() - 1
+                })
+            });
+            let cover = Cover {
+                keys_only: *keys_only,
+                scope,
+            };
+            covers.extend((!cover.is_full()).then_some((load.number, cover)));
+        }
         snapshots.sort_unstable();
         let imported = self
             .in_force()
@@ -161,7 +185,11 @@ impl Ledger {
         Visibility {
             last_ticks: self.loads.iter().map(Load::last_tick).collect(),
             snapshots,
+            covers,
+            scopes,
             imported,
+            has_partial: self.in_force().any(|load| load.extent.partial),
+            earliest: self.earliest,
         }
     }
 }
@@ -195,6 +223,11 @@ pub(crate) struct Visibility {
     last_ticks: Vec<Option<Tick>>,
     /// The tick and number of every snapshot in force, in order.
     snapshots: Vec<(Tick, u64)>,
+    /// By load number, those of them that are not full.
+    pub covers: Vec<(u64, Cover)>,
+    pub scopes: Vec<Scope>,
+    pub has_partial: bool,
+    pub earliest: Option<Tick>,
     /// The last tick of an import that is in force.
     pub imported: Option<Tick>,
 }
@@ -225,9 +258,19 @@ impl Visibility {
         &later[..later.partition_point(|(tick, _)| *tick <= until)]
     }
 
-    pub(crate) fn next_snapshot_after(&self, tick: Tick) -> Tick {
-        self.snapshots(tick.saturating_add(1), OPEN)
-            .first()
-            .map_or(OPEN, |(tick, _)| *tick)
+    pub(crate) fn cover(&self, load: u64) -> Cover {
+        Cover::of(&self.covers, load)
+    }
+
+    /// The ticks of the snapshots that settle every key.
+    pub(crate) fn full_snapshots(&self, from: Tick, until: Tick) -> impl Iterator<Item = Tick> {
+        let snapshots = self.snapshots(from, until).iter();
+        let full = snapshots.filter(|(_, load)| self.cover(*load).is_full());
+        full.map(|(tick, _)| *tick)
+    }
+
+    pub(crate) fn next_full_snapshot_after(&self, tick: Tick) -> Tick {
+        let mut later = self.full_snapshots(tick.saturating_add(1), OPEN);
+        later.next().unwrap_or(OPEN)
     }
 }

@@ -24,6 +24,8 @@ pub struct TableOptions {
     pub sequence: Option<String>,
     /// Columns that are stored, but whose change opens no version.
     pub ignore: Vec<String>,
+    /// Columns whose change opens no version, and which a version shows from its newest row.
+    pub latest: Vec<String>,
     /// The columns, as in `CREATE TABLE`: `id bigint, name string`. By default the first load gives them.
     pub columns: Option<String>,
     /// How finely time is kept; [`Grain::Day`] by default.
@@ -69,6 +71,13 @@ impl TableOptions {
     #[must_use]
     pub fn with_ignore(mut self, ignore: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.ignore = ignore.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Sets [`Self::latest`].
+    #[must_use]
+    pub fn with_latest(mut self, latest: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.latest = latest.into_iter().map(Into::into).collect();
         self
     }
 
@@ -135,6 +144,8 @@ pub(crate) struct Settings {
     pub time: Option<String>,
     pub sequence: Option<String>,
     pub ignore: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub latest: Vec<String>,
     pub start_column: String,
     pub end_column: String,
     pub clock: Clock,
@@ -144,6 +155,12 @@ pub(crate) struct Settings {
     pub seed: u64,
     /// Empty until `--columns` or the first load gives them.
     pub columns: Vec<Column>,
+    /// Each name that `alter` took from a column, with the one that it has now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_names: Vec<(String, String)>,
+    /// The columns that `alter` dropped, in that order, with the place that each had then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<(String, usize)>,
 }
 
 impl Settings {
@@ -156,6 +173,9 @@ impl Settings {
             time: options.time.clone(),
             sequence: options.sequence.clone(),
             ignore: options.ignore.clone(),
+            latest: options.latest.clone(),
+            former_names: Vec::new(),
+            dropped: Vec::new(),
             start_column: options
                 .start_column
                 .clone()
@@ -194,9 +214,10 @@ impl Settings {
     }
 
     pub(crate) fn is_compared(&self, name: &str) -> bool {
+        let unversioned = self.ignore.iter().chain(&self.latest);
         !is_among(
             name,
-            self.key.iter().chain(&self.sequence).chain(&self.ignore),
+            self.key.iter().chain(&self.sequence).chain(unversioned),
         )
     }
 
@@ -227,6 +248,12 @@ impl Settings {
         if let Some(name) = self.ignore.iter().find(|name| self.is_key(name)) {
             refuse!("the key column '{name}' cannot be in [`ignore`]");
         }
+        let is_taken = |name: &&String| self.is_key(name) || is_among(name, &self.ignore);
+        if let Some(name) = self.latest.iter().find(is_taken) {
+            refuse!(
+                "the column '{name}' cannot be in [`latest`] as well as in [`key`] or [`ignore`]"
+            );
+        }
         check_distinct(self.columns.iter().map(|column| column.name.as_str()))?;
         self.columns
             .iter()
@@ -251,6 +278,12 @@ impl Settings {
                 }
                 Some(_) => {}
             }
+        }
+        if let Some(name) = self.latest.iter().find(|name| self.column(name).is_none()) {
+            refuse!(
+                "the [`latest`] column '{name}' is not among the columns: {}",
+                self.column_names()
+            );
         }
         // The time column need not be stored, and ignoring it does no harm.
         if let Some(name) = self
@@ -281,8 +314,10 @@ impl Settings {
         check_not_reserved(name)
     }
 
-    /// Refuses options that differ from the table's. Returns the `--ignore` names that are no column yet.
-    pub(crate) fn check_repeated(&self, options: &TableOptions) -> Result<Vec<String>> {
+    /// Refuses options that differ from the table's. A load that `evolves` may name columns that are
+    /// still to come as ignored or latest, and the settings that it returns have them.
+    pub(crate) fn repeated(&self, options: &TableOptions, evolves: bool) -> Result<Self> {
+        let options = &self.updated(options);
         let name = |option: &str, given: &Option<String>, own: Option<&String>| match given {
             Some(given) if !is_among(given, own) => {
                 differs(option, given, own.map_or("not set", String::as_str))
@@ -325,32 +360,38 @@ impl Settings {
             );
         }
 
-        let added: Vec<_> = options
-            .ignore
-            .iter()
-            .filter(|name| !is_among(name, &self.ignore))
-            .cloned()
-            .collect();
-        // A line written before a column came cannot name it.
-        let is_forgotten = |name: &String| {
-            !is_among(name, &options.ignore) && self.column(name).is_none_or(|c| c.since.is_none())
-        };
-        if !options.ignore.is_empty()
-            && (self.ignore.iter().any(is_forgotten)
-                || added.iter().any(|name| self.column(name).is_some()))
-        {
-            differs(
-                "[`ignore`]",
-                &options.ignore.join(","),
-                &self.ignore.join(","),
-            )?;
+        let mut settings = self.clone();
+        for (option, given, own) in [
+            ("[`ignore`]", &options.ignore, &mut settings.ignore),
+            ("[`latest`]", &options.latest, &mut settings.latest),
+        ] {
+            // A line written before a column came, or before an `alter`, cannot name it.
+            let is_original = |column: &Column| column.since.is_none() && !column.is_altered;
+            let is_forgotten =
+                |name: &String| !is_among(name, given) && self.column(name).is_none_or(is_original);
+            let added = given.iter().filter(|name| !is_among(name, &*own));
+            let added: Vec<_> = added.cloned().collect();
+            let adds_stored = added.iter().any(|name| self.column(name).is_some());
+            if !given.is_empty() && (own.iter().any(is_forgotten) || adds_stored) {
+                let advice = "leave it out, or use `zipper alter`";
+                let [given, own] = [given, &*own].map(|names| names.join(","));
+                let own = if own.is_empty() { "not set" } else { &own };
+                refuse!("{option} is {given} here, but the table's is {own}; {advice}");
+            }
+            if let (Some(name), false) = (added.first(), evolves) {
+                refuse!(
+                    "{option} has '{name}' here, but the table's has not; it is fixed at creation, except for a column that [`evolve`] adds"
+                );
+            }
+            own.extend(added);
         }
-        Ok(added)
+        Ok(settings)
     }
 
     /// Refuses a `--columns` list that neither is the table's nor was before the table evolved.
-    pub(crate) fn check_repeated_columns(&self, given: &[Column]) -> Result<()> {
-        for column in given {
+    pub(crate) fn check_repeated_columns(&self, list: &str, may_lack: bool) -> Result<()> {
+        let given = self.given_columns(list)?;
+        for column in &given {
             let fits = |own: &Column| {
                 [Some(&own.kind), own.former.as_ref()]
                     .into_iter()
@@ -369,7 +410,7 @@ impl Settings {
                     own.kind
                 ),
                 None => refuse!(
-                    "[`columns`] has '{}', which the table lacks; pass [`evolve`] to add it",
+                    "[`columns`] has '{}', which the table lacks; if it is a new name, use `zipper alter` with [`rename`], and if a new column, [`evolve`]",
                     column.name
                 ),
             }
@@ -379,11 +420,11 @@ impl Settings {
             .columns
             .iter()
             .filter(is_original)
-            .find(|own| !is_among(&own.name, given.iter().map(|c| &c.name)))
+            .find(|own| !may_lack && !is_among(&own.name, given.iter().map(|c| &c.name)))
         {
             Some(own) => {
                 refuse!(
-                    "[`columns`] lacks the table's column '{}'; pass [`evolve`] if the source dropped it",
+                    "[`columns`] lacks the table's column '{}'; pass [`partial`] or [`keys_only`] to keep its values, or [`evolve`] to make it NULL in these rows",
                     own.name
                 )
             }

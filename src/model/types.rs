@@ -3,10 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, StringArray, UInt32Array, new_null_array};
+use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
 use super::same_name;
+use crate::error::Result;
 
 pub(crate) const MAX_PRECISION: u8 = 38;
 
@@ -69,9 +72,38 @@ pub(crate) struct Column {
     /// The load that added it by `--evolve`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub added_by: Option<u64>,
+    /// Its [id](Self::id), where that is not its name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// What it holds where no load has said anything, if not NULL: the type that it had when it was
+    /// added, and the value as text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default: Option<(Type, String)>,
+    /// Whether `alter` has decided if it is compared.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_altered: bool,
 }
 
 impl Column {
+    /// Seeds its hash and stays through a rename. It starts as the name in lower case.
+    pub(crate) fn id(&self) -> String {
+        self.id.clone().unwrap_or_else(|| self.name.to_lowercase())
+    }
+
+    /// Its default or NULL, so many times.
+    pub(crate) fn blank(&self, rows: usize, zone: &str) -> Result<ArrayRef> {
+        let own = self.kind.to_arrow(zone);
+        let Some((kind, text)) = &self.default else {
+            return Ok(new_null_array(&own, rows));
+        };
+        let value = cast(
+            &StringArray::from(vec![text.as_str()]),
+            &kind.to_arrow(zone),
+        )?;
+        let firsts = UInt32Array::from_value(0, rows);
+        Ok(take(&cast(&value, &own)?, &firsts, None)?)
+    }
+
     /// The type, as a message names it.
     pub(crate) fn type_name(&self) -> String {
         match self.subtype {
@@ -90,6 +122,9 @@ impl Column {
             former: None,
             since: None,
             added_by: None,
+            id: None,
+            default: None,
+            is_altered: false,
         }
     }
 }

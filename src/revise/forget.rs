@@ -59,7 +59,7 @@ pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Decision<Revisio
                 if edits.is_empty() || is_dry_run {
                     vec![entry]
                 } else {
-                    splice::rewrite(workspace, &layout, &file, &edits)?
+                    splice::rewrite(workspace, &layout, &file, &edits.into())?
                 },
             ))
         })?;

@@ -15,7 +15,6 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 
-use super::scan::pruning;
 use super::scan::reader::{Listed, Request};
 use super::scan::source::VersionSource;
 use super::scan::validity::Validity;
@@ -26,6 +25,7 @@ use crate::storage::location::Root;
 use crate::storage::{Source, Storage};
 use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
+use crate::store::file::pruning;
 use crate::store::names::Area;
 
 #[derive(Clone)]

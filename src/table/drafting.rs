@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Head, Table, blocking};
 use crate::error::Result;
 use crate::exec::explain::Explain;
+use crate::load::options::{LoadOptions, LoadReport};
 use crate::load::publish;
 use crate::revise::compact;
 use crate::store::commit::command::Command;
@@ -29,6 +30,51 @@ pub(super) struct Written<T> {
     pub plans: String,
     /// The time from the end of the last plan on.
     pub committing: Duration,
+}
+
+impl LoadOptions {
+    pub(super) fn manner(&self) -> Manner {
+        Manner {
+            is_dry_run: self.dry_run || self.explain == Some(Explain::Plan),
+            defers: self.defer,
+            retain: self.retain,
+            explain: self.explain,
+        }
+    }
+}
+
+impl<T> Written<T> {
+    /// Adds the notes and the plan to a load's report.
+    pub(super) fn tell(self, report: &mut LoadReport, manner: Manner, began: Instant) {
+        report
+            .notes
+            .extend(self.notes.into_iter().chain(self.untidy));
+        report.plan = manner.explain.map(|explain| {
+            let LoadReport {
+                inserted,
+                updated,
+                deleted,
+                unchanged,
+                late,
+                ..
+            } = *report;
+            let figures = match explain {
+                Explain::Plan => String::new(),
+                Explain::Analyze => format!(
+                    ", metrics=[inserted={inserted}, updated={updated}, deleted={deleted}, \
+                     unchanged={unchanged}, late={late}, elapsed={:.2?}, whole_load={:.2?}]",
+                    self.committing,
+                    began.elapsed()
+                ),
+            };
+            let below = self.plans.lines().map(|line| format!("  {line}\n"));
+            format!(
+                "Commit: load={}{figures}\n{}",
+                report.load,
+                String::from_iter(below)
+            )
+        });
+    }
 }
 
 impl Table {
@@ -126,7 +172,13 @@ fn finish<T>(draft: &mut Draft, command: Command, decision: Decision<T>) -> Resu
         Decision::Discard(_) if !must_publish => return Ok(decision),
         Decision::Commit(result) | Decision::Discard(result) => result,
     };
-    match placement {
+    settle(draft, command)?;
+    Ok(Decision::Commit(result))
+}
+
+/// What follows each write that a draft takes.
+pub(super) fn settle(draft: &mut Draft, command: Command) -> Result<()> {
+    match draft.workspace.placement {
         Placement::Published => publish::now(draft)?,
         Placement::Deferred => publish::later(draft),
     }
@@ -136,5 +188,5 @@ fn finish<T>(draft: &mut Draft, command: Command, decision: Decision<T>) -> Resu
     ) {
         compact::when_it_pays(draft)?;
     }
-    Ok(Decision::Commit(result))
+    Ok(())
 }

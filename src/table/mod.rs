@@ -1,5 +1,6 @@
 //! The library's face. What changes a table is in `table/writing.rs`, what asks it in `table/reading.rs`.
 
+mod copies;
 mod drafting;
 mod past;
 mod reading;
@@ -128,15 +129,9 @@ impl Table {
         let options = self.options.clone();
         let work = move |draft: &mut crate::store::commit::draft::Draft| {
             let settings = &draft.state.settings;
-            if let Some(name) = settings.check_repeated(&options)?.first() {
-                refuse!(
-                    "[`ignore`] has '{name}' here, but the table's has not; it is fixed at creation"
-                );
-            }
-            options
-                .columns
-                .iter()
-                .try_for_each(|list| settings.check_repeated_columns(&column_list::parse(list)?))?;
+            settings.repeated(&options, false)?;
+            let mut lists = options.columns.iter();
+            lists.try_for_each(|list| settings.check_repeated_columns(list, false))?;
             Ok(if draft.workspace.stamp.version == 0 {
                 Decision::Commit(())
             } else {

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use super::Table;
 use super::drafting::Manner;
 use crate::error::{Error, ErrorKind, Result, counted};
-use crate::exec::explain::Explain;
 use crate::input::Input;
 use crate::load::options::{LoadOptions, LoadReport, Revision};
-use crate::load::{self, import};
+use crate::load::{self, import, remember};
 use crate::model::ledger::Kind;
 use crate::model::time::Time;
-use crate::revise::{compact, forget, withdraw};
+use crate::revise::alter::options::Alteration;
+use crate::revise::{alter, compact, forget, withdraw};
 use crate::store::commit::command::Command;
 use crate::store::commit::draft::{Decision, Draft};
 
@@ -100,6 +100,13 @@ impl Table {
         self.revise(Command::Expire, mode, work).await
     }
 
+    /// Renames, adds or drops columns, or changes which of them are compared.
+    pub async fn alter(&mut self, alteration: &Alteration, mode: Mode) -> Result<Revision> {
+        let alteration = alteration.clone();
+        let work = move |draft: &mut Draft| alter::run(draft, &alteration);
+        self.revise(Command::Alter, mode, work).await
+    }
+
     /// Brings the files that outside readers see up to date with the deferred writes.
     pub async fn publish(&mut self, mode: Mode) -> Result<Revision> {
         let work = |draft: &mut Draft| {
@@ -133,49 +140,25 @@ impl Table {
         self.revise(Command::Compact, mode, work).await
     }
 
-    async fn load(&mut self, kind: Kind, input: Input, options: LoadOptions) -> Result<LoadReport> {
+    async fn load(
+        &mut self,
+        kind: Kind,
+        mut input: Input,
+        mut options: LoadOptions,
+    ) -> Result<LoadReport> {
         let began = Instant::now();
-        let manner = Manner {
-            is_dry_run: options.dry_run || options.explain == Some(Explain::Plan),
-            defers: options.defer,
-            retain: options.retain,
-            explain: options.explain,
-        };
+        let manner = options.manner();
         let repeated = self.options.clone();
-        let work = move |draft: &mut Draft| match kind {
-            Kind::Import => import::run(draft, &input, &options, &repeated),
-            _ => load::run(draft, kind, &input, &options, &repeated),
+        let work = move |draft: &mut Draft| {
+            if kind == Kind::Import {
+                return import::run(draft, &input, &options, &repeated);
+            }
+            let remembers = remember::complete(&mut draft.state, kind, &mut input, &mut options)?;
+            Ok(load::run(draft, kind, &input, &options, &repeated)?.or_commit(remembers))
         };
-        let written = self.write(kind.into(), manner, work).await?;
-        let mut report = written.result;
-        report
-            .notes
-            .extend(written.notes.into_iter().chain(written.untidy));
-        report.plan = manner.explain.map(|explain| {
-            let LoadReport {
-                inserted,
-                updated,
-                deleted,
-                unchanged,
-                late,
-                ..
-            } = report;
-            let figures = match explain {
-                Explain::Plan => String::new(),
-                Explain::Analyze => format!(
-                    ", metrics=[inserted={inserted}, updated={updated}, deleted={deleted}, \
-                     unchanged={unchanged}, late={late}, elapsed={:.2?}, whole_load={:.2?}]",
-                    written.committing,
-                    began.elapsed()
-                ),
-            };
-            let below = written.plans.lines().map(|line| format!("  {line}\n"));
-            format!(
-                "Commit: load={}{figures}\n{}",
-                report.load,
-                String::from_iter(below)
-            )
-        });
+        let mut written = self.write(kind.into(), manner, work).await?;
+        let mut report = std::mem::take(&mut written.result);
+        written.tell(&mut report, manner, began);
         Ok(report)
     }
 

@@ -63,7 +63,11 @@ pub(super) struct Schemas {
     columns: Vec<Schema>,
 }
 
-pub(super) fn message<'a>(mut event: Object<'a>, schemas: &mut Schemas) -> Result<Message<'a>> {
+pub(super) fn message<'a>(
+    mut event: Object<'a>,
+    schemas: &mut Schemas,
+    is_partial: bool,
+) -> Result<Message<'a>> {
     let nothing = || {
         Ok(Message {
             table: None,
@@ -115,7 +119,7 @@ pub(super) fn message<'a>(mut event: Object<'a>, schemas: &mut Schemas) -> Resul
             .map(|image| row(json::parse(image.get())?, columns))
             .transpose()
     };
-    let images = match event.text("op").as_deref() {
+    let mut images = match event.text("op").as_deref() {
         Some("c" | "r" | "u") => Images {
             before: image("before")?,
             after: image("after")?,
@@ -143,14 +147,25 @@ pub(super) fn message<'a>(mut event: Object<'a>, schemas: &mut Schemas) -> Resul
         .map(|after| json::parse(after.get()))
         .transpose()?
         .unwrap_or_default();
-    if let Some((name, _)) = after
+    for (name, _) in after
         .0
         .iter()
-        .find(|(_, value)| is_unavailable(value.get()))
+        .filter(|(_, value)| is_unavailable(value.get()))
     {
+        // An insert has it only where a key changed, and then the value stays with the old key.
+        let is_update = event.text("op").as_deref() == Some("u");
+        if let Some(row) = images.after.as_mut().filter(|_| is_partial && is_update) {
+            row.retain(|(other, _)| other != name);
+            continue;
+        }
+        let partial = if is_update {
+            "pass [`partial`] to keep the stored one, or "
+        } else {
+            ""
+        };
         let error = refusal!(
             "the column '{name}' holds Debezium's unavailable-value placeholder, not its value; \
-             set REPLICA IDENTITY FULL on the source table"
+             {partial}set REPLICA IDENTITY FULL on the source table"
         );
         return Err(error.in_column(name));
     }

@@ -38,6 +38,8 @@ pub(super) struct LogOptions {
     source_table: Option<String>,
     key: Vec<String>,
     whole_row: Option<Vec<String>>,
+    /// Whether a row image may leave columns out.
+    is_partial: bool,
     /// The columns that the table has as text.
     texts: Vec<String>,
     /// Whether the file has a transaction that can only be understood whole.
@@ -57,7 +59,13 @@ impl LogOptions {
         Self {
             format,
             source_table: options.source_table.clone(),
-            key: expected.key.clone(),
+            key: expected
+                .key
+                .iter()
+                .flat_map(|key| expected.names_of(key))
+                .cloned()
+                .collect(),
+            is_partial: expected.is_partial,
             whole_row: expected.whole_row.clone(),
             texts: texts.map(|column| column.name.clone()).collect(),
             swaps_keys: false,
@@ -140,7 +148,7 @@ impl Decoder {
         let Message { table, action } = match self.options.format {
             InputFormat::Canal => canal::message(&object, &mut self.canal, &self.options.texts)?,
             InputFormat::Maxwell => maxwell::message(&object)?,
-            _ => debezium::message(object, &mut self.debezium)?,
+            _ => debezium::message(object, &mut self.debezium, self.options.is_partial)?,
         };
         match action {
             Action::Change(change) if self.is_wanted(table)? => return self.changed_rows(change),
@@ -177,7 +185,7 @@ impl Decoder {
         let mut deletes = Vec::new();
         let mut others = Vec::new();
         for Images { before, after } in rows {
-            let Some(after) = after else {
+            let Some(mut after) = after else {
                 let before = before.ok_or_else(|| {
                     refusal!("the event holds no row; the source must log full row images")
                 })?;
@@ -186,9 +194,16 @@ impl Decoder {
                 }
                 continue;
             };
-            self.check_whole(before.as_ref(), &after)?;
+            if self.options.is_partial {
+                self.add_key(before.as_ref(), &mut after);
+            } else {
+                self.check_whole(before.as_ref(), &after)?;
+            }
             let former = self.former_row(before.as_ref(), &after)?;
             let is_move = former.is_some();
+            if is_move && self.options.is_partial {
+                self.check_moved_whole(&after)?;
+            }
             if let (Some(former), Some(before)) = (former, &before) {
                 // The others give only the columns that changed.
                 let whole = if self.options.format == InputFormat::Debezium {
@@ -246,6 +261,30 @@ impl Decoder {
         Ok(true)
     }
 
+    /// MySQL's minimal image of an update has a key that stays only in the row before.
+    fn add_key<'l>(&self, before: Option<&Cells<'l>>, after: &mut Cells<'l>) {
+        for (name, cell) in before.into_iter().flatten() {
+            let is_there = is_among(name, after.iter().map(|(name, _)| name));
+            if is_among(name, &self.options.key) && !is_there {
+                after.push((name.clone(), cell.clone()));
+            }
+        }
+    }
+
+    /// What a row leaves out stays with its old key, and the new one would have NULL there.
+    fn check_moved_whole(&self, after: &Cells<'_>) -> Result<()> {
+        let mut whole = self.options.whole_row.iter().flatten();
+        let Some(name) = whole.find(|name| !is_among(name, after.iter().map(|(name, _)| name)))
+        else {
+            return Ok(());
+        };
+        let error = refusal!(
+            "the row takes another key and leaves out the column '{name}', whose value would be lost; \
+             log full rows, or apply the whole row in place of this line"
+        );
+        Err(error.in_column(name))
+    }
+
     /// A column that is left out would be read as NULL, and overwrite its value.
     fn check_whole(&mut self, before: Option<&Cells<'_>>, after: &Cells<'_>) -> Result<()> {
         let names = || after.iter().map(|(name, _)| name.as_ref());
@@ -264,7 +303,7 @@ impl Decoder {
         }
         if let Some(name) = must_have.find(|name| !is_among(name, names())) {
             let error = refusal!(
-                "the row image leaves out the column '{name}'; log full rows (binlog_row_image=FULL), or if the \
+                "the row image leaves out the column '{name}'; pass [`partial`] if it stays as it was, or if the \
                  column was dropped, load the lines from here on by themselves with [`evolve`]"
             );
             return Err(error.in_column(name));

@@ -70,7 +70,7 @@ pub(super) fn read(
         0
     };
     Ok(Header {
-        names: expected.positional(count, &file.folder_names()),
+        names: expected.positional(count, file)?,
         body_starts: (0, 1),
         fields: Vec::new(),
         unnamed: Vec::new(),
@@ -99,7 +99,9 @@ fn find(
             let mut records = Records::new(&head[start..], *delimiter, dialect.escaping, line);
             records.advance().ok()?.then_some(())?;
             let holds = |key: &String| {
-                is_among(key, records.iter().map(clean)) || is_among(key, in_folders)
+                expected.names_of(key).any(|key| {
+                    is_among(key, records.iter().map(clean)) || is_among(key, in_folders)
+                })
             };
             expected
                 .key

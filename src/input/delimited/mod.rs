@@ -169,6 +169,7 @@ impl Delimited {
                 columns,
                 places: Places::Lines(lines),
                 events: None,
+                omitted: Vec::new(),
             })?
             .is_break()
             {

@@ -11,7 +11,8 @@ use crate::load::merge::task::{ImportFaults, MOST_EXAMPLES, RangeTask};
 use crate::load::plan::{Call, Emit, Operator};
 use crate::load::stage::fields::{self, END_TICK, END_TIME, HASH, PLACE, TICK, TIME};
 use crate::model::clock::{OPEN, Tick};
-use crate::model::fold::{Difference, Fact, Rank, Row, Says, Version};
+use crate::model::fact::{Fact, Rank, Row, Says};
+use crate::model::fold::{Difference, Version};
 use crate::model::hash::pair;
 use crate::model::layout::Layout;
 use crate::model::time::{MILLISECOND, SECOND};
@@ -70,7 +71,7 @@ impl ImportChains {
         let keys = fields::keys(layout, batch);
         let key_hashes = layout.key_hashes(keys, 0)?;
 
-        let mut output = Output::new(call, layout, keys);
+        let mut output = Output::new(call, layout, keys, &[])?;
         let mut faults = ImportFaults::default();
         let mut spans = Vec::new();
         let mut difference = Difference::default();

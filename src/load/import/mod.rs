@@ -18,6 +18,7 @@ use super::{evolve, record};
 use crate::error::{Result, counted, refuse};
 use crate::input::Input;
 use crate::model::clock::{Clock, Grain};
+use crate::model::extent::Extent;
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Standing};
 use crate::model::settings::TableOptions;
@@ -65,6 +66,7 @@ fn import(
         kind: Kind::Import,
         at,
         span: (first.min(at), last.max(at)),
+        samples_updates: false,
     };
     let is_fresh = ledger.in_force().next().is_none()
         && ledger.earliest.is_none()
@@ -120,13 +122,14 @@ fn import(
         clock: &clock,
         options,
         new,
+        extent: &Extent::default(),
     };
     // Each of the history's deletes ends a row that it inserted.
     admission.check_deletes(merged.counts, merged.counts.inserted, &staged.summary)?;
     let faults = judge(&clock, &merged, &staged.summary, options.repair)?;
     staged.notes.extend(faults);
     evolve::adopt(draft, &mut staged, first)?;
-    record::begin(draft, new, &staged);
+    record::begin(draft, new, &staged, options);
     let report = LoadReport {
         notes: staged.notes,
         ..LoadReport::new(new.number, merged.counts)

@@ -1,10 +1,13 @@
 //! Typed views of the batches that flow between the operators of a merge.
 //!
 //! ```text
-//! facts:     key | hash | tick | time | sequence | deleted | place
+//! facts:     key | hash | tick | time | sequence | deleted | held | place
 //! versions:  key | hash | tick | end tick | place
 //! joined:    facts, and on the first fact of each key a list of that key's versions
 //! ```
+//!
+//! Facts have the hash of the latest columns after their own, if the table has any. Versions for a
+//! snapshot may have that, and whether they are in its scope, after the key.
 //!
 //! In facts, a NULL in `deleted` says that a fact of that key and tick was withdrawn.
 
@@ -15,16 +18,21 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int64Array, ListArray, RecordBatch,
     StructArray, UInt64Array,
 };
-use arrow::buffer::{BooleanBuffer, Buffer, OffsetBuffer};
+use arrow::buffer::{BooleanBuffer, OffsetBuffer, ScalarBuffer};
 use arrow::datatypes::{
     DataType, Field, FieldRef, Fields, Int64Type, Schema, SchemaRef, UInt64Type,
 };
 
 use crate::error::Result;
 use crate::exec::rows;
-use crate::load::stage::fields::{self, DELETED, END_TICK, HASH, PLACE, SEQUENCE, TICK, TIME};
+use crate::load::stage::fields::{
+    self, DELETED, END_TICK, HASH, HELD, PLACE, SEQUENCE, TICK, TIME,
+};
+use crate::load::stage::omissions;
 use crate::model::clock::Tick;
-use crate::model::fold::{Rank, Row, Says, Version};
+use crate::model::extent::Held;
+use crate::model::fact::{Part, Rank, Row, Says};
+use crate::model::fold::Version;
 use crate::model::keys::{Keys, Place, sorted_places};
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
@@ -45,15 +53,15 @@ pub(crate) fn unpack(place: u64) -> Place {
 
 /// A load's rows in key order. Those of changes are facts as they stand.
 pub(crate) fn sorted_schema(layout: &Layout, kind: Kind) -> SchemaRef {
-    fields::keyed_schema(layout, fields::added(kind).iter().chain(&[PLACE]))
+    fields::keyed_schema(layout, fields::added(layout, kind).iter().chain(&[PLACE]))
 }
 
 pub(super) fn facts_schema(layout: &Layout) -> SchemaRef {
     sorted_schema(layout, Kind::Apply)
 }
 
-pub(super) fn versions_schema(layout: &Layout) -> SchemaRef {
-    fields::keyed_schema(layout, &VERSION_COLUMNS)
+pub(super) fn versions_schema(layout: &Layout, more: &[&str]) -> SchemaRef {
+    fields::keyed_schema(layout, more.iter().chain(&VERSION_COLUMNS))
 }
 
 pub(super) fn joined_schema(layout: &Layout) -> SchemaRef {
@@ -121,10 +129,18 @@ impl UnrankedFacts<'_> {
         let zeros = || Arc::new(UInt64Array::from_value(0, count)) as ArrayRef;
         let (hashes, places) = self.rows.unwrap_or_else(|| (zeros(), zeros()));
         let ticks: ArrayRef = Arc::new(self.ticks);
-        let sequences = BinaryArray::new(OffsetBuffer::new_zeroed(count), Buffer::default(), None);
         let mut columns = self.keys.to_vec();
-        columns.extend([hashes, ticks.clone(), ticks]);
-        columns.extend([Arc::new(sequences), Arc::new(self.deleted), places] as [ArrayRef; 3]);
+        columns.push(hashes);
+        columns.extend(layout.has_latest().then(zeros));
+        let empty = omissions::no_bytes(count);
+        columns.extend([
+            ticks.clone(),
+            ticks,
+            empty.clone(),
+            Arc::new(self.deleted),
+            empty,
+            places,
+        ]);
         Ok(RecordBatch::try_new(facts_schema(layout), columns)?)
     }
 }
@@ -138,6 +154,9 @@ pub(super) struct Facts<'a> {
     pub places: &'a [u64],
     pub times: &'a [i64],
     pub sequences: &'a BinaryArray,
+    /// The hashes of the compared and the latest columns together.
+    pub contents: ScalarBuffer<u64>,
+    held: &'a BinaryArray,
 }
 
 impl<'a> Facts<'a> {
@@ -152,6 +171,8 @@ impl<'a> Facts<'a> {
             places: fields::numbers::<UInt64Type>(batch, PLACE)?,
             times: fields::numbers::<Int64Type>(batch, TIME)?,
             sequences: fields::column(batch, SEQUENCE)?.as_binary(),
+            contents: fields::contents(batch)?,
+            held: fields::column(batch, HELD)?.as_binary(),
         })
     }
 
@@ -171,11 +192,23 @@ impl<'a> Facts<'a> {
         }
     }
 
-    /// `None` where a fact was withdrawn.
-    pub(super) fn says(&self, fact: usize) -> Option<Says> {
-        let says = match self.deleted.value(fact) {
-            true => Says::Absent,
-            false => Says::Row(self.row(fact)),
+    /// `None` unless it is a partial row.
+    #[inline]
+    pub(super) fn held(&self, fact: usize) -> Option<Held<'a>> {
+        let bytes = self.held.value(fact);
+        (!bytes.is_empty()).then_some(Held(bytes))
+    }
+
+    /// `None` where a fact was withdrawn. `first` is its key's first fact.
+    pub(super) fn says(&self, fact: usize, first: usize) -> Option<Says<'a>> {
+        let says = match (self.deleted.value(fact), self.held(fact)) {
+            (true, _) => Says::Absent,
+            (false, None) => Says::Row(self.row(fact)),
+            (false, Some(held)) => Says::Part(Part {
+                place: self.row(fact).place,
+                held,
+                order: (fact - first) as u32 + 1,
+            }),
         };
         self.deleted.is_valid(fact).then_some(says)
     }

@@ -1,4 +1,6 @@
 //! Leaves one row for each key and tick, and sums the digest by which a repeat is known.
+//!
+//! Of partial rows, it leaves each that is the last to speak of some column.
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, take_record_batch};
@@ -11,7 +13,7 @@ use super::log_order;
 use super::task::{Origin, RangeTask};
 use crate::error::{Error, Result, refusal};
 use crate::load::plan::{Call, Emit, Operator};
-use crate::load::stage::fields::{self, HASH, PLACE};
+use crate::load::stage::fields::{self, PLACE};
 use crate::model::hash::pair;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
@@ -65,7 +67,7 @@ impl Deduplicate {
     fn snapshot(&self, call: &Call<'_, RangeTask>, mut batch: RecordBatch) -> Result<RecordBatch> {
         let keys = fields::keys(&self.layout, &batch);
         let repeats = batches::repeats(&self.layout.codec.keys(keys)?);
-        let hashes = fields::numbers::<UInt64Type>(&batch, HASH)?;
+        let hashes = fields::contents(&batch)?;
         if let Some(row) = repeats
             .set_indices()
             .find(|row| hashes[*row] != hashes[row - 1])
@@ -81,10 +83,10 @@ impl Deduplicate {
         let key_hashes = self
             .layout
             .key_hashes(fields::keys(&self.layout, &batch), 0)?;
-        let hashes = fields::numbers::<UInt64Type>(&batch, HASH)?;
+        let hashes = fields::contents(&batch)?;
         let digests = key_hashes
             .iter()
-            .zip(hashes)
+            .zip(&hashes)
             .map(|(key, row)| pair(*key, *row));
         call.report()
             .add_to_digest(digests.fold(0, u64::wrapping_add));
@@ -108,7 +110,7 @@ impl Deduplicate {
         Ok(take_record_batch(&batch, &UInt32Array::from(winners))?)
     }
 
-    /// Visits the winning change of each key and tick, in that order, with its digest and its losers.
+    /// Visits the winning changes of each key and tick, in that order, with their digests and losers.
     pub(super) fn each_winner(
         &self,
         facts: &Facts<'_>,
@@ -123,9 +125,13 @@ impl Deduplicate {
                 rank.time as u64,
             );
             let is_delete = u64::from(facts.deleted.value(row));
-            *digest = pair(pair(*digest, facts.hashes[row]), when ^ is_delete);
+            *digest = pair(pair(*digest, facts.contents[row]), when ^ is_delete);
+            if let Some(held) = facts.held(row) {
+                *digest = xxh3_64_with_seed(held.0, *digest);
+            }
         }
         let mut rows = Vec::new();
+        let mut winners = Vec::new();
         for group in batches::key_groups(&batches::repeats(&facts.keys)) {
             if group.len() == 1 {
                 visit(group.start, digests[group.start], Losers::default());
@@ -141,15 +147,23 @@ impl Deduplicate {
                 return Err(self.two_rows(facts.key_columns, facts.places, origins, both, advice));
             }
             for of_tick in rows.chunk_by(|a, b| facts.ticks[*a] == facts.ticks[*b]) {
-                let (earlier, winner) = (&of_tick[..of_tick.len() - 1], of_tick[of_tick.len() - 1]);
-                let losers = Losers {
-                    digest: earlier
-                        .iter()
-                        .map(|row| digests[*row])
-                        .fold(0, u64::wrapping_add),
-                    count: earlier.len() as u64,
-                };
-                visit(winner, digests[winner], losers);
+                winners.clear();
+                let mut losers = Losers::default();
+                let mut spoken = Vec::new();
+                let mut is_settled = false;
+                for &row in of_tick.iter().rev() {
+                    let held = facts.held(row);
+                    if !is_settled && held.is_none_or(|held| held.add_to(&mut spoken)) {
+                        winners.push(row);
+                        is_settled = held.is_none();
+                    } else {
+                        let digest = digests[row];
+                        losers.add(Losers { digest, count: 1 });
+                    }
+                }
+                for &winner in winners.iter().rev() {
+                    visit(winner, digests[winner], std::mem::take(&mut losers));
+                }
             }
         }
         Ok(())

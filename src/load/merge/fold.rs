@@ -16,11 +16,13 @@ use super::batches::{self, Facts, Versions};
 use super::output::Output;
 use super::past::{self, Past};
 use super::task::{NewLoad, RangeTask};
+use super::values::RangeValues;
 use crate::error::Result;
 use crate::load::plan::{Call, Emit, Figure, Operator};
 use crate::load::splice;
 use crate::model::clock::{OPEN, Tick};
-use crate::model::fold::{self, Counts, Difference, Fact, Says, Version, Window};
+use crate::model::fact::{Fact, Rules, Says};
+use crate::model::fold::{self, Counts, Difference, Version, Window};
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Visibility};
 use crate::model::log_order::{self, LoggedTicks};
@@ -91,7 +93,11 @@ impl Fold {
         };
         // The output borrows journal lines from the past, so the past is declared first.
         let (windows, past);
-        let mut output = Output::new(call, layout, joined.facts.key_columns);
+        let mut output = Output::new(call, layout, joined.facts.key_columns, &self.after.scopes)?;
+        output.updates = self
+            .new
+            .filter(|new| new.samples_updates)
+            .map(|_| Vec::new());
         let (mut counts, is_settled) = self.settle_with_masks(&joined, &mut output);
         call.count(Figure::RowsInOrder, is_settled.count_set_bits() as u64);
 
@@ -112,7 +118,7 @@ impl Fold {
             let keys = take_arrays(joined.facts.key_columns, &firsts, None)?;
             let files = (call.shared().staged.len()..).zip(&call.task.files);
             past = Past::read(call.workspace, layout, files, &keys, &windows)?;
-            counts += self.fold_each(&joined, &tangled, &changeable, &past, &mut output);
+            counts += self.fold_each(&joined, &tangled, &changeable, &past, &mut output)?;
         }
         if self.is_of_changes() {
             call.report().counts += counts;
@@ -127,7 +133,12 @@ impl Fold {
         self.new.is_some_and(|new| new.kind == Kind::Apply)
     }
 
-    fn fact<'a>(&self, facts: &Facts<'a>, row: usize, says: Says) -> Fact<'a> {
+    fn is_of_keys(&self) -> bool {
+        self.new
+            .is_some_and(|new| self.after.cover(new.number).keys_only)
+    }
+
+    fn fact<'a>(&self, facts: &Facts<'a>, row: usize, says: Says<'a>) -> Fact<'a> {
         Fact {
             tick: facts.ticks[row],
             load: self.new.map_or(0, |new| new.number),
@@ -160,7 +171,11 @@ impl Fold {
             let is_last = row + 1 == count || !repeats.value(row + 1);
             is_last && !repeats.value(row) && facts.deleted.is_valid(row)
         });
-        let is_sole = &is_sole & &self.clear_of_log(facts);
+        let is_of_keys = self.is_of_keys();
+        let says_all = BooleanBuffer::collect_bool(count, |row| {
+            facts.deleted.value(row) || (!is_of_keys && facts.held(row).is_none())
+        });
+        let is_sole = &(&is_sole & &says_all) & &self.clear_of_log(facts);
         let is_latest = BooleanBuffer::collect_bool(count, |row| facts.ticks[row] > self.horizon);
         let existed = BooleanBuffer::collect_bool(count, |row| holding[row].is_some());
         let exists = !facts.deleted.values();
@@ -176,6 +191,16 @@ impl Fold {
         for row in ends.set_indices() {
             if let Some(version) = holding[row] {
                 output.move_end(row, versions.get(version), facts.ticks[row]);
+                if exists.value(row) {
+                    output.note_update(row, [versions.get(version).row, facts.row(row)]);
+                }
+            }
+        }
+        if self.layout.has_latest() {
+            for row in (&in_order & &restates).set_indices() {
+                if let Some(stored) = holding[row].map(|version| versions.get(version)) {
+                    output.refresh(row, stored, stored.end, facts.row(row));
+                }
             }
         }
         for row in opens.set_indices() {
@@ -189,7 +214,11 @@ impl Fold {
         if !self.is_of_changes() {
             return (Counts::default(), in_order);
         }
-        let is_settled = &in_order | &(&is_sole & &restates);
+        // Only the journal can tell whether a late row's latest columns are the newest.
+        let is_settled = match self.layout.has_latest() {
+            true => in_order,
+            false => &in_order | &(&is_sole & &restates),
+        };
         for row in is_settled.set_indices() {
             let says = if exists.value(row) {
                 Says::AsStored
@@ -215,7 +244,7 @@ impl Fold {
         let last = ticks.iter().copied().fold(Tick::MIN, Tick::max);
         let window = Window {
             from: ticks.iter().copied().fold(OPEN, Tick::min),
-            until: self.after.next_snapshot_after(last),
+            until: self.after.next_full_snapshot_after(last),
         };
         window.widened(self.layout.clock(), self.logged)
     }
@@ -243,36 +272,100 @@ impl Fold {
         windows: &[Window],
         past: &'a Past<'_>,
         output: &mut Output<'a>,
-    ) -> Counts {
+    ) -> Result<Counts> {
         // An import's empty versions have no facts behind them. They stay unless a snapshot speaks
         // of their tick.
         let is_imported = |tick| {
-            let has_no_snapshot = |loads: &Visibility| loads.snapshots(tick, tick).is_empty();
+            let has_no_snapshot =
+                |loads: &Visibility| loads.full_snapshots(tick, tick).count() == 0;
             self.after.imported.is_some_and(|last| tick <= last)
                 && has_no_snapshot(&self.before)
                 && has_no_snapshot(&self.after)
         };
         let fold = fold::Fold {
+            rules: Rules {
+                width: self.layout.width(),
+                covers: &self.after.covers,
+            },
+            has_latest: self.layout.has_latest(),
+            earliest: self.after.earliest,
             new_load: self.new.map(|new| new.number),
             keeps_empty_versions: !self.layout.clock().end_inclusive,
             is_imported: &is_imported,
         };
-        let journal = past.facts(&self.after);
-        let mut lines = journal.as_slice();
-        let mut ended = past.versions.as_slice();
+        let tangled = Tangled {
+            joined,
+            keys,
+            windows,
+            ended: &past.versions,
+            lines: past.facts(&self.after),
+        };
+        if self.after.has_partial || !self.after.scopes.is_empty() {
+            self.fetch_what_decides(&tangled, &mut output.values)?;
+        }
+        let mut difference = Difference::default();
+        self.each_key(&tangled, |key, stored, facts, window| {
+            fold.key(stored, facts, window, &mut output.values, &mut difference)?;
+            output.record(key, stored, &difference);
+            Ok(())
+        })?;
+        Ok(difference.counts)
+    }
+
+    /// Partial rows are laid over whole ones, and scopes ask about some columns of those.
+    fn fetch_what_decides(
+        &self,
+        tangled: &Tangled<'_, '_>,
+        values: &mut RangeValues<'_>,
+    ) -> Result<()> {
+        let (mut whole, mut scoped) = (Vec::new(), Vec::new());
+        self.each_key(tangled, |_, stored, facts, window| {
+            let places = if facts.iter().any(Fact::is_partial) {
+                &mut whole
+            } else if facts
+                .iter()
+                .any(|fact| self.after.cover(fact.load).scope.is_some())
+            {
+                &mut scoped
+            } else {
+                return Ok(());
+            };
+            let near = stored
+                .iter()
+                .filter(|v| v.end >= window.from && v.start <= window.until);
+            places.extend(near.map(|version| version.row.place));
+            places.extend(facts.iter().filter_map(|fact| fact.says.place()));
+            Ok(())
+        })?;
+        values.fetch(&whole, &self.layout.source_columns())?;
+        values.fetch(&scoped, &values.scope_columns())
+    }
+
+    /// Visits each key's first fact, with its stored versions, all its facts and its window.
+    fn each_key<'a>(
+        &self,
+        tangled: &Tangled<'_, 'a>,
+        mut visit: impl FnMut(usize, &mut [Version], &mut Vec<Fact<'a>>, Window) -> Result<()>,
+    ) -> Result<()> {
+        let joined = tangled.joined;
+        let is_of_keys = self.is_of_keys();
+        let mut lines = tangled.lines.as_slice();
+        let mut ended = tangled.ended;
         let mut stored = Vec::new();
         let mut facts = Vec::new();
-        let mut difference = Difference::default();
-        for (key, (rows, window)) in keys.iter().zip(windows).enumerate() {
+        for (key, (rows, window)) in tangled.keys.iter().zip(tangled.windows).enumerate() {
+            let live = joined.versions_of(rows.start);
             stored.clear();
-            stored.extend(
-                joined
-                    .versions_of(rows.start)
-                    .map(|version| joined.versions.get(version)),
-            );
+            stored.extend(live.map(|version| joined.versions.get(version)));
             stored.extend(past::take(&mut ended, key));
 
-            let new_fact = |row| Some(self.fact(&joined.facts, row, joined.facts.says(row)?));
+            let new_fact = |row| {
+                let says = match joined.facts.says(row, rows.start)? {
+                    Says::Row(_) if is_of_keys => Says::Key,
+                    says => says,
+                };
+                Some(self.fact(&joined.facts, row, says))
+            };
             let snapshots = self.after.snapshots(window.from, window.until);
             facts.clear();
             facts.extend(past::take(&mut lines, key));
@@ -283,9 +376,18 @@ impl Fold {
                 rank: None,
                 says: Says::AsStored,
             }));
-            fold.key(&mut stored, &mut facts, *window, &mut difference);
-            output.record(rows.start, &stored, &difference);
+            visit(rows.start, &mut stored, &mut facts, *window)?;
         }
-        difference.counts
+        Ok(())
     }
+}
+
+/// The keys that are folded one by one, and their past.
+struct Tangled<'t, 'a> {
+    joined: &'t Joined<'a>,
+    /// The facts of each.
+    keys: &'t [Range<usize>],
+    windows: &'t [Window],
+    ended: &'t [(usize, Version)],
+    lines: Vec<(usize, Fact<'a>)>,
 }

@@ -95,7 +95,8 @@ fn of_key(
             // A line that is delivered again does not follow those that came between.
             let line = (
                 own.time,
-                facts.hashes[row],
+                facts.contents[row],
+                facts.held(row).map(|held| held.0),
                 facts.deleted.value(row),
                 facts.sequences.value(row),
             );

@@ -28,6 +28,8 @@ pub(crate) mod skip_erased;
 pub(crate) mod snapshot_join;
 mod staged;
 pub(crate) mod task;
+mod updates;
+mod values;
 pub(crate) mod version_scan;
 pub(crate) mod withdrawn_scan;
 
@@ -38,7 +40,7 @@ use self::deduplicate::Deduplicate;
 use self::fold::Fold;
 use self::join::ZipperJoin;
 use self::open::OpenVersions;
-pub(crate) use self::partitioning::{Reach, cut_into_ranges};
+pub(crate) use self::partitioning::{Reach, cut_into_ranges, in_scope};
 use self::range_sort::RangeSort;
 use self::repartition::RepartitionEdits;
 use self::skip_erased::SkipErased;
@@ -183,6 +185,7 @@ impl<'a> Merge<'a> {
         match self.new {
             _ if self.withdrawn.is_some() => Reach::EveryRow,
             Some((new, _)) if new.kind == Kind::Snapshot => Reach::EveryKey,
+            Some((_, staged)) if staged.extent.partial => Reach::OwnRows,
             _ => Reach::OwnKeys,
         }
     }
@@ -198,15 +201,31 @@ impl<'a> Merge<'a> {
         let last = spans().map(|span| span.1).max().unwrap_or(OPEN);
         let window = Window {
             from: spans().map(|span| span.0).min().unwrap_or(OPEN),
-            until: self.after.next_snapshot_after(last),
+            until: self.after.next_full_snapshot_after(last),
         };
         let widen = |window: Window| window.widened(self.layout.clock(), self.logged);
         let window = widen(widen(window));
         let files = files.iter().filter(|file| past::can_matter(file, window));
-        if self.reach() == Reach::OwnKeys && !self.workspace.context.only_plans() {
-            return partitioning::overlapping(&self.layout, files.cloned().collect(), runs);
+        let files: Vec<_> = files.cloned().collect();
+        let scope = self
+            .new
+            .and_then(|(_, staged)| staged.extent.scope.as_ref());
+        match self.reach() {
+            Reach::EveryKey if scope.is_some() => {
+                let covered = in_scope(&self.layout, &files, scope)?.into_iter();
+                let mut names: HashSet<_> = covered.map(|file| file.name.clone()).collect();
+                let own = partitioning::overlapping(&self.layout, files.clone(), runs)?;
+                names.extend(own.into_iter().map(|file| file.name));
+                Ok(files
+                    .into_iter()
+                    .filter(|file| names.contains(&file.name))
+                    .collect())
+            }
+            Reach::OwnKeys | Reach::OwnRows if !self.workspace.context.only_plans() => {
+                partitioning::overlapping(&self.layout, files, runs)
+            }
+            _ => Ok(files),
         }
-        Ok(files.cloned().collect())
     }
 
     fn plan(
@@ -264,7 +283,9 @@ impl<'a> Merge<'a> {
             }
             if new.kind == Kind::Snapshot {
                 let at = new.at;
+                let keys_only = staged.extent.keys_only;
                 if is_blank
+                    && !keys_only
                     && self.goal != Goal::Compare
                     && self.after.snapshots(at, OPEN).len() == 1
                 {
@@ -277,8 +298,11 @@ impl<'a> Merge<'a> {
                 let join = SnapshotJoin {
                     layout: layout(),
                     at,
+                    keys_only,
+                    refreshes: self.goal != Goal::Compare,
                 };
-                rows = pipeline.node(join, [rows, versions(Wanted::ValidAt(at))]);
+                let valid = versions(Wanted::ValidAt(at, staged.extent.clone()));
+                rows = pipeline.node(join, [rows, valid]);
                 if self.goal == Goal::Compare {
                     return rows;
                 }

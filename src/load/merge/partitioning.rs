@@ -4,8 +4,11 @@ use super::task::RangeTask;
 use crate::error::Result;
 use crate::load::stage::task::SortedRun;
 use crate::model::clock::Tick;
+use crate::model::expression;
+use crate::model::extent::Scope;
 use crate::model::layout::Layout;
 use crate::store::file::entry::FileEntry;
+use crate::store::file::pruning;
 use crate::store::names::Area;
 use crate::store::ranges::Cutter;
 use crate::store::workspace::Workspace;
@@ -15,6 +18,8 @@ use crate::store::workspace::Workspace;
 pub(crate) enum Reach {
     /// Changes hold only the versions that they match.
     OwnKeys,
+    /// Partial changes hold those whole.
+    OwnRows,
     /// A snapshot compares every key, tick and hash.
     EveryKey,
     /// A withdrawal may fold every row.
@@ -28,6 +33,7 @@ impl Reach {
             Self::EveryRow => Some(1.0),
             Self::EveryKey => Some(0.5),
             // Late changes meet ended versions only where the changes themselves lie.
+            Self::OwnRows => (area == Area::Live).then_some(1.0),
             Self::OwnKeys => (area == Area::Live).then_some(0.125),
         }
     }
@@ -66,6 +72,19 @@ pub(crate) fn cut_into_ranges(
         .zip(runs)
         .map(task)
         .collect())
+}
+
+/// The files whose keys can meet a scope.
+pub(crate) fn in_scope<'a>(
+    layout: &Layout,
+    files: &'a [FileEntry],
+    scope: Option<&Scope>,
+) -> Result<Vec<&'a FileEntry>> {
+    let predicate = scope.map(|scope| {
+        let session = expression::session(&layout.clock().zone);
+        scope.predicate(&session, &layout.settings, &layout.history)
+    });
+    pruning::files(layout, files, predicate.transpose()?)
 }
 
 /// The files whose keys overlap those of some run.

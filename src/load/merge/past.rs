@@ -4,7 +4,8 @@ use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take_arrays;
 
 use crate::error::Result;
-use crate::model::fold::{Fact, Row, Version, Window};
+use crate::model::fact::{Fact, Row};
+use crate::model::fold::{Version, Window};
 use crate::model::layout::Layout;
 use crate::model::ledger::Visibility;
 use crate::store::file::data_file::{DataFile, Hit};

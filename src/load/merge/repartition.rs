@@ -50,7 +50,7 @@ impl Operator for RepartitionEdits {
 
         for (place, batches) in own {
             let old = workspace.open(&files[place])?;
-            let edits = splice::edits_by_row(&batches)?;
+            let edits = splice::edits_by_row(batches)?;
             let new = splice::rewrite(workspace, &self.layout, &old, &edits)?;
             call.count_written(&new);
             call.report().spliced.push((old.entry.name.clone(), new));

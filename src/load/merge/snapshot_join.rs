@@ -1,6 +1,6 @@
 //! Joins a snapshot with the versions that are valid at its time, and keeps what differs.
 
-use arrow::array::{BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch};
+use arrow::array::{AsArray, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{SchemaRef, UInt64Type};
@@ -10,7 +10,7 @@ use super::batches::{self, Facts, UnrankedFacts, Versions};
 use super::task::{MOST_EXAMPLES, RangeTask};
 use crate::error::{Error, Result};
 use crate::load::plan::{Call, Emit, Operator};
-use crate::load::stage::fields::{self, HASH, PLACE};
+use crate::load::stage::fields::{self, HASH, IN_SCOPE, LATEST_HASH, PLACE};
 use crate::model::clock::Tick;
 use crate::model::fold::Version;
 use crate::model::keys::Keys;
@@ -21,6 +21,9 @@ use crate::model::layout::Layout;
 pub(crate) struct SnapshotJoin {
     pub(super) layout: Layout,
     pub(super) at: Tick,
+    pub(super) keys_only: bool,
+    /// Whether a row that differs only in its latest columns goes on.
+    pub(super) refreshes: bool,
 }
 
 /// Facts, and for each the version that it ends.
@@ -30,10 +33,13 @@ type Differing = (RecordBatch, Vec<Option<Version>>);
 struct Probe<'a> {
     keys: Keys,
     hashes: &'a [u64],
+    latest_hashes: Option<&'a [u64]>,
     /// For each row, whether it is new or has other values.
     differs: BooleanBufferBuilder,
-    /// The rows that have other values, and the versions that they end.
+    /// Those of them that have a version, with it.
     updates: Vec<(usize, Version)>,
+    /// The valid versions that are in the snapshot's scope.
+    covered: u64,
 }
 
 impl Operator for SnapshotJoin {
@@ -56,6 +62,8 @@ impl Operator for SnapshotJoin {
         let mut probe = Probe {
             keys: layout.codec.keys(fields::keys(layout, &rows))?,
             hashes: fields::numbers::<UInt64Type>(&rows, HASH)?,
+            latest_hashes: latest_hashes(&rows).filter(|_| self.refreshes),
+            covered: 0,
             differs: BooleanBufferBuilder::new(rows.num_rows()),
             updates: Vec::new(),
         };
@@ -66,13 +74,20 @@ impl Operator for SnapshotJoin {
             Ok(())
         })?;
 
-        let updated = probe.updates.len() as u64;
+        let is_update = |(row, stored): &&(usize, Version)| probe.hashes[*row] != stored.row.hash;
+        let updated = probe.updates.iter().filter(is_update).count() as u64;
+        let (matched, covered) = (probe.updates.len(), probe.covered);
         let differing = self.differing_rows(&rows, probe)?;
         {
-            let counts = &mut call.report().counts;
+            let report = &mut *call.report();
+            let new = (differing.1.len() - matched) as u64;
+            let inserted = if self.keys_only { 0 } else { new };
+            report.covered += covered;
+            report.unknown += new - inserted;
+            let counts = &mut report.counts;
             counts.updated += updated;
-            counts.inserted += differing.1.len() as u64 - updated;
-            counts.unchanged += (rows.num_rows() - differing.1.len()) as u64;
+            counts.inserted += inserted;
+            counts.unchanged += rows.num_rows() as u64 - updated - inserted;
             counts.deleted += lacking
                 .iter()
                 .map(|(_, ended)| ended.len() as u64)
@@ -80,7 +95,7 @@ impl Operator for SnapshotJoin {
         }
         let parts: Vec<_> = std::iter::once(differing).chain(lacking).collect();
         call.report().examples = self.examples(&parts)?;
-        if self.lacks_values(call, &parts[0].0)? {
+        if !self.keys_only && self.lacks_values(call, &parts[0].0)? {
             call.report().needs_whole_rows = true;
             return Ok(());
         }
@@ -92,6 +107,10 @@ impl Operator for SnapshotJoin {
     }
 }
 
+fn latest_hashes(batch: &RecordBatch) -> Option<&[u64]> {
+    fields::numbers::<UInt64Type>(batch, LATEST_HASH).ok()
+}
+
 impl SnapshotJoin {
     /// Matches one batch of versions. Returns deletes for the keys that the snapshot lacks.
     fn join(&self, probe: &mut Probe<'_>, batch: &RecordBatch) -> Result<Option<Differing>> {
@@ -99,6 +118,12 @@ impl SnapshotJoin {
         let keys = self.layout.codec.keys(fields::keys(&self.layout, batch))?;
         let is_valid =
             BooleanBuffer::collect_bool(keys.len(), |row| versions.holds_at(row, self.at));
+        let in_scope = batch
+            .column_by_name(IN_SCOPE)
+            .map(|column| column.as_boolean().values());
+        let is_covered = in_scope.map_or_else(|| is_valid.clone(), |in_scope| in_scope & &is_valid);
+        probe.covered += is_covered.count_set_bits() as u64;
+        let latest = probe.latest_hashes.zip(latest_hashes(batch));
         let mut lacked = Vec::new();
         let mut next = 0;
         for row in is_valid.set_indices() {
@@ -107,11 +132,15 @@ impl SnapshotJoin {
             if !is_match(next) {
                 next = probe.keys.seek(next, key);
                 if !is_match(next) {
-                    lacked.push(row);
+                    lacked.extend(is_covered.value(row).then_some(row));
                     continue;
                 }
             }
-            if probe.hashes[next] == versions.hashes[row] {
+            // The table must remember a key that the snapshot has, if it cannot be told from the row.
+            if probe.hashes[next] == versions.hashes[row]
+                && is_covered.value(row)
+                && latest.is_none_or(|(own, stored)| own[next] == stored[row])
+            {
                 probe.differs.set_bit(next, false);
             } else {
                 probe.updates.push((next, versions.get(row)));

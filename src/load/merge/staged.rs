@@ -47,7 +47,7 @@ pub(super) fn sorted(
     staged: &[RecordBatch],
     origins: &[Origin],
 ) -> Result<RecordBatch> {
-    let added = fields::added(kind);
+    let added = fields::added(layout, kind);
     let schema = fields::keyed_schema(layout, added);
     let narrow = |(batch, origin): (&RecordBatch, &Origin)| {
         let mut columns = run_keys(layout, batch, origin.is_slim);

@@ -3,6 +3,7 @@
 use arrow::array::RecordBatch;
 use serde::{Deserialize, Serialize};
 
+use super::updates::UpdateSample;
 use crate::load::plan::Task;
 use crate::load::splice::Edits;
 use crate::load::stage::task::SortedRun;
@@ -26,6 +27,8 @@ pub(crate) struct NewLoad {
     pub at: Tick,
     /// The first and last tick that it speaks of.
     pub span: (Tick, Tick),
+    /// Whether a refusal may need to say which columns it changes.
+    pub samples_updates: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -92,6 +95,11 @@ pub(crate) struct Merged {
     pub changed: u64,
     /// Rows that were skipped because their key is erased.
     pub erased: u64,
+    /// The rows of which a snapshot speaks, among those that were valid at its time.
+    pub covered: u64,
+    /// The keys that a snapshot of keys alone has, and the table lacks.
+    pub unknown: u64,
+    pub updates: UpdateSample,
     pub edits: Vec<Edits>,
     pub written: Written,
     /// The names of files that a range spliced by itself, and what takes the place of each.
@@ -124,6 +132,9 @@ impl Merged {
         self.removed += next.removed;
         self.changed += next.changed;
         self.erased += next.erased;
+        self.covered += next.covered;
+        self.unknown += next.unknown;
+        self.updates.extend(next.updates);
         self.edits.extend(next.edits);
         self.written.extend(next.written);
         self.spliced.extend(next.spliced);

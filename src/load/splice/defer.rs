@@ -25,7 +25,7 @@ pub(super) fn write(
     let mut bytes = Vec::new();
     let mut entries = Vec::new();
     for (old, blocks) in files {
-        let edits = edits::fetch(&workspace.storage, blocks)?;
+        let edits = edits::fetch(&workspace.storage, blocks)?.ends;
         let stored = |edit: &Edit| {
             let end = edit.end.unwrap_or(clock.removed_end());
             (edit.row as u32, clock.stored_end(end))

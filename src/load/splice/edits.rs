@@ -6,6 +6,7 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UIn
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt32Type};
 use serde::{Deserialize, Serialize};
 
+use super::refresh::Refreshes;
 use crate::error::Result;
 use crate::load::stage::fields::{column, numbers};
 use crate::model::clock::Tick;
@@ -13,10 +14,10 @@ use crate::storage::Storage;
 use crate::store::file::entry::FileEntry;
 use crate::store::shuffle::{Block, ShuffleWriter};
 
-const FILE: &str = "file";
-const ROW: &str = "row";
-const END: &str = "end";
-const WAS_OPEN: &str = "was_open";
+pub(super) const FILE: &str = "zipper_file";
+pub(super) const ROW: &str = "zipper_row";
+const END: &str = "zipper_end";
+const WAS_OPEN: &str = "zipper_was_open";
 
 /// What becomes of one stored row.
 #[derive(Clone, Copy, Debug)]
@@ -79,15 +80,33 @@ impl Edits {
     }
 }
 
-/// All the edits to one file, by row.
-pub(super) fn fetch(storage: &Storage, blocks: &[Block]) -> Result<Vec<Edit>> {
-    let batches = blocks.iter().map(|block| block.fetch(storage));
-    edits_by_row(&batches.collect::<Result<Vec<_>>>()?)
+/// All that happens to one file.
+#[derive(Default)]
+pub(crate) struct FileEdits {
+    /// By row.
+    pub(super) ends: Vec<Edit>,
+    pub(super) refreshes: Refreshes,
 }
 
-pub(crate) fn edits_by_row(batches: &[RecordBatch]) -> Result<Vec<Edit>> {
+impl From<Vec<Edit>> for FileEdits {
+    fn from(ends: Vec<Edit>) -> Self {
+        Self {
+            ends,
+            ..Self::default()
+        }
+    }
+}
+
+pub(super) fn fetch(storage: &Storage, blocks: &[Block]) -> Result<FileEdits> {
+    let batches = blocks.iter().map(|block| block.fetch(storage));
+    edits_by_row(batches.collect::<Result<_>>()?)
+}
+
+pub(crate) fn edits_by_row(batches: Vec<RecordBatch>) -> Result<FileEdits> {
+    let moves_ends = |batch: &RecordBatch| batch.column_by_name(END).is_some();
+    let (batches, refreshes): (Vec<_>, _) = batches.into_iter().partition(moves_ends);
     let mut edits = Vec::new();
-    for batch in batches {
+    for batch in &batches {
         let rows = numbers::<UInt32Type>(batch, ROW)?;
         let ends = column(batch, END)?.as_primitive::<Int64Type>();
         let were_open = column(batch, WAS_OPEN)?.as_boolean().values();
@@ -99,5 +118,8 @@ pub(crate) fn edits_by_row(batches: &[RecordBatch]) -> Result<Vec<Edit>> {
         edits.extend(rows.iter().zip(ends).zip(were_open).map(edit));
     }
     edits.sort_unstable_by_key(|edit| edit.row);
-    Ok(edits)
+    Ok(FileEdits {
+        ends: edits,
+        refreshes: Refreshes::new(refreshes)?,
+    })
 }

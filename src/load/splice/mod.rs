@@ -3,6 +3,7 @@
 
 mod defer;
 mod edits;
+mod refresh;
 mod rewrite;
 
 use std::collections::{BTreeMap, HashSet};
@@ -10,6 +11,7 @@ use std::collections::{BTreeMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::edits::{Edit, Edits, edited_file, edits_batch, edits_by_row, edits_schema};
+pub(crate) use self::refresh::refreshes_batch;
 pub(crate) use self::rewrite::rewrite;
 use super::plan::{Call, Emit, Figure, Operator, Pipeline, Plan, Task};
 use crate::error::Result;

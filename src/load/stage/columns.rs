@@ -1,10 +1,13 @@
 //! Which columns a load may bring, and what it makes of the table's.
 
+use std::collections::BTreeSet;
+
 use crate::error::{Result, refusal, refuse};
 use crate::input::raw::ExpectedColumns;
 use crate::input::reader::Reader;
 use crate::input::recipe::{ColumnProfiles, Recipe};
-use crate::model::clock::Tick;
+use crate::load::options::LoadOptions;
+use crate::model::clock::{OPEN, Tick};
 use crate::model::ledger::Kind;
 use crate::model::settings::{Settings, TableOptions};
 use crate::model::types::{Column, Type};
@@ -14,33 +17,26 @@ use crate::model::{column_list, is_among, same_name};
 pub(crate) fn redeclared(
     table: &Settings,
     repeated: &TableOptions,
-    evolve: bool,
+    options: &LoadOptions,
 ) -> Result<Settings> {
-    let (mut settings, ignored) = (table.clone(), table.check_repeated(repeated)?);
-    if let (Some(name), false) = (ignored.first(), evolve) {
-        refuse!(
-            "[`ignore`] has '{name}' here, but the table's has not; it is fixed at creation, except for a column that [`evolve`] adds"
-        );
-    }
-    settings.ignore.extend(ignored);
-    let Some(given) = repeated
-        .columns
-        .as_deref()
-        .map(column_list::parse)
-        .transpose()?
-    else {
+    let mut settings = table.repeated(repeated, options.evolve)?;
+    let Some(list) = &repeated.columns else {
         return Ok(settings);
     };
-    if !evolve && !table.columns.is_empty() {
-        return table.check_repeated_columns(&given).map(|()| settings);
+    if !options.evolve && !table.columns.is_empty() {
+        let may_lack = options.partial.is_some() || options.keys_only;
+        return table
+            .check_repeated_columns(list, may_lack)
+            .map(|()| settings);
     }
+    let given = table.given_columns(list)?;
     for column in given {
         match settings
             .columns
             .iter_mut()
             .find(|own| same_name(&own.name, &column.name))
         {
-            None => settings.columns.push(column),
+            None => settings.add_column(column),
             Some(own) => match own.kind.widen(&column.kind) {
                 Some(wider) => widen(own, wider),
                 None if own.former.is_some() => {}
@@ -60,6 +56,19 @@ pub(crate) fn redeclared(
     Ok(settings)
 }
 
+/// The table as a list of its keys would have it.
+pub(crate) fn keys_alone(table: &Settings) -> Result<Settings> {
+    if table.columns.is_empty() {
+        refuse!("[`keys_only`] finds what was deleted from a table, so load its rows first");
+    }
+    let columns = table.key.iter().filter_map(|name| table.column(name));
+    Ok(Settings {
+        columns: columns.cloned().collect(),
+        dropped: Vec::new(),
+        ..table.clone()
+    })
+}
+
 /// What the readers must know of the table and the load.
 pub(crate) fn expected(
     settings: &Settings,
@@ -73,7 +82,10 @@ pub(crate) fn expected(
     };
     let mut key = Vec::new();
     for name in &settings.key {
-        key.extend(recipe.sources_of(name)?);
+        let set = settings
+            .former_names_of(name)
+            .find(|name| recipe.is_set(name));
+        key.extend(recipe.sources_of(set.unwrap_or(name))?);
     }
     let originals = settings
         .columns
@@ -82,6 +94,7 @@ pub(crate) fn expected(
     let mut whole_row: Vec<_> = originals.map(|column| column.name.clone()).collect();
     let mut fields = names(&settings.columns);
     let mut least_fields = whole_row.len();
+    let mut dropped = settings.dropped.clone();
     if let Some(given) = repeated
         .columns
         .as_deref()
@@ -93,6 +106,7 @@ pub(crate) fn expected(
             .zip(&fields)
             .all(|(given, own)| same_name(&given.name, own));
         fields = names(&given);
+        dropped.clear();
         least_fields = if is_in_table_order {
             least_fields.min(fields.len())
         } else {
@@ -127,7 +141,16 @@ pub(crate) fn expected(
             spare_fields.push(name.clone());
         }
     }
-    whole_row.retain(|name| !recipe.is_set(name));
+    // A log from before a rename has the former name.
+    whole_row.retain(|name| !recipe.is_set(name) && settings.former_names_of(name).count() == 0);
+    let mut stored = settings.columns.clone();
+    for (former, current) in &settings.former_names {
+        let column = settings.column(current).cloned();
+        stored.extend(column.map(|column| Column {
+            name: former.clone(),
+            ..column
+        }));
+    }
     Ok(ExpectedColumns {
         key,
         fields,
@@ -135,7 +158,10 @@ pub(crate) fn expected(
         spare_fields,
         excluded: recipe.excluded.clone(),
         whole_row: (!evolve).then_some(whole_row),
-        stored: settings.columns.clone(),
+        stored,
+        is_partial: recipe.is_partial,
+        former_names: settings.former_names.clone(),
+        dropped,
         named,
         is_zoned: settings.clock.zone.name() != "UTC",
     })
@@ -163,8 +189,9 @@ pub(crate) fn check_names(
     evolve: bool,
 ) -> Result<Vec<String>> {
     let mut first: Option<(&str, Vec<String>)> = None;
+    let mut notes = BTreeSet::new();
     for reader in readers.iter().filter(|reader| !reader.columns.is_empty()) {
-        let mut names = recipe.names(reader);
+        let mut names = table.current_names(recipe.names(reader), &recipe.excluded);
         if let Some(key) = table.key.iter().find(|key| !is_among(key, &names)) {
             let is_log = ["op", "type"].iter().any(|name| is_among(name, &names))
                 && ["after", "data", "payload"]
@@ -185,7 +212,24 @@ pub(crate) fn check_names(
         if let Some(key) = table.key.iter().find(|key| is_among(key, unstored)) {
             refuse!("the key column '{key}' cannot be in [`exclude`]");
         }
+        let meant: Vec<_> = recipe.excluded.iter().chain(&table.time).collect();
+        let dropped = names
+            .iter()
+            .filter(|name| table.is_dropped(table.current_name(name)));
+        let dropped = dropped.filter(|name| !is_among(name, &meant));
+        notes.extend(
+            dropped.map(|name| {
+                format!("left out the column '{name}', which was dropped from the table")
+            }),
+        );
         names.retain(|name| !is_among(name, unstored));
+        let is_gone =
+            |column: &&Column| column.since != Some(OPEN) && !is_among(&column.name, &names);
+        let gone = table
+            .columns
+            .iter()
+            .rfind(is_gone)
+            .map(|column| &column.name);
         for name in names.iter().filter(|name| table.column(name).is_none()) {
             table.check_name(name).map_err(|error| {
                 error
@@ -194,13 +238,21 @@ pub(crate) fn check_names(
                     .in_column(name)
             })?;
             let lacked_by = match &first {
-                _ if evolve => continue,
+                _ if evolve => {
+                    notes.extend(gone.map(|gone| format!(
+                        "the column '{name}' came and '{gone}' went; if that was a rename, undo this load and use `zipper alter` with [`rename`] {gone}={name}"
+                    )));
+                    continue;
+                }
                 _ if !table.columns.is_empty() => "the table",
                 Some((first, known)) if !is_among(name, known) => first,
                 _ => continue,
             };
+            let rename = gone.map_or(String::new(), |gone| {
+                format!("if it is the new name of '{gone}', first run `zipper alter` with [`rename`] {gone}={name}; otherwise ")
+            });
             let error = refusal!(
-                "{} has the column '{name}', which {lacked_by} lacks; pass [`evolve`] to add it, or [`exclude`] {name}",
+                "{} has the column '{name}', which {lacked_by} lacks; {rename}pass [`evolve`] to add it, or [`exclude`] {name}",
                 reader.name
             );
             return Err(error.in_file(&reader.name).in_column(name));
@@ -208,7 +260,7 @@ pub(crate) fn check_names(
         first.get_or_insert((&reader.name, names));
     }
     let Some((name, _)) = first.filter(|_| table.columns.is_empty()) else {
-        return Ok(vec![]);
+        return Ok(notes.into_iter().collect());
     };
     let is_unknown = |column: &&String| {
         readers
@@ -247,7 +299,7 @@ pub(crate) fn settled(base: &Settings, stored: &ColumnProfiles) -> Result<Settin
                     seen.guess.kind()
                 };
                 let subtype = seen.guess.subtype.filter(|_| kind == Type::String);
-                settings.columns.push(Column {
+                settings.add_column(Column {
                     subtype,
                     ..Column::new(name, kind)
                 });
@@ -272,6 +324,7 @@ pub(crate) fn settled(base: &Settings, stored: &ColumnProfiles) -> Result<Settin
     // A sample may not show the ignored columns yet; `evolve::adopt` checks them.
     Settings {
         ignore: vec![],
+        latest: vec![],
         ..settings.clone()
     }
     .check()?;

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt64Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::{cast, not, nullif};
-use arrow::datatypes::{DataType, FieldRef, Int64Type, SchemaRef};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use super::fields::{self, END_TICK, TICK};
+use super::omissions;
 use super::task::{PieceReport, PieceTask};
 use super::timing::{Rows, Timing};
 use crate::error::{Error, ErrorKind, Result, refusal};
@@ -16,8 +17,10 @@ use crate::input::guess::Guess;
 use crate::input::raw::Raw;
 use crate::input::reader::Reader;
 use crate::input::recipe::{ColumnProfiles, Evaluator, Recipe};
+use crate::load::options::Partial;
 use crate::load::plan::{Call, Emit, Operator};
 use crate::model::clock::{OPEN, Tick};
+use crate::model::extent::{Condition, Scope};
 use crate::model::keys::canonical;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
@@ -44,6 +47,11 @@ pub(crate) struct Stage {
     pub(super) is_sample: bool,
     /// Whether a column that came later may be missing, until the digest shows that this is no repeat.
     pub(super) may_repeat: bool,
+    pub(super) partial: Option<Partial>,
+    /// Whether the layout has only the table's key columns.
+    pub(super) keys_only: bool,
+    /// A condition that every row must meet.
+    pub(super) scope: Option<String>,
 }
 
 impl Operator for Stage {
@@ -57,7 +65,8 @@ impl Operator for Stage {
     }
 
     fn schema(&self) -> SchemaRef {
-        fields::staged_schema(&self.layout, self.timing.kind)
+        let is_dated = self.timing.date_column.is_some();
+        fields::staged_schema(&self.layout, self.timing.kind, is_dated)
     }
 
     fn run(&self, call: &Call<'_, PieceTask>, emit: Emit<'_>) -> Result<()> {
@@ -71,15 +80,20 @@ impl Operator for Stage {
             names: self.recipe.names(reader),
             plans: Default::default(),
         };
+        let names = self
+            .layout
+            .settings
+            .current_names(evaluator.names.clone(), &self.recipe.excluded);
         if self.is_open && reader.columns.iter().any(|column| column.guess.is_some()) {
-            self.observe(reader, &evaluator.names, None, &mut call.report().stored);
+            self.observe(reader, &names, None, &mut call.report().stored);
         }
+        let mut scope = None;
         call.for_each(0, |batch| {
             let raw = call.shared().provenance.take();
             let mut raw = raw.ok_or_else(|| Error::bug("a batch has no provenance"))?;
             raw.columns = batch.into_parts().1;
             call.shared().has_enough = self.is_sample;
-            let staged = self.stage(raw, &mut evaluator, &mut call.report());
+            let staged = self.stage(raw, &names, &mut evaluator, &mut scope, &mut call.report());
             match staged {
                 Ok(Some(batch)) if call.report().refusal.is_none() => emit(batch)?,
                 Ok(_) => {}
@@ -108,7 +122,9 @@ impl Stage {
     fn stage(
         &self,
         mut raw: Raw,
+        names: &[String],
         evaluator: &mut Evaluator<'_>,
+        scope: &mut Option<Condition>,
         report: &mut PieceReport,
     ) -> Result<Option<RecordBatch>> {
         let settings = &self.layout.settings;
@@ -118,20 +134,20 @@ impl Stage {
             // One pass must see every column, whichever expression fails first.
             evaluator.profile(&as_read);
         })?;
+        let reader = evaluator.reader;
         if kind != Kind::Apply {
+            // A date whose rows are all deletes is still a snapshot.
+            let dates = self
+                .timing
+                .dates(&settings.clock, &self.rows(&raw, reader, names))?;
+            let dates = dates
+                .iter()
+                .flat_map(|dates| dates.values().chunk_by(|a, b| a == b));
+            report.dates.extend(dates.map(|same| same[0]));
             raw.retain(&not(&deleted)?)?;
             deleted = vec![false; raw.rows()].into();
         }
-        let rows = Rows {
-            raw: &raw,
-            reader: evaluator.reader,
-            names: &evaluator.names,
-            converter: Converter {
-                zone: &settings.clock.zone,
-                options: &evaluator.reader.options,
-                declared: true,
-            },
-        };
+        let rows = self.rows(&raw, reader, names);
         // Of a delete only the key counts.
         let blank = |(name, values): (&String, &ArrayRef)| {
             if deleted.true_count() == 0 || settings.is_key(name) {
@@ -148,19 +164,9 @@ impl Stage {
             return Ok(None);
         }
 
-        let source = self.typed(&rows, &values, &mut report.stored)?;
-        let hashes = UInt64Array::from(self.layout.row_hashes(&source)?);
-        let mut columns = source.into_parts().1;
-        columns.push(Arc::new(hashes));
-        match kind {
-            Kind::Apply => {
-                columns.extend(self.timing.changes(settings, &rows)?);
-                columns.push(Arc::new(deleted.clone()));
-            }
-            Kind::Import => columns.extend(self.timing.spans(&settings.clock, &rows)?),
-            _ => {}
-        }
-        let staged = RecordBatch::try_new(Operator::schema(self), columns)?;
+        let source = self.typed(&rows, &values, &deleted, &mut report.stored)?;
+        self.check_scope(&rows, &source, scope)?;
+        let staged = self.with_added(&rows, &source, &deleted)?;
         let at = self.timing.at;
         let (first, last) = span(&staged, TICK).unwrap_or((at, at));
         if deleted.true_count() < deleted.len() {
@@ -171,6 +177,92 @@ impl Stage {
             report.extend_span(ends);
         }
         Ok(Some(staged))
+    }
+
+    fn rows<'a>(&'a self, raw: &'a Raw, reader: &'a Reader, names: &'a [String]) -> Rows<'a> {
+        Rows {
+            raw,
+            reader,
+            names,
+            converter: Converter {
+                zone: &self.layout.clock().zone,
+                options: &reader.options,
+                declared: true,
+            },
+        }
+    }
+
+    /// Typed rows with the columns that staging adds.
+    fn with_added(
+        &self,
+        rows: &Rows<'_>,
+        source: &RecordBatch,
+        deleted: &BooleanArray,
+    ) -> Result<RecordBatch> {
+        let (layout, kind) = (&self.layout, self.timing.kind);
+        let hashes =
+            |columns| Ok::<_, Error>(Arc::new(UInt64Array::from(layout.hashes(columns, source)?)));
+        let mut columns = source.columns().to_vec();
+        columns.push(hashes(&layout.compared_columns)?);
+        if layout.has_latest() && kind != Kind::Import {
+            columns.push(hashes(&layout.latest_columns)?);
+        }
+        match kind {
+            Kind::Apply => {
+                columns.extend(self.timing.changes(&layout.settings, rows)?);
+                columns.push(Arc::new(deleted.clone()));
+                columns.push(self.held(rows, source, deleted));
+            }
+            Kind::Import => columns.extend(self.timing.spans(layout.clock(), rows)?),
+            _ => {
+                let dates = self.timing.dates(layout.clock(), rows)?;
+                columns.extend(dates.map(|dates| Arc::new(dates) as ArrayRef));
+            }
+        }
+        Ok(RecordBatch::try_new(Operator::schema(self), columns)?)
+    }
+
+    fn held(&self, rows: &Rows<'_>, source: &RecordBatch, deleted: &BooleanArray) -> ArrayRef {
+        let Some(partial) = self.partial else {
+            return omissions::no_bytes(deleted.len());
+        };
+        let holding = |(index, column): (usize, &Column)| {
+            let omitted = rows.raw.omitted(self.place_of(&column.name, rows)?);
+            Some((
+                index,
+                omissions::holding(partial, source.column(index), omitted),
+            ))
+        };
+        let columns = self.layout.settings.columns.iter().enumerate();
+        omissions::held(&columns.filter_map(holding).collect::<Vec<_>>(), deleted)
+    }
+
+    /// `condition` keeps the scope from batch to batch.
+    fn check_scope(
+        &self,
+        rows: &Rows<'_>,
+        source: &RecordBatch,
+        condition: &mut Option<Condition>,
+    ) -> Result<()> {
+        let Some(scope) = &self.scope else {
+            return Ok(());
+        };
+        let settings = &self.layout.settings;
+        let condition = match condition {
+            Some(condition) => condition,
+            none => none.insert(Scope::new(scope, settings)?.condition(&self.layout)?),
+        };
+        let Some(row) = (!&condition.test_rows(source)?).set_indices().next() else {
+            return Ok(());
+        };
+        let column = condition
+            .columns
+            .first()
+            .unwrap_or(&self.layout.key_columns[0]);
+        let what = format!(
+            "the row is outside [`scope`] \"{scope}\"; check that this is the right file, or drop such rows with [`filter`]"
+        );
+        Err(rows.blame(row, &settings.columns[*column].name, what))
     }
 
     /// Where the input has one of the table's columns.
@@ -184,17 +276,20 @@ impl Stage {
         &self,
         rows: &Rows<'_>,
         values: &[ArrayRef],
+        deleted: &BooleanArray,
         stored: &mut ColumnProfiles,
     ) -> Result<RecordBatch> {
         let layout = &self.layout;
-        let convert =
-            |(column, field): (&Column, &FieldRef)| match self.place_of(&column.name, rows) {
-                Some(place) => self.convert(rows, column, &values[place], place, stored),
-                None => Ok(new_null_array(field.data_type(), rows.raw.rows())),
+        let zone = layout.clock().zone.name();
+        let convert = |column: &Column| {
+            let Some(place) = self.place_of(&column.name, rows) else {
+                return column.blank(rows.raw.rows(), zone);
             };
+            let values = self.convert(rows, column, &values[place], place, stored)?;
+            omissions::with_default(column, zone, values, rows.raw.omitted(place), deleted)
+        };
         // Every column is tried before any error is raised, so that one pass finds all the misfits.
-        let columns = layout.settings.columns.iter().zip(layout.source.fields());
-        let converted: Vec<_> = columns.map(convert).collect();
+        let converted: Vec<_> = layout.settings.columns.iter().map(convert).collect();
         let mut columns = converted.into_iter().collect::<Result<Vec<_>>>()?;
         for &key in &layout.key_columns {
             let nulls = columns[key].nulls();
@@ -322,8 +417,13 @@ impl Stage {
             return Ok(());
         };
         let (file, name) = (&rows.reader.name, &column.name);
+        let keeping = match self.timing.kind {
+            Kind::Apply => "if it stays as it was, pass [`partial`]; ",
+            Kind::Snapshot => "if the file only says which keys exist, pass [`keys_only`]; ",
+            _ => "",
+        };
         let lack = refusal!(
-            "{file} lacks the column '{name}'; pass [`evolve`] to read it as NULL, or supply it with [`set`]"
+            "{file} lacks the column '{name}'; {keeping}supply it with [`set`], or pass [`evolve`] if it is now NULL in these rows"
         );
         let lack = lack.in_file(file).in_column(name);
         if !self.may_repeat || column.added_by.is_none() {

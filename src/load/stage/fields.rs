@@ -5,7 +5,10 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, PrimitiveArray, RecordBatch};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::buffer::ScalarBuffer;
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Field, FieldRef, Schema, SchemaRef, UInt64Type,
+};
 
 use crate::error::{Error, Result};
 use crate::model::layout::Layout;
@@ -19,34 +22,43 @@ pub(crate) const TICK: &str = "zipper_tick";
 pub(crate) const TIME: &str = "zipper_time";
 pub(crate) const SEQUENCE: &str = "zipper_sequence";
 pub(crate) const DELETED: &str = "zipper_deleted";
+/// The columns that a partial row holds. It is empty for a whole row and for a delete.
+pub(crate) const HELD: &str = "zipper_held";
+/// The hash of the row's latest columns, if the table has any.
+pub(crate) const LATEST_HASH: &str = "zipper_latest_hash";
+/// Whether a version meets the scope of a snapshot that has one.
+pub(crate) const IN_SCOPE: &str = "zipper_in_scope";
 pub(crate) const END_TICK: &str = "zipper_end_tick";
 pub(crate) const END_TIME: &str = "zipper_end_time";
 /// Where the row's values can be fetched. They stay behind until they are written.
 pub(crate) const PLACE: &str = "zipper_place";
 
 /// What staging adds to each row of a load.
-pub(crate) fn added(kind: Kind) -> &'static [&'static str] {
-    match kind {
-        Kind::Apply => &[HASH, TICK, TIME, SEQUENCE, DELETED],
-        Kind::Import => &[HASH, TICK, TIME, END_TICK, END_TIME],
-        _ => &[HASH],
+pub(crate) fn added(layout: &Layout, kind: Kind) -> &'static [&'static str] {
+    match (kind, layout.has_latest()) {
+        (Kind::Apply, false) => &[HASH, TICK, TIME, SEQUENCE, DELETED, HELD],
+        (Kind::Apply, true) => &[HASH, LATEST_HASH, TICK, TIME, SEQUENCE, DELETED, HELD],
+        (Kind::Import, _) => &[HASH, TICK, TIME, END_TICK, END_TIME],
+        (_, false) => &[HASH],
+        (_, true) => &[HASH, LATEST_HASH],
     }
 }
 
 pub(crate) fn field(name: &str) -> FieldRef {
     let kind = match name {
-        HASH | PLACE => DataType::UInt64,
-        SEQUENCE => DataType::Binary,
-        DELETED => DataType::Boolean,
+        HASH | LATEST_HASH | PLACE => DataType::UInt64,
+        SEQUENCE | HELD => DataType::Binary,
+        DELETED | IN_SCOPE => DataType::Boolean,
         _ => DataType::Int64,
     };
     Arc::new(Field::new(name, kind, true))
 }
 
-/// The source's columns, and then what staging adds.
-pub(crate) fn staged_schema(layout: &Layout, kind: Kind) -> SchemaRef {
+/// The source's columns, and then what staging adds. Rows that have dates of their own end with those.
+pub(crate) fn staged_schema(layout: &Layout, kind: Kind, is_dated: bool) -> SchemaRef {
     let source = layout.source.fields().iter().cloned();
-    let added = added(kind).iter().copied().map(field);
+    let added = added(layout, kind).iter().copied();
+    let added = added.chain(is_dated.then_some(TICK)).map(field);
     Schema::new(source.chain(added).collect::<Vec<_>>()).into()
 }
 
@@ -78,4 +90,16 @@ pub(crate) fn numbers<'a, T: ArrowPrimitiveType>(
 ) -> Result<&'a [T::Native]> {
     let values: &PrimitiveArray<T> = column(batch, name)?.as_primitive();
     Ok(values.values())
+}
+
+/// A hash of all that matters in each row: its compared columns, and its latest ones.
+pub(crate) fn contents(batch: &RecordBatch) -> Result<ScalarBuffer<u64>> {
+    let hashes = column(batch, HASH)?.as_primitive::<UInt64Type>().values();
+    let Some(latest) = batch.column_by_name(LATEST_HASH) else {
+        return Ok(hashes.clone());
+    };
+    let both = hashes
+        .iter()
+        .zip(latest.as_primitive::<UInt64Type>().values());
+    Ok(both.map(|(a, b)| a.wrapping_add(*b)).collect())
 }

@@ -73,7 +73,11 @@ impl Assumptions<'_> {
         } else if self.stage.is_sample {
             staged
         } else {
-            staged.then(RunSort { layout })
+            staged.then(RunSort {
+                layout,
+                is_dated: self.stage.timing.date_column.is_some(),
+                is_slim: self.stage.keys_only,
+            })
         }
     }
 

@@ -11,6 +11,7 @@ pub(crate) mod convert;
 pub(crate) mod fields;
 mod history;
 mod inference;
+pub(crate) mod omissions;
 pub(crate) mod opener;
 pub(crate) mod runs;
 pub(crate) mod scan;
@@ -18,6 +19,7 @@ pub(crate) mod sieve;
 pub(crate) mod task;
 pub(crate) mod timing;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::convert::Stage;
@@ -30,18 +32,18 @@ use super::options::LoadOptions;
 use super::plan::Plan;
 use crate::error::{Error, Result, refuse};
 use crate::input::Input;
-
 use crate::input::notes::Notes;
 use crate::input::reader::Reader;
 use crate::input::recipe::ColumnProfiles;
 use crate::model::clock::Tick;
-use crate::model::sequence::Origin;
-
+use crate::model::extent::{Extent, Scope};
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
+use crate::model::sequence::Origin;
 use crate::model::settings::{Settings, TableOptions};
 use crate::store::workspace::Workspace;
 
+#[derive(Clone)]
 pub(crate) struct Request<'a> {
     pub input: &'a Input,
     pub options: &'a LoadOptions,
@@ -60,6 +62,7 @@ pub(crate) struct OpenInput {
     table: Settings,
     /// The table's settings after the options that the load repeats.
     base: Settings,
+    scope: Option<String>,
     tasks: Vec<PieceTask>,
     scan: InputScan,
     stage: Stage,
@@ -77,6 +80,9 @@ pub(crate) struct StagedInput {
     pub summary: String,
     /// The first and last tick that the rows speak of.
     pub span: Option<(Tick, Tick)>,
+    /// The dates of its snapshots, if it has several.
+    pub dates: BTreeSet<Tick>,
+    pub extent: Extent,
     /// Whether anything but input order tells two changes of a key apart.
     pub is_ordered: bool,
     /// The least origin of the changes that have a log position, if any has.
@@ -121,26 +127,51 @@ impl OpenInput {
         if is_log && timing.kind != Kind::Apply {
             refuse!("a change log holds changes, not a full copy; load it with `zipper apply`");
         }
-        let base = columns::redeclared(table, request.repeated, options.evolve)?;
+        options.check_for(timing.kind)?;
+        let mut base = columns::redeclared(table, request.repeated, options)?;
+        let mut repeated = request.repeated.clone();
+        let mut scope = options.scope.clone();
+        if options.keys_only {
+            base = columns::keys_alone(&base)?;
+            repeated.columns = None;
+            // Keys alone cannot show whether they meet a scope on other columns.
+            scope = scope.filter(|text| Scope::new(text, &base).is_ok());
+        }
         let mut recipe = options.recipe()?;
-        let expected = columns::expected(
-            &base,
-            request.repeated,
-            &recipe,
-            timing.kind,
-            options.evolve,
-        )?;
+        if let Some(name) = &timing.date_column {
+            if base.column(name).is_some() || base.is_key(name) {
+                refuse!(
+                    "the column '{name}' is one of the table's, and that of [`dated_by`] is not stored; copy it under another name with [`set`]"
+                );
+            }
+            recipe.excluded.push(name.clone());
+        }
+        let expected = columns::expected(&base, &repeated, &recipe, timing.kind, options.evolve)?;
         let readers = Reader::open_all(&workspace.context, input, &expected)?;
         if timing.kind == Kind::Import {
             timing.span_columns = history::recognize(&base, &readers[0], &mut recipe)?;
         }
         // A time or sequence column that the table does not store never counts as new.
         let is_unstored = |name: &&String| !base.columns.is_empty() && base.column(name).is_none();
-        let unstored: Vec<_> = (base.time.iter().chain(&base.sequence).filter(is_unstored))
+        let dropped = base.dropped.iter().map(|(name, _)| name);
+        let dropped = dropped.flat_map(|name| base.former_names_of(name).chain([name]));
+        let mut unstored: Vec<_> = (base.time.iter().chain(&base.sequence).filter(is_unstored))
             .chain(&recipe.excluded)
             .chain(&timing.span_columns)
+            .chain(dropped)
             .cloned()
             .collect();
+        if options.keys_only {
+            let names = readers
+                .iter()
+                .map(|reader| base.current_names(recipe.names(reader), &[]));
+            unstored.extend(
+                names
+                    .flatten()
+                    .filter(|name| !base.is_key(name))
+                    .collect::<BTreeSet<_>>(),
+            );
+        }
         let mut notes = columns::check_names(&base, &readers, &recipe, &unstored, options.evolve)?;
         let has_no_columns = readers.iter().all(|reader| reader.columns.is_empty());
         if let Some(glob) = input.source_table().filter(|_| has_no_columns) {
@@ -167,13 +198,17 @@ impl OpenInput {
                 timing,
                 read: ColumnProfiles::default(),
                 is_open: options.evolve || base.columns.is_empty(),
-                may_lack: options.evolve,
+                may_lack: options.evolve || options.partial.is_some(),
                 unstored,
                 turning_to_text: Vec::new(),
                 is_sample: false,
                 may_repeat: request.may_repeat,
+                partial: options.partial,
+                keys_only: options.keys_only,
+                scope,
             },
             base,
+            scope: options.scope.clone(),
             tasks,
             may_stream: request.may_stream,
             is_log,
@@ -207,7 +242,19 @@ impl OpenInput {
             stored: ColumnProfiles::default(),
         };
         let (report, plan) = assumed.stage(workspace, &tasks, built)?;
-        let settings = assumed.stage.layout.settings;
+        let settings = match self.stage.keys_only {
+            true => self.table.clone(),
+            false => assumed.stage.layout.settings,
+        };
+        let scope = self.scope.as_ref().map(|text| Scope::new(text, &settings));
+        let extent = Extent {
+            partial: self.stage.partial.is_some(),
+            keys_only: self.stage.keys_only,
+            scope: scope.transpose()?,
+        };
+        if let Some(scope) = &extent.scope {
+            scope.condition(&Layout::new(&settings)?)?;
+        }
         let mut notes = self.notes.clone();
         notes.extend(columns::notes(&self.table, &settings, &report.stored));
         notes.extend(
@@ -225,6 +272,8 @@ impl OpenInput {
             inputs: self.inputs.clone(),
             summary: self.scan.inputs.clone(),
             span: report.span,
+            dates: report.dates,
+            extent,
             lack: report.lack,
             notes,
             plan,

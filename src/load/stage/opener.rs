@@ -4,7 +4,6 @@
 use std::sync::Arc;
 
 use arrow::array::{Int64Array, RecordBatch};
-use arrow::datatypes::UInt64Type;
 use serde::{Deserialize, Serialize};
 
 use super::fields::{self, HASH};
@@ -56,8 +55,8 @@ impl Operator for OpenSorted {
             opened.bounds.push([first, last]);
             previous = Some(keys);
 
-            let hashes = fields::numbers::<UInt64Type>(&batch, HASH)?;
-            for (key, row) in layout.key_hashes(&key_columns, 0)?.into_iter().zip(hashes) {
+            let hashes = fields::contents(&batch)?;
+            for (key, row) in layout.key_hashes(&key_columns, 0)?.into_iter().zip(&hashes) {
                 opened.digest = opened.digest.wrapping_add(hash::pair(key, *row));
             }
             opened.rows += batch.num_rows() as u64;

@@ -5,16 +5,18 @@
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
-use arrow::datatypes::UInt64Type;
+use arrow::datatypes::Int64Type;
 use serde::{Deserialize, Serialize};
 
-use super::fields::{self, HASH};
+use super::fields::{self, TICK};
 use super::task::{PieceTask, SortedRun};
 use crate::error::Result;
 use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::load::plan::{Call, Emit, Figure, Operator};
-use crate::model::keys::{KeyCodec, Keys, sorted_places};
+use crate::model::clock::Tick;
+use crate::model::keys::{KeyCodec, Keys, Place, sorted_places};
 use crate::model::layout::Layout;
+use crate::model::ledger::Kind;
 use crate::store::ranges;
 use crate::store::shuffle::ShuffleWriter;
 
@@ -25,6 +27,10 @@ const MOST_BUFFERED_ROWS: usize = 1 << 20;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RunSort {
     pub(super) layout: Layout,
+    /// Whether each row ends with its snapshot's date. No run mixes those.
+    pub(super) is_dated: bool,
+    /// Whether the rows are nothing but keys.
+    pub(super) is_slim: bool,
 }
 
 impl Operator for RunSort {
@@ -40,23 +46,27 @@ impl Operator for RunSort {
         let mut writer = RunWriter {
             call,
             layout,
+            is_dated: self.is_dated,
             shuffle: call.workspace.shuffle_writer(),
         };
-        let mut whole = Buffer::default();
+        let mut whole = Buffer {
+            is_slim: self.is_slim,
+            ..Buffer::default()
+        };
         let mut slim = Buffer {
             is_slim: true,
             ..Buffer::default()
         };
-        let slim_schema = fields::keyed_schema(layout, &[HASH]);
+        let slim_schema = fields::keyed_schema(layout, fields::added(layout, Kind::Snapshot));
         call.for_each(0, |batch| {
             let Some(sieve) = &call.task.sieve else {
                 return writer.add(&mut whole, batch);
             };
             let mut columns = layout.key_arrays(&batch);
-            let hashes = fields::numbers::<UInt64Type>(&batch, HASH)?;
-            let is_stored = sieve.holds(&layout.key_hashes(&columns, 0)?, hashes);
+            let hashes = fields::contents(&batch)?;
+            let is_stored = sieve.holds(&layout.key_hashes(&columns, 0)?, &hashes);
             call.count(Figure::SievedRows, is_stored.true_count() as u64);
-            columns.push(fields::column(&batch, HASH)?.clone());
+            columns.extend_from_slice(&batch.columns()[layout.width()..]);
             let narrow = RecordBatch::try_new(slim_schema.clone(), columns)?;
             writer.add(&mut slim, filter_record_batch(&narrow, &is_stored)?)?;
             writer.add(&mut whole, filter_record_batch(&batch, &not(&is_stored)?)?)
@@ -81,6 +91,7 @@ struct Buffer {
 struct RunWriter<'a> {
     call: &'a Call<'a, PieceTask>,
     layout: &'a Layout,
+    is_dated: bool,
     shuffle: ShuffleWriter<'a>,
 }
 
@@ -98,7 +109,9 @@ impl RunWriter<'_> {
         let key_columns = run_keys(self.layout, &batch, buffer.is_slim);
         let keys = self.layout.codec.keys(&key_columns)?;
         let is_long = batch.num_rows() >= SHUFFLED_RUN_ROWS;
-        if buffer.batches.is_empty() && is_long && keys.iter().is_sorted() {
+        let dates = self.dates(&batch)?;
+        let has_one_date = dates.iter().all(|date| *date == dates[0]);
+        if buffer.batches.is_empty() && is_long && has_one_date && keys.iter().is_sorted() {
             return self.put(batch, buffer.is_slim);
         }
         let bytes = rows::size(&batch);
@@ -118,7 +131,18 @@ impl RunWriter<'_> {
         // Short runs let a table of small files be cut into as many ranges.
         let file_rows = self.call.workspace.context.tuning.file_rows;
         let run_rows = SHUFFLED_RUN_ROWS.min(file_rows.div_ceil(4));
-        for places in sorted_places(&buffer.keys).chunks(run_rows) {
+        let mut places = sorted_places(&buffer.keys);
+        let dates = buffer.batches.iter().map(|batch| self.dates(batch));
+        let dates = dates.collect::<Result<Vec<_>>>()?;
+        let date = |(batch, row): &Place| dates[*batch].get(*row);
+        if self.is_dated {
+            places.sort_by_key(date);
+        }
+        let of_dates = places.chunk_by(|a, b| !self.is_dated || date(a) == date(b));
+        for places in of_dates
+            .flat_map(|places| places.chunks(run_rows))
+            .collect::<Vec<_>>()
+        {
             self.put(rows::gather_rows(&buffer.batches, places)?, buffer.is_slim)?;
         }
         self.call.memory.shrink(buffer.bytes as usize);
@@ -129,7 +153,19 @@ impl RunWriter<'_> {
         Ok(())
     }
 
-    fn put(&mut self, batch: RecordBatch, is_slim: bool) -> Result<()> {
+    /// Empty unless the rows have dates.
+    fn dates<'b>(&self, batch: &'b RecordBatch) -> Result<&'b [Tick]> {
+        match self.is_dated {
+            true => fields::numbers::<Int64Type>(batch, TICK),
+            false => Ok(&[]),
+        }
+    }
+
+    fn put(&mut self, mut batch: RecordBatch, is_slim: bool) -> Result<()> {
+        let date = self.dates(&batch)?.first().copied();
+        if self.is_dated {
+            batch.remove_column(batch.num_columns() - 1);
+        }
         let keys = run_keys(self.layout, &batch, is_slim);
         let spell = |row| KeyCodec::spell(&keys, row);
         let count = batch.num_rows();
@@ -149,6 +185,7 @@ impl RunWriter<'_> {
             share,
             is_slim,
             input,
+            date,
         };
         self.call.report().runs.push(run);
         Ok(())

@@ -71,14 +71,22 @@ impl Operator for SieveBuild {
         let sieve = sieve.ok_or_else(|| Error::bug("a sieve cannot be sent"))?;
         let file = call.workspace.open(&call.task.file)?;
         let mut columns = layout.key_columns.clone();
+        columns.extend(&layout.latest_columns);
         columns.extend([layout.start(), layout.end(), layout.hash()]);
         for batch in file.scan(&call.workspace.storage, &columns, Some(0..file.rows()))? {
             let batch = batch?;
-            let [keys @ .., starts, ends, hashes] = batch.columns() else {
+            let [values @ .., starts, ends, hashes] = batch.columns() else {
                 return Err(Error::bug("a scan lacks its own columns"));
             };
-            let hashes = hashes.as_primitive::<Int64Type>().values().inner();
-            let mut marks = sieve.marks(&layout.key_hashes(keys, 0)?, hashes.typed_data());
+            let (keys, latest) = values.split_at(layout.key_columns.len());
+            let mut contents = layout.hash_values(&layout.latest_columns, latest, hashes.len())?;
+            for (sum, hash) in contents
+                .iter_mut()
+                .zip(hashes.as_primitive::<Int64Type>().values())
+            {
+                *sum = sum.wrapping_add(*hash as u64);
+            }
+            let mut marks = sieve.marks(&layout.key_hashes(keys, 0)?, &contents);
             let spans = std::iter::zip(layout.clock().ticks(starts), layout.clock().ends(ends));
             let mut is_valid = spans.map(|(start, end)| (start..end).contains(&self.tick));
             marks.retain(|_| is_valid.next() == Some(true));
@@ -90,14 +98,16 @@ impl Operator for SieveBuild {
 }
 
 impl Sieve {
-    /// A sieve of the live rows valid at `tick`, or of as many as its memory holds.
+    /// A sieve of the live rows in `files` that are valid at `tick`, or of as many as its memory holds.
     pub(crate) fn build(
         workspace: &Workspace,
         state: &State,
         tick: Tick,
+        files: &[&FileEntry],
     ) -> Result<Option<(Self, Plan)>> {
         let is_valid = |file: &&FileEntry| file.starts.0 <= tick && tick < file.reach();
-        let files = state.files_in(Area::Live).filter(is_valid);
+        let live = files.iter().copied().filter(|file| file.area == Area::Live);
+        let files = live.filter(is_valid);
         let valid_rows = |file: &FileEntry| match file.ends {
             Some((_, last)) if tick < last => file.rows,
             _ => file.open_rows,

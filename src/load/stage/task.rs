@@ -1,5 +1,6 @@
 //! A partition of the staging pipeline: one piece of the input.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -56,6 +57,8 @@ pub(crate) struct SortedRun {
     /// Whether it has only the key columns and the hash, because the sieve knew its rows.
     pub is_slim: bool,
     pub input: usize,
+    /// The date of all its rows, if the input has several snapshots.
+    pub date: Option<Tick>,
 }
 
 /// The rows of a sorted first snapshot, which went straight into data files.
@@ -79,6 +82,8 @@ pub(crate) struct PieceReport {
     pub stored: ColumnProfiles,
     /// The first and last tick that the rows speak of.
     pub span: Option<(Tick, Tick)>,
+    /// The dates of the input's snapshots, if it has several.
+    pub dates: BTreeSet<Tick>,
     /// Stands only if the types that the pass assumed do.
     pub refusal: Option<Error>,
     /// The refusal for a missing column, which stands unless the load is a repeat.
@@ -107,6 +112,7 @@ impl PieceReport {
         if let Some(span) = next.span {
             self.extend_span(span);
         }
+        self.dates.extend(next.dates);
         self.refusal = self.refusal.or(next.refusal);
         self.lack = self.lack.or(next.lack);
         self.log_origin = self.log_origin.into_iter().chain(next.log_origin).min();

@@ -12,6 +12,7 @@ use crate::error::{Error, Result, refusal, refuse};
 use crate::input::convert::Converter;
 use crate::input::raw::Raw;
 use crate::input::reader::Reader;
+use crate::load::options::LoadOptions;
 use crate::model::clock::{Clock, Grain, OPEN, Tick};
 use crate::model::ledger::Kind;
 use crate::model::settings::Settings;
@@ -31,6 +32,8 @@ pub(crate) struct Timing {
     latest: i64,
     /// The start and end columns of an import.
     pub span_columns: Vec<String>,
+    /// The column that says to which of several snapshots a row belongs.
+    pub date_column: Option<String>,
 }
 
 /// A batch on its way through staging.
@@ -156,6 +159,11 @@ impl Sequence {
 }
 
 impl Timing {
+    pub(crate) fn of(clock: &Clock, kind: Kind, options: &LoadOptions) -> Result<Self> {
+        let time = options.at.unwrap_or_else(|| clock.time(clock.now()));
+        Self::new(clock, kind, time, options.allow_future)
+    }
+
     pub(crate) fn new(clock: &Clock, kind: Kind, at: Time, allow_future: bool) -> Result<Self> {
         let latest = if allow_future {
             i64::MAX
@@ -168,6 +176,7 @@ impl Timing {
             at_instant: clock.zone.instant(at),
             latest,
             span_columns: Vec::new(),
+            date_column: None,
         };
         timing
             .checked(clock, clock.limit(), at)
@@ -211,6 +220,15 @@ impl Timing {
                     .map_err(|error| rows.blame(row, name, error))
             })
             .collect()
+    }
+
+    /// The tick of each row's snapshot, if the input has several.
+    pub(crate) fn dates(&self, clock: &Clock, rows: &Rows<'_>) -> Result<Option<Int64Array>> {
+        let Some(name) = &self.date_column else {
+            return Ok(None);
+        };
+        let (ticks, _) = self.ticks(clock, rows, name, rows.required_times(name)?)?;
+        Ok(Some(ticks.into()))
     }
 
     /// The tick, time and sequence columns of changes.

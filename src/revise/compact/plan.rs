@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::exec::rows;
-use crate::load::plan::{Call, Emit, Figure, Operator, Pipeline, Task};
+use crate::load::plan::{Call, Emit, Figure, Node, Operator, Pipeline, Task};
 use crate::load::splice;
 use crate::model::clock::Tick;
 use crate::model::keys::{Place, sorted_places};
@@ -30,40 +30,61 @@ pub(crate) fn merge(draft: &mut Draft, files: Vec<FileEntry>, cutoff: Tick) -> R
         return Ok(0);
     };
     let layout = draft.layout()?;
+    Ok(rewrite(draft, &layout, area, files, cutoff, true, |scan| scan)?.dropped)
+}
+
+/// The same for files of the layout `old`, whose rows `change` brings to the draft's. Files of both
+/// areas of the history count as live here.
+pub(crate) fn rewrite(
+    draft: &mut Draft,
+    old: &Layout,
+    area: Area,
+    files: Vec<FileEntry>,
+    cutoff: Tick,
+    writes: bool,
+    change: impl FnOnce(Node<RangeToCompact>) -> Node<RangeToCompact>,
+) -> Result<Compacted> {
+    let mut total = Compacted::default();
+    if files.is_empty() {
+        return Ok(total);
+    }
+    let layout = draft.layout()?;
     let workspace = &draft.workspace;
-    let mut cutter = Cutter::new(workspace, &layout);
+    let mut cutter = Cutter::new(workspace, old);
     cutter.add_files(&files, 1.0)?;
     let ranges = cutter.cut()?.with_files(&files)?.into_iter();
     let tasks = ranges.map(|(range, files)| RangeToCompact { range, files });
-    let earliest = draft.state.ledger.earliest.unwrap_or(Tick::MIN);
-    let compact = Compact {
-        slices: match area {
-            Area::Journal => Vec::new(),
-            _ => time_slices(workspace, &layout, &files, cutoff)?,
-        },
-        layout: layout.clone(),
-        area,
-        cutoff,
-        visibility: draft.state.ledger.visibility(),
-        earliest,
-    };
     let scan = FileScan {
-        layout: layout.clone(),
+        layout: old.clone(),
         area,
     };
-    let pipeline = Pipeline::new(workspace, tasks.collect());
-    let (reports, plan) = pipeline.node(scan, []).then(compact).run()?;
+    let mut plan = change(Pipeline::new(workspace, tasks.collect()).node(scan, []));
+    if writes {
+        plan = plan.then(Compact {
+            slices: match area {
+                Area::Journal => Vec::new(),
+                _ => time_slices(workspace, old, &files, cutoff)?,
+            },
+            layout: layout.clone(),
+            area,
+            cutoff,
+            visibility: draft.state.ledger.visibility(),
+            earliest: draft.state.ledger.earliest.unwrap_or(Tick::MIN),
+        });
+    }
+    let (reports, plan) = plan.run()?;
     let mut written = Written::default();
-    let mut dropped = 0;
     for report in reports {
         written.extend(report.written);
-        dropped += report.dropped;
+        total.dropped += report.dropped;
+        total.joined += report.joined;
+        total.moved += report.moved;
     }
     draft.state.replace_files(&files, []);
     let files = &mut draft.state.files;
     let plan = splice::run(workspace, &layout, files, Vec::new(), written, Some(plan))?;
     workspace.context.record(plan.as_ref());
-    Ok(dropped)
+    Ok(total)
 }
 
 /// The ticks that cut ended versions into about a file's worth each, going by a sample of files.
@@ -112,6 +133,9 @@ pub(crate) struct RangeToCompact {
 pub(crate) struct Compacted {
     written: Written,
     dropped: u64,
+    /// Versions that became part of the one before, and those whose end moved for that.
+    pub joined: u64,
+    pub moved: u64,
 }
 
 impl Task for RangeToCompact {
@@ -189,8 +213,9 @@ impl Operator for Compact {
         let written = sink.finish_range()?;
         call.count(Figure::OutputRows, kept as u64);
         call.count_written(&written.files);
-        let dropped = (read - kept) as u64;
-        *call.report() = Compacted { written, dropped };
+        let mut report = call.report();
+        report.dropped = (read - kept) as u64;
+        report.written = written;
         Ok(())
     }
 }

@@ -6,7 +6,6 @@
 //! doubt is tested row by row. A start or an end that is neither selected nor in doubt is not read.
 
 mod pages;
-pub(crate) mod pruning;
 pub(crate) mod reader;
 pub(crate) mod source;
 pub(crate) mod validity;

@@ -15,8 +15,8 @@ use datafusion::physical_plan::metrics::{Count, Time};
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
+use super::pages;
 use super::validity::{RowTest, Validity};
-use super::{pages, pruning};
 use crate::error::{Error, Result};
 use crate::exec::rows::BLOCK_ROWS;
 use crate::model::layout::Layout;
@@ -24,6 +24,7 @@ use crate::storage::{Source, Storage};
 use crate::store::commit::log;
 use crate::store::file::data_file::{Cursor, DataFile};
 use crate::store::file::entry::FileEntry;
+use crate::store::file::pruning;
 
 /// Which rows of which table a scan wants.
 #[derive(Clone)]

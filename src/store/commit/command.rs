@@ -13,6 +13,7 @@ pub(crate) enum Command {
     Rollback,
     Erase,
     Expire,
+    Alter,
     Publish,
     Compact,
     Recover,
@@ -40,6 +41,7 @@ impl From<Kind> for Command {
             Kind::Rollback => Self::Rollback,
             Kind::Erase => Self::Erase,
             Kind::Expire => Self::Expire,
+            Kind::Alter => Self::Alter,
         }
     }
 }

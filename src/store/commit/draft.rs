@@ -39,6 +39,16 @@ pub(crate) enum Decision<T> {
     Discard(T),
 }
 
+impl<T> Decision<T> {
+    /// Commits also if the draft `has_changed` in another way.
+    pub(crate) fn or_commit(self, has_changed: bool) -> Self {
+        match self {
+            Self::Discard(result) if has_changed => Self::Commit(result),
+            same => same,
+        }
+    }
+}
+
 pub(crate) struct Landed<T> {
     pub result: T,
     pub commit: Option<Arc<Commit>>,

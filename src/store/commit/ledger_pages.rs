@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::model::clock::Tick;
+use crate::model::extent::Extent;
 use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Load, Standing};
 use crate::model::sequence::Origin;
@@ -38,8 +39,25 @@ struct Row(
     String,
     #[serde(with = "chrono::serde::ts_microseconds")] DateTime<Utc>,
     u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Origin>,
+    #[serde(default)] Option<Origin>,
+    #[serde(default, skip_serializing_if = "Rare::is_empty")] Rare,
 );
+
+/// What most loads lack.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Rare {
+    #[serde(skip_serializing_if = "Extent::is_whole")]
+    extent: Extent,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    deleted_when: Option<String>,
+}
+
+impl Rare {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
 
 impl Row {
     fn of(load: &Load) -> Self {
@@ -55,7 +73,13 @@ impl Row {
             ran_at,
             millis,
             log_origin,
+            extent,
+            deleted_when,
         } = load.clone();
+        let rare = Rare {
+            extent,
+            deleted_when,
+        };
         let counts = [
             counts.inserted,
             counts.updated,
@@ -64,13 +88,24 @@ impl Row {
             counts.late,
         ];
         Self(
-            kind, at, span, digest, standing, counts, inputs, ran_at, millis, log_origin,
+            kind, at, span, digest, standing, counts, inputs, ran_at, millis, log_origin, rare,
         )
     }
 
     fn into_load(self, number: u64) -> Load {
-        let Self(kind, at, span, digest, standing, counts, inputs, ran_at, millis, log_origin) =
-            self;
+        let Self(
+            kind,
+            at,
+            span,
+            digest,
+            standing,
+            counts,
+            inputs,
+            ran_at,
+            millis,
+            log_origin,
+            rare,
+        ) = self;
         let [inserted, updated, deleted, unchanged, late] = counts;
         Load {
             number,
@@ -90,6 +125,8 @@ impl Row {
             ran_at,
             millis,
             log_origin,
+            extent: rare.extent,
+            deleted_when: rare.deleted_when,
         }
     }
 }

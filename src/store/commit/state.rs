@@ -1,6 +1,8 @@
 //! A table at one commit: its settings, loads and files. One small JSON file holds all of it, so
 //! opening a table replays no log.
 
+use std::collections::BTreeMap;
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +47,13 @@ pub(crate) struct State {
     /// Set while deferred writes are not published.
     #[serde(default)]
     pub waiting: Option<Waiting>,
+    /// The settings before each `alter` that changed the hashes, with the number of loads until then.
+    /// A repeat of one of those loads is known by its digest under these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_settings: Vec<(u64, Settings)>,
+    /// By command, the options that `--remember` kept.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub remembered: BTreeMap<String, serde_json::Map<String, serde_json::Value>>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -88,6 +97,8 @@ impl State {
             is_compact: true,
             compact_file_rows: None,
             waiting: None,
+            former_settings: Vec::new(),
+            remembered: BTreeMap::new(),
         }
     }
 

@@ -124,6 +124,27 @@ impl ColumnChunk {
         Ok(group.append_column(&bytes, closed)?)
     }
 
+    /// Makes it the chunk of a column of the same type and another name.
+    fn rename(&mut self, leaf: ColumnDescPtr) -> Result<()> {
+        let old = &self.metadata;
+        let mut new = ColumnChunkMetaData::builder(leaf)
+            .set_encodings_mask(*old.encodings_mask())
+            .set_num_values(old.num_values())
+            .set_compression_codec(old.compression_codec())
+            .set_total_compressed_size(old.compressed_size())
+            .set_total_uncompressed_size(old.uncompressed_size())
+            .set_data_page_offset(old.data_page_offset())
+            .set_dictionary_page_offset(old.dictionary_page_offset())
+            .set_unencoded_byte_array_data_bytes(old.unencoded_byte_array_data_bytes())
+            .set_repetition_level_histogram(old.repetition_level_histogram().cloned())
+            .set_definition_level_histogram(old.definition_level_histogram().cloned());
+        if let Some(statistics) = old.statistics() {
+            new = new.set_statistics(statistics.clone());
+        }
+        self.metadata = new.build()?;
+        Ok(())
+    }
+
     /// Gives the chunk the offsets that it has when it starts at `position`.
     fn move_to(&mut self, position: u64) -> Result<()> {
         let shift = position as i64 - Self::range(&self.metadata).start as i64;
@@ -185,6 +206,9 @@ pub(crate) fn file(
     let mut checksums = Vec::new();
     for leaf in file_order {
         let chunk = &mut chunks[leaf];
+        if chunk.metadata.column_path() != descriptor.column(leaf).path() {
+            chunk.rename(descriptor.column(leaf))?;
+        }
         chunk.move_to(position)?;
         position = ColumnChunk::range(&chunk.metadata).end;
         checksums.extend(chunk.checksums.iter().flat_map(|sum| sum.to_le_bytes()));

@@ -1,8 +1,10 @@
 //! The journal: the facts that the versions alone forget.
 //!
 //! Every change has a line. A line holds the row's values only if the table does not show them at
-//! that tick, so most lines are a key and a time. A snapshot has lines only where a change overrode it.
+//! that tick, so most lines are a key and a time. A snapshot has lines only where the table does not
+//! show what it said, and a partial row always has its values.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BinaryArray, Int8Array, Int64Array, RecordBatch};
@@ -10,7 +12,8 @@ use arrow::datatypes::{Int8Type, Int64Type};
 
 use crate::error::Result;
 use crate::model::clock::{Grain, Tick};
-use crate::model::fold::{Fact, Rank, Row, Says};
+use crate::model::extent::Held;
+use crate::model::fact::{Fact, Part, Rank, Row, Says};
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
 use crate::model::sequence;
@@ -28,6 +31,26 @@ const CHANGED_TO_ROW: i8 = 1;
 const DELETED: i8 = 2;
 const SNAPSHOT_HAD_ROW: i8 = 3;
 const SNAPSHOT_LACKED_KEY: i8 = 4;
+const SNAPSHOT_HAD_KEY: i8 = 5;
+/// Its sequence comes after the columns that it holds, and its order takes the place of the hash.
+const CHANGED_IN_PART: i8 = 6;
+
+/// The held columns and the sequence of a partial line, from their count of bytes and both.
+fn split(bytes: &[u8]) -> (&[u8], &[u8]) {
+    let both = bytes
+        .split_first_chunk()
+        .and_then(|(count, both)| both.split_at_checked(u16::from_le_bytes(*count).into()));
+    both.unwrap_or_default()
+}
+
+fn sequence_bytes<'a>(fact: &Fact<'a>) -> Cow<'a, [u8]> {
+    let sequence = fact.rank.map_or(&[][..], |rank| rank.sequence);
+    let Says::Part(Part { held, .. }) = fact.says else {
+        return sequence.into();
+    };
+    let count = (held.0.len() as u16).to_le_bytes();
+    [&count, held.0, sequence].concat().into()
+}
 
 pub(crate) fn own_columns(layout: &Layout) -> Vec<usize> {
     (layout.width()..layout.journal_file.fields().len()).collect()
@@ -42,12 +65,18 @@ pub(crate) struct Lines {
 
 impl Lines {
     pub(crate) fn new(layout: &Layout, batch: RecordBatch) -> Self {
+        let kinds = batch.column(FACT).as_primitive::<Int8Type>().values();
+        let mut sequences = batch.column(SEQUENCE).as_binary::<i32>().clone();
+        if kinds.contains(&CHANGED_IN_PART) {
+            let own = |(line, kind)| match kind {
+                &CHANGED_IN_PART => split(sequences.value(line)).1,
+                _ => sequences.value(line),
+            };
+            sequences = BinaryArray::from_iter_values(kinds.iter().enumerate().map(own));
+        }
         Self {
             ticks: layout.clock().ticks(batch.column(TICK)),
-            sequences: sequence::modernize_all(
-                batch.column(SEQUENCE).as_binary(),
-                &layout.settings,
-            ),
+            sequences: sequence::modernize_all(&sequences, &layout.settings),
             batch,
         }
     }
@@ -75,12 +104,18 @@ impl Lines {
                 hash: integer(HASH).unwrap_or_default() as u64,
                 place,
             }),
+            CHANGED_IN_PART => Says::Part(Part {
+                place,
+                held: Held(split(self.batch.column(SEQUENCE).as_binary::<i32>().value(line)).0),
+                order: integer(HASH).unwrap_or_default() as u32,
+            }),
+            SNAPSHOT_HAD_KEY => Says::Key,
             _ => Says::Absent,
         };
         Fact {
             tick,
             load: integer(LOAD).unwrap_or_default() as u64,
-            rank: (kind < SNAPSHOT_HAD_ROW).then_some(rank),
+            rank: (kind < SNAPSHOT_HAD_ROW || kind == CHANGED_IN_PART).then_some(rank),
             says,
         }
     }
@@ -93,18 +128,18 @@ pub(crate) fn lines(
     facts: &[Fact<'_>],
 ) -> Result<RecordBatch> {
     let kind = |fact: &Fact<'_>| match (fact.rank, fact.says) {
+        (_, Says::Part(_)) => CHANGED_IN_PART,
+        (_, Says::Key) => SNAPSHOT_HAD_KEY,
         (Some(_), Says::AsStored) => CHANGED_AS_STORED,
         (Some(_), Says::Row(_)) => CHANGED_TO_ROW,
         (Some(_), Says::Absent) => DELETED,
         (None, Says::Absent) => SNAPSHOT_LACKED_KEY,
         (None, _) => SNAPSHOT_HAD_ROW,
     };
-    let hash = |fact: &Fact<'_>| {
-        if let Says::Row(row) = fact.says {
-            Some(row.hash as i64)
-        } else {
-            None
-        }
+    let hash = |fact: &Fact<'_>| match fact.says {
+        Says::Row(row) => Some(row.hash as i64),
+        Says::Part(part) => Some(part.order.into()),
+        _ => None,
     };
     // At timestamp grain the tick is the time.
     let time = |fact: &Fact<'_>| {
@@ -121,9 +156,7 @@ pub(crate) fn lines(
         )),
         Arc::new(facts.iter().map(time).collect::<Int64Array>()),
         Arc::new(BinaryArray::from_iter_values(
-            facts
-                .iter()
-                .map(|fact| fact.rank.map_or(&[][..], |rank| rank.sequence)),
+            facts.iter().map(sequence_bytes),
         )),
         Arc::new(Int8Array::from_iter_values(facts.iter().map(kind))),
         Arc::new(facts.iter().map(hash).collect::<Int64Array>()),

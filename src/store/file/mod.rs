@@ -9,4 +9,5 @@ pub(crate) mod journal;
 pub(crate) mod legacy;
 pub(crate) mod overlay;
 pub(crate) mod pages;
+pub(crate) mod pruning;
 pub(crate) mod texts;

@@ -1,0 +1,68 @@
+//! `alter`.
+
+use clap::Args;
+
+use super::console::Console;
+use super::flags::{Target, items, names, unquoted};
+use super::revise::{Consent, Retain};
+use crate::error::refusal;
+use crate::{Alteration, Result};
+
+#[derive(Args)]
+pub(super) struct Alter {
+    #[command(flatten)]
+    target: Target,
+    /// Give a column another name; an input that has only the old one still loads
+    #[arg(long, value_name = "OLD=NEW")]
+    rename: Vec<String>,
+    /// Add a column, which loads may lack
+    #[arg(long, value_name = "'NAME TYPE'")]
+    add: Vec<String>,
+    /// The added column's value in all of history, and wherever a load lacks it [default: NULL]
+    #[arg(long, value_name = "SQL", allow_hyphen_values = true)]
+    default: Option<String>,
+    /// Remove columns from all of history; versions that differed only there become one
+    #[arg(long, value_name = "COLS")]
+    drop: Vec<String>,
+    /// Stop comparing columns; versions that differed only there become one
+    #[arg(long, value_name = "COLS")]
+    ignore: Vec<String>,
+    /// Compare ignored or latest columns from now on
+    #[arg(long, value_name = "COLS")]
+    track: Vec<String>,
+    /// Clear the options that --remember kept
+    #[arg(long)]
+    forget_options: bool,
+    #[command(flatten)]
+    consent: Consent,
+    #[command(flatten)]
+    retain: Retain,
+}
+
+fn rename(text: &str) -> Result<(String, String)> {
+    let names = text
+        .split_once('=')
+        .map(|(old, new)| (unquoted(old), unquoted(new)));
+    names.ok_or_else(|| refusal!("[`rename`] takes OLD=NEW, and not '{text}'"))
+}
+
+impl Alter {
+    pub(super) async fn run(mut self, console: &mut Console) -> Result<()> {
+        let renames = self.rename.iter().flat_map(|list| items(list));
+        let alteration = Alteration {
+            rename: renames.map(rename).collect::<Result<_>>()?,
+            add: (!self.add.is_empty()).then(|| self.add.join(", ")),
+            default: self.default,
+            drop: names(&self.drop),
+            ignore: names(&self.ignore),
+            track: names(&self.track),
+            forget_options: self.forget_options,
+        };
+        self.consent.yes |= !alteration.loses_detail();
+        let mut table = self.target.open(console).await?;
+        let alter = async |mode| table.alter(&alteration, mode).await;
+        self.consent
+            .run("alter", self.retain.mode(), console, alter)
+            .await
+    }
+}

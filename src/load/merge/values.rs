@@ -1,0 +1,255 @@
+//! The values behind places. They stay in staged batches and in files until something needs them.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::buffer::BooleanBuffer;
+use datafusion::execution::SessionState;
+
+use super::task::RangeTask;
+use crate::error::{Error, Result};
+use crate::exec::rows;
+use crate::load::plan::Call;
+use crate::model::expression;
+use crate::model::extent::{Condition, Scope};
+use crate::model::fact::{BLANK, Row, Values};
+use crate::model::hash::Hashes;
+use crate::model::keys::Place;
+use crate::model::layout::Layout;
+
+/// The source of the rows whose columns come from several places.
+const COMPOSED: usize = usize::MAX - 1;
+
+/// Some columns of some rows of a file.
+struct Fetched {
+    rows: Vec<usize>,
+    columns: Vec<usize>,
+    batch: usize,
+}
+
+pub(super) struct RangeValues<'a> {
+    call: &'a Call<'a, RangeTask>,
+    layout: &'a Layout,
+    scopes: &'a [Scope],
+    /// The staged batches, a blank row, and then what was fetched. All start with the source's columns.
+    batches: Vec<RecordBatch>,
+    /// Places from this one on are in the task's files.
+    pub first_file: usize,
+    /// By file.
+    fetched: Vec<Vec<Fetched>>,
+    /// For each composed row, a place for each column.
+    cells: Vec<Place>,
+    /// By batch and column.
+    hashes: HashMap<(usize, usize), Hashes>,
+    session: Option<SessionState>,
+    conditions: HashMap<usize, Condition>,
+    /// By scope and batch.
+    answers: HashMap<(usize, usize), BooleanBuffer>,
+}
+
+impl<'a> RangeValues<'a> {
+    pub(super) fn new(
+        call: &'a Call<'a, RangeTask>,
+        layout: &'a Layout,
+        scopes: &'a [Scope],
+    ) -> Result<Self> {
+        let mut batches = call.shared().staged.clone();
+        let first_file = batches.len();
+        batches.push(layout.blank(1)?);
+        Ok(Self {
+            call,
+            layout,
+            scopes,
+            batches,
+            first_file,
+            fetched: call.task.files.iter().map(|_| Vec::new()).collect(),
+            cells: Vec::new(),
+            hashes: HashMap::new(),
+            session: None,
+            conditions: HashMap::new(),
+            answers: HashMap::new(),
+        })
+    }
+
+    /// The columns that any scope reads.
+    pub(super) fn scope_columns(&self) -> Vec<usize> {
+        let scopes = self.scopes.iter();
+        let mut columns: Vec<_> = scopes
+            .flat_map(|scope| scope.columns(&self.layout.settings))
+            .collect();
+        columns.sort_unstable();
+        columns.dedup();
+        columns
+    }
+
+    /// Reads these ascending columns of the rows that are in files, unless they have been read.
+    pub(super) fn fetch(&mut self, places: &[Place], columns: &[usize]) -> Result<()> {
+        let mut wanted = vec![Vec::new(); self.fetched.len()];
+        let mut previous = BLANK;
+        for &place in places {
+            let count = if place.0 == COMPOSED {
+                columns.len()
+            } else {
+                1
+            };
+            for column in columns.iter().take(count) {
+                let cell = self.cell(place, *column);
+                if std::mem::replace(&mut previous, cell) != cell
+                    && self.locate(cell, columns).is_none()
+                {
+                    wanted[cell.0 - self.first_file].push(cell.1);
+                }
+            }
+        }
+        let workspace = self.call.workspace;
+        for (file, mut rows) in wanted.into_iter().enumerate() {
+            if rows.is_empty() {
+                continue;
+            }
+            rows.sort_unstable();
+            rows.dedup();
+            let source = workspace.open(&self.call.task.files[file])?;
+            let mut batch = source.pick(&workspace.storage, columns, &rows)?;
+            self.call.memory.grow(rows::size(&batch) as usize);
+            if columns.len() < self.layout.width() {
+                let (schema, mut all, _) = self.layout.blank(rows.len())?.into_parts();
+                for (column, values) in columns.iter().zip(batch.columns()) {
+                    all[*column] = values.clone();
+                }
+                batch = RecordBatch::try_new(schema, all)?;
+            }
+            self.fetched[file].push(Fetched {
+                rows,
+                columns: columns.to_vec(),
+                batch: self.batches.len(),
+            });
+            self.batches.push(batch);
+        }
+        Ok(())
+    }
+
+    /// These columns of rows that have been fetched.
+    pub(super) fn gather(&self, places: &[Place], columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        let located = |column: Option<usize>| -> Result<Vec<_>> {
+            let cell = |place: &Place| column.map_or(*place, |column| self.cell(*place, column));
+            let needed = column.as_ref().map_or(columns, std::slice::from_ref);
+            places
+                .iter()
+                .map(|place| self.find(cell(place), needed))
+                .collect()
+        };
+        if places.iter().all(|place| place.0 != COMPOSED) {
+            return rows::gather(&self.batches, columns.iter().copied(), &located(None)?);
+        }
+        let mut arrays = Vec::new();
+        for &column in columns {
+            arrays.extend(rows::gather(
+                &self.batches,
+                [column],
+                &located(Some(column))?,
+            )?);
+        }
+        Ok(arrays)
+    }
+
+    #[inline]
+    fn cell(&self, place: Place, column: usize) -> Place {
+        match place {
+            (COMPOSED, row) => self.cells[row * self.layout.width() + column],
+            whole => whole,
+        }
+    }
+
+    /// The batch that has these columns of a row, and the row's place in it.
+    #[inline]
+    fn locate(&self, place: Place, columns: &[usize]) -> Option<Place> {
+        if place.0 < self.first_file {
+            return Some(place);
+        }
+        if place == BLANK {
+            return Some((self.first_file, 0));
+        }
+        let has_columns = |fetched: &&Fetched| {
+            fetched.columns.len() == self.layout.width()
+                || columns
+                    .iter()
+                    .all(|column| fetched.columns.contains(column))
+        };
+        let mut fetches = self.fetched[place.0 - self.first_file]
+            .iter()
+            .filter(has_columns);
+        fetches
+            .find_map(|fetched| Some((fetched.batch, fetched.rows.binary_search(&place.1).ok()?)))
+    }
+
+    #[inline]
+    fn find(&self, place: Place, columns: &[usize]) -> Result<Place> {
+        let found = self.locate(place, columns);
+        found.ok_or_else(|| Error::bug("a row is used before it is fetched"))
+    }
+
+    fn push(&mut self, place_of: impl Fn(usize) -> Place) -> Place {
+        let width = self.layout.width();
+        let row = self.cells.len() / width;
+        for column in 0..width {
+            self.cells.push(self.cell(place_of(column), column));
+        }
+        (COMPOSED, row)
+    }
+
+    fn prepare(&mut self, scope: usize) -> Result<()> {
+        if let Entry::Vacant(slot) = self.conditions.entry(scope) {
+            let zone = &self.layout.clock().zone;
+            let session = self
+                .session
+                .get_or_insert_with(|| expression::session(zone));
+            slot.insert(self.scopes[scope].condition_in(session, self.layout)?);
+        }
+        Ok(())
+    }
+}
+
+impl Values for RangeValues<'_> {
+    fn compose(&mut self, cells: &[Place]) -> Result<Row> {
+        let layout = self.layout;
+        let place = self.push(|column| cells[column]);
+        let mut hash = 0_u64;
+        for &column in &layout.compared_columns {
+            let (batch, row) = self.find(self.cell(place, column), &[column])?;
+            let hashes = match self.hashes.entry((batch, column)) {
+                Entry::Occupied(hashes) => hashes.into_mut(),
+                Entry::Vacant(slot) => slot.insert(layout.hashes(&[column], &self.batches[batch])?),
+            };
+            hash = hash.wrapping_add(hashes[row]);
+        }
+        Ok(Row { hash, place })
+    }
+
+    fn refreshed(&mut self, row: Row, newest: Row) -> Row {
+        let latest = &self.layout.latest_columns;
+        let place = self.push(|column| match latest.contains(&column) {
+            true => newest.place,
+            false => row.place,
+        });
+        Row { place, ..row }
+    }
+
+    fn meets(&mut self, scope: usize, row: Row) -> Result<bool> {
+        self.prepare(scope)?;
+        let condition = &self.conditions[&scope];
+        if row.place.0 == COMPOSED || condition.columns.is_empty() {
+            let values = match condition.columns.is_empty() {
+                true => Vec::new(),
+                false => self.gather(&[row.place], &condition.columns)?,
+            };
+            return Ok(condition.test(values, 1)?.value(0));
+        }
+        let (batch, row) = self.find(row.place, &condition.columns)?;
+        let answers = match self.answers.entry((scope, batch)) {
+            Entry::Occupied(answers) => answers.into_mut(),
+            Entry::Vacant(slot) => slot.insert(condition.test_rows(&self.batches[batch])?),
+        };
+        Ok(answers.value(row))
+    }
+}

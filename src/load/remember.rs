@@ -1,0 +1,71 @@
+//! A command's defaults for a table: the options for reading files and mending rows that a load kept.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::options::LoadOptions;
+use crate::error::Result;
+use crate::input::{Input, ReadOptions};
+use crate::model::ledger::Kind;
+use crate::store::commit::state::State;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Kept {
+    set: Vec<(String, String)>,
+    filter: Option<String>,
+    deleted_when: Option<String>,
+    exclude: Vec<String>,
+    #[serde(flatten)]
+    read: ReadOptions,
+}
+
+impl Kept {
+    fn by_name(&self) -> Result<Map<String, Value>> {
+        Ok(serde_json::from_value(serde_json::to_value(self)?)?)
+    }
+}
+
+/// Fills in the options that a load leaves out, and keeps the outcome if the load asks for that.
+/// Says whether that changed `state`.
+pub(crate) fn complete(
+    state: &mut State,
+    kind: Kind,
+    input: &mut Input,
+    options: &mut LoadOptions,
+) -> Result<bool> {
+    // A list of keys is another file than the full copy, with other columns.
+    let command = match options.keys_only {
+        true => format!("{kind} of keys"),
+        false => kind.to_string(),
+    };
+    let before = state.remembered.get(&command).cloned().unwrap_or_default();
+    if before.is_empty() && !options.remember {
+        return Ok(false);
+    }
+    let given = Kept {
+        set: options.set.clone(),
+        filter: options.filter.clone(),
+        deleted_when: options.deleted_when.clone(),
+        exclude: options.exclude.clone(),
+        read: input.read_options().cloned().unwrap_or_default(),
+    };
+    let mut all = Kept::default().by_name()?;
+    let mut chosen = before.clone();
+    let given = given.by_name()?.into_iter();
+    chosen.extend(given.filter(|(name, value)| all.get(name) != Some(value)));
+    all.extend(chosen.clone());
+
+    let kept: Kept = serde_json::from_value(all.into())?;
+    options.set = kept.set;
+    options.filter = kept.filter;
+    options.deleted_when = kept.deleted_when;
+    options.exclude = kept.exclude;
+    if let Some(read) = input.read_options() {
+        *read = kept.read;
+    }
+    let changes = options.remember && chosen != before;
+    if changes {
+        state.remembered.insert(command, chosen);
+    }
+    Ok(changes)
+}

@@ -1,0 +1,85 @@
+//! New values for the latest columns of stored rows.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::interleave;
+use arrow::datatypes::UInt32Type;
+
+use super::edits::{FILE, ROW};
+use crate::error::Result;
+use crate::load::stage::fields::numbers;
+use crate::model::keys::Place;
+use crate::model::layout::Layout;
+
+/// The file and the row come before the values.
+const OWN_COLUMNS: usize = 2;
+
+/// New `values` of the latest columns for some rows of a file, which is given by its place among a partition's.
+pub(crate) fn refreshes_batch(
+    layout: &Layout,
+    file: usize,
+    rows: impl ExactSizeIterator<Item = usize>,
+    values: Vec<ArrayRef>,
+) -> Result<RecordBatch> {
+    let own: [(&str, ArrayRef); OWN_COLUMNS] = [
+        (
+            FILE,
+            Arc::new(UInt32Array::from_value(file as u32, rows.len())),
+        ),
+        (
+            ROW,
+            Arc::new(UInt32Array::from_iter_values(rows.map(|row| row as u32))),
+        ),
+    ];
+    let names = layout.latest_columns.iter();
+    let names = names.map(|column| layout.source.field(*column).name().as_str());
+    Ok(RecordBatch::try_from_iter(
+        own.into_iter().chain(names.zip(values)),
+    )?)
+}
+
+/// All of those for one file.
+#[derive(Default)]
+pub(super) struct Refreshes {
+    batches: Vec<RecordBatch>,
+    /// The rows of the file in order, each with the place of its values.
+    rows: Vec<(usize, Place)>,
+}
+
+impl Refreshes {
+    pub(super) fn new(batches: Vec<RecordBatch>) -> Result<Self> {
+        let mut rows = Vec::new();
+        for (index, batch) in batches.iter().enumerate() {
+            let own = numbers::<UInt32Type>(batch, ROW)?.iter().enumerate();
+            rows.extend(own.map(|(place, row)| (*row as usize, (index, place))));
+        }
+        rows.sort_unstable();
+        Ok(Self { batches, rows })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    /// The `nth` latest column of the rows from `first` on, with its new values.
+    pub(super) fn apply(&self, nth: usize, first: usize, stored: &ArrayRef) -> Result<ArrayRef> {
+        let from = |row: usize| self.rows.partition_point(|(other, _)| *other < row);
+        let within = &self.rows[from(first)..from(first + stored.len())];
+        if within.is_empty() {
+            return Ok(stored.clone());
+        }
+        let mut places: Vec<_> = (0..stored.len())
+            .map(|row| (self.batches.len(), row))
+            .collect();
+        for (row, place) in within {
+            places[row - first] = *place;
+        }
+        let new = self
+            .batches
+            .iter()
+            .map(|batch| batch.column(OWN_COLUMNS + nth));
+        let sources: Vec<_> = new.chain([stored]).map(AsRef::as_ref).collect();
+        Ok(interleave(&sources, &places)?)
+    }
+}

@@ -1,0 +1,282 @@
+//! Works out a table's settings after an `alter`, or why there are none.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Schema};
+
+use super::options::Alteration;
+use crate::error::{Error, Result, refusal, refuse};
+use crate::input::ReadOptions;
+use crate::input::convert::Converter;
+use crate::model::clock::OPEN;
+use crate::model::expression::{self, Expression};
+use crate::model::ledger::Ledger;
+use crate::model::settings::{Settings, check_distinct};
+use crate::model::types::Column;
+use crate::model::{column_list, is_among, same_name};
+
+/// Settings, and in words what made them so. What is already so is passed over, so that an `alter`
+/// can be run again after a crash.
+pub(super) struct Altered<'a> {
+    pub settings: Settings,
+    pub steps: Vec<String>,
+    ledger: &'a Ledger,
+}
+
+impl<'a> Altered<'a> {
+    pub(super) fn new(old: &Settings, ledger: &'a Ledger, wanted: &Alteration) -> Result<Self> {
+        let mut altered = Self {
+            settings: old.clone(),
+            steps: Vec::new(),
+            ledger,
+        };
+        let decided = wanted
+            .drop
+            .iter()
+            .chain(&wanted.ignore)
+            .chain(&wanted.track);
+        check_distinct(decided.map(String::as_str))
+            .map_err(|error| error.within("[`drop`], [`ignore`] and [`track`]"))?;
+        altered.rename(&wanted.rename)?;
+        match (&wanted.add, wanted.default.as_deref()) {
+            (Some(list), default) => altered.add(list, default)?,
+            (None, Some(_)) => refuse!("[`default`] is for the column that [`add`] adds"),
+            (None, None) => {}
+        }
+        wanted.drop.iter().try_for_each(|name| altered.drop(name))?;
+        wanted
+            .ignore
+            .iter()
+            .try_for_each(|name| altered.ignore(name))?;
+        wanted
+            .track
+            .iter()
+            .try_for_each(|name| altered.track(name))?;
+        altered.settings.check()?;
+        Ok(altered)
+    }
+
+    /// Every place where the settings name a column.
+    fn names(&mut self) -> impl Iterator<Item = &mut String> {
+        let own = &mut self.settings;
+        let lists = own
+            .key
+            .iter_mut()
+            .chain(&mut own.ignore)
+            .chain(&mut own.latest);
+        let order = own.time.iter_mut().chain(&mut own.sequence);
+        let stored = own.columns.iter_mut().map(|column| &mut column.name);
+        let span = [&mut own.start_column, &mut own.end_column];
+        lists.chain(order).chain(stored).chain(span)
+    }
+
+    fn has(&mut self, name: &str) -> bool {
+        is_among(name, self.names())
+    }
+
+    fn unknown(&self, name: &str) -> Error {
+        let names = self.settings.column_names();
+        refusal!("the table has no column '{name}'; it has {names}").in_column(name)
+    }
+
+    /// All at once, so that two columns can trade names.
+    fn rename(&mut self, wanted: &[(String, String)]) -> Result<()> {
+        let mut renames = Vec::new();
+        for (old, new) in wanted {
+            if new.trim().is_empty() {
+                refuse!("[`rename`] gives '{old}' no new name");
+            }
+            let is_done = same_name(self.settings.current_name(old), new) && self.has(new);
+            match self.has(old) {
+                true if self.names().all(|name| name != new) || !same_name(old, new) => {
+                    renames.push((old, new));
+                }
+                _ if is_done => {}
+                _ => return Err(self.unknown(old)),
+            }
+        }
+        let olds = || renames.iter().map(|(old, _)| old.as_str());
+        check_distinct(olds()).map_err(|error| error.within("[`rename`]"))?;
+        check_distinct(renames.iter().map(|(_, new)| new.as_str()))?;
+        if let Some((_, new)) = renames
+            .iter()
+            .find(|(_, new)| self.has(new) && !is_among(new, olds()))
+        {
+            refuse!("the table already has a column '{new}'");
+        }
+        for column in &mut self.settings.columns {
+            if is_among(&column.name, olds()) {
+                column.id = Some(column.id());
+            }
+        }
+        let rename = |name: &mut String| {
+            if let Some((_, new)) = renames.iter().find(|(old, _)| same_name(old, name)) {
+                *name = (*new).clone();
+            }
+        };
+        self.names().for_each(rename);
+        let former_names = &mut self.settings.former_names;
+        former_names
+            .iter_mut()
+            .for_each(|(_, current)| rename(current));
+        for (old, new) in &renames {
+            former_names.push(((*old).clone(), (*new).clone()));
+            self.steps.push(format!("rename {old} to {new}"));
+        }
+        for (_, new) in renames {
+            self.settings.release_name(new);
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, list: &str, default: Option<&str>) -> Result<()> {
+        if self.settings.columns.is_empty() {
+            refuse!("the table has no columns yet; its first load gives them");
+        }
+        let columns = column_list::parse_for("[`add`]", list)?;
+        if default.is_some() && columns.len() != 1 {
+            refuse!("[`default`] is for one column, so add them one at a time");
+        }
+        for mut column in columns {
+            // No load is expected to have it.
+            column.since = Some(OPEN);
+            if let Some(sql) = default {
+                column.default = self
+                    .value(&column, sql)?
+                    .map(|text| (column.kind.clone(), text));
+            }
+            let Column { name, kind, .. } = &column;
+            if let Some(own) = self.settings.column(name) {
+                if (&own.kind, &own.default, own.since) == (kind, &column.default, column.since) {
+                    continue;
+                }
+                refuse!("the table already has a column '{name}'");
+            }
+            let default = default.map(|sql| format!(" with the default {sql}"));
+            self.steps
+                .push(format!("add {name} {kind}{}", default.unwrap_or_default()));
+            self.settings.add_column(column);
+        }
+        Ok(())
+    }
+
+    /// A default as text that gives the same value back, or `None` for NULL.
+    fn value(&self, column: &Column, sql: &str) -> Result<Option<String>> {
+        let zone = &self.settings.clock.zone;
+        let expression = Expression::new("[`default`]", sql)?;
+        let schema = Arc::new(Schema::empty());
+        let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+        let one_row = RecordBatch::try_new_with_options(schema.clone(), Vec::new(), &one_row)?;
+        let value = expression
+            .physical(&expression::session(zone), &schema)?
+            .evaluate(&one_row);
+        let value = value.and_then(|value| value.into_array(1));
+        let value = value.map_err(|error| expression.blame(Error::from(error)))?;
+        if value.logical_null_count() == 1 {
+            return Ok(None);
+        }
+        let converter = Converter {
+            zone,
+            options: &ReadOptions::default(),
+            declared: true,
+        };
+        let misfit =
+            || expression.blame(format!("it does not fit the type {}", column.type_name()));
+        let value = converter.to_column(&value, column).map_err(|_| misfit())?;
+        let text = cast(&value, &DataType::Utf8).ok().filter(|text| {
+            !column.kind.is_nested()
+                && cast(text, value.data_type()).is_ok_and(|back| back == value.clone())
+        });
+        let unfit =
+            || expression.blame("a default must be a single value that can be written as text");
+        Ok(Some(
+            text.ok_or_else(unfit)?.as_string::<i32>().value(0).into(),
+        ))
+    }
+
+    /// The place of a column whose values may be dropped, ignored or tracked.
+    fn value_column(&self, name: &str) -> Result<usize> {
+        let settings = &self.settings;
+        let name = settings.current_name(name);
+        if settings.is_key(name) {
+            refuse!("the column '{name}' is part of the key, which can only be renamed");
+        }
+        let span = [&settings.start_column, &settings.end_column];
+        if is_among(name, settings.sequence.iter().chain(span)) {
+            refuse!("the column '{name}' puts the history in order, so it can only be renamed");
+        }
+        let mut columns = settings.columns.iter();
+        let place = columns.position(|column| same_name(&column.name, name));
+        place.ok_or_else(|| self.unknown(name))
+    }
+
+    fn check_unscoped(&self, column: &Column) -> Result<()> {
+        let mut kept = self
+            .ledger
+            .in_force()
+            .filter(|load| Some(load.at) >= self.ledger.earliest);
+        let id = column.id();
+        match kept.find(|load| {
+            load.extent
+                .scope
+                .as_ref()
+                .is_some_and(|scope| scope.reads(&id))
+        }) {
+            Some(load) => refuse!(
+                "the scope of load {} reads the column '{}', and late data needs that to stay compared",
+                load.number,
+                column.name
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes a column off the lists of those that are not compared.
+    fn unlist(&mut self, place: usize) -> String {
+        let settings = &mut self.settings;
+        settings.columns[place].is_altered = true;
+        let name = settings.columns[place].name.clone();
+        settings.ignore.retain(|other| !same_name(other, &name));
+        settings.latest.retain(|other| !same_name(other, &name));
+        name
+    }
+
+    fn drop(&mut self, name: &str) -> Result<()> {
+        if self.settings.is_dropped(name) {
+            return Ok(());
+        }
+        let place = self.value_column(name)?;
+        self.check_unscoped(&self.settings.columns[place])?;
+        let name = self.unlist(place);
+        self.settings.columns.remove(place);
+        self.steps.push(format!("drop {name}"));
+        self.settings.dropped.push((name, place));
+        Ok(())
+    }
+
+    fn ignore(&mut self, name: &str) -> Result<()> {
+        let place = self.value_column(name)?;
+        if is_among(&self.settings.columns[place].name, &self.settings.ignore) {
+            return Ok(());
+        }
+        self.check_unscoped(&self.settings.columns[place])?;
+        let name = self.unlist(place);
+        self.steps.push(format!("ignore {name}"));
+        self.settings.ignore.push(name);
+        Ok(())
+    }
+
+    fn track(&mut self, name: &str) -> Result<()> {
+        let place = self.value_column(name)?;
+        if !self
+            .settings
+            .is_compared(&self.settings.columns[place].name)
+        {
+            let name = self.unlist(place);
+            self.steps.push(format!("track {name}"));
+        }
+        Ok(())
+    }
+}
