@@ -30,7 +30,7 @@ impl<T: Clone> SharedList<T> {
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
-        self.runs.iter_mut().flat_map(|run| Arc::make_mut(run))
+        self.runs.iter_mut().flat_map(Arc::make_mut)
     }
 
     pub(crate) fn last_mut(&mut self) -> Option<&mut T> {

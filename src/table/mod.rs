@@ -15,7 +15,6 @@ pub use self::writing::Mode;
 use crate::error::{Error, Result, refusal, refuse};
 use crate::exec::resources::Resources;
 use crate::model::as_loaded::Moment;
-use crate::model::column_list;
 use crate::model::layout::Layout;
 use crate::model::settings::{Settings, TableOptions};
 use crate::storage::Storage;

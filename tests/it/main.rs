@@ -28,6 +28,7 @@ mod fuzz;
 mod hazards;
 mod hdfs;
 mod inputs;
+mod latest;
 mod log_order;
 mod model;
 mod over_time;

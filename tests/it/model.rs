@@ -1,5 +1,5 @@
-//! Random loads, imports, repeats, undos, rollbacks, erasures, expiries and compactions, deferred or
-//! not, against a history that is worked out from all the loads each time.
+//! Random loads, imports, repeats, undos, rollbacks, erasures, expiries, alterations and compactions,
+//! deferred or not, against a history that is worked out from all the loads each time.
 
 use std::sync::Arc;
 
@@ -11,10 +11,14 @@ use arrow::datatypes::DataType;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
-use zipper::{ErrorKind, Grain, LoadOptions, MaxDeletes, Mode, OpenEnd, Table, TableOptions};
+use zipper::{
+    Alteration, ErrorKind, Grain, LoadOptions, MaxDeletes, Mode, OpenEnd, Table, TableOptions,
+};
 
 use crate::rounds;
-use crate::support::model::{Change, DAY, FIRST_DAY, Kind, Load, Model, OPEN, Row, time};
+use crate::support::model::{
+    Change, DAY, Extent, FIRST_DAY, Held, Kind, Load, Model, OPEN, Row, time,
+};
 use crate::support::rows;
 
 const KEYS: i64 = 12;
@@ -65,11 +69,35 @@ fn random_load(random: &mut StdRng, has_second_column: bool) -> Load {
         },
         at,
         rows: keys.into_iter().map(row).collect(),
+        extent: Extent::default(),
+    }
+}
+
+/// Makes a load partial, or of keys alone, or of a scope.
+fn say_less(load: &mut Load, random: &mut StdRng) {
+    let extent = &mut load.extent;
+    if load.kind == Kind::Apply {
+        let columns = [[true, false], [false, true], [true, true]].map(Held::Columns);
+        extent.partial = [&columns[..], &[Held::NotNull]]
+            .concat()
+            .choose(random)
+            .copied();
+    } else {
+        extent.keys_only = random.random_bool(0.4);
+        let has_scope = !extent.keys_only || random.random_bool(0.3);
+        extent.scope = has_scope.then(|| random.random_range(1..=2));
+    }
+    for values in load.rows.iter_mut().filter_map(|row| row.values.as_mut()) {
+        values[0] = values[0].max(extent.scope);
+        let said = |column: usize| {
+            values[column].filter(|_| !extent.keys_only && extent.holds(*values, column))
+        };
+        *values = [0, 1].map(said);
     }
 }
 
 /// The key is also in a column `n` that is not compared, by which versions are read back.
-fn batch(rows: &[Row], random: &mut StdRng, evolves: bool) -> RecordBatch {
+fn batch(rows: &[Row], extent: Extent, random: &mut StdRng, evolves: bool) -> RecordBatch {
     let rows = || rows.iter();
     let integers = |pick: &dyn Fn(&Row) -> Option<i64>| {
         Arc::new(rows().map(pick).collect::<Int64Array>()) as ArrayRef
@@ -120,8 +148,14 @@ fn batch(rows: &[Row], random: &mut StdRng, evolves: bool) -> RecordBatch {
             ),
         ),
     ];
-    if !evolves || rows().any(|row| row.values.is_some_and(|values| values[1].is_some())) {
+    let has_values = rows().any(|row| row.values.is_some_and(|values| values[1].is_some()));
+    if !evolves || has_values || extent.partial.is_some() {
         columns.push(("w", integers(&|row| row.values?[1])));
+    }
+    for (column, name) in ["v", "w"].into_iter().enumerate() {
+        if extent.keys_only || !extent.holds([Some(0); 2], column) {
+            columns.retain(|(other, _)| *other != name);
+        }
     }
     RecordBatch::try_from_iter(columns).unwrap()
 }
@@ -148,6 +182,8 @@ struct Trial {
     evolves: bool,
     /// The share of writes that are deferred.
     deferred: f64,
+    /// The share of loads that say less than everything.
+    saying_less: f64,
     /// The loads that may be sent again.
     sent: Vec<Load>,
     /// What has been done, for a failure's message.
@@ -205,7 +241,12 @@ impl Trial {
             sequence: 0,
             values: Some(version.values),
         });
-        let source = batch(&opening.collect::<Vec<_>>(), &mut self.random, self.evolves);
+        let source = batch(
+            &opening.collect::<Vec<_>>(),
+            Extent::default(),
+            &mut self.random,
+            self.evolves,
+        );
         let ticks = |ticks: Vec<Option<i64>>| {
             let times = ticks
                 .into_iter()
@@ -237,7 +278,8 @@ impl Trial {
             (load.kind == Kind::Snapshot && !is_repeat) || self.random.random_bool(0.2);
         options.replace_several = true;
         options.defer = self.mode() == Mode::Defer;
-        let input = batch(&load.rows, &mut self.random, self.evolves);
+        load.extent.ask_for(&mut options);
+        let input = batch(&load.rows, load.extent, &mut self.random, self.evolves);
         let result = match load.kind {
             Kind::Snapshot => self.table.snapshot(input, &options).await,
             Kind::Apply | Kind::Import => self.table.apply(input, &options).await,
@@ -253,7 +295,8 @@ impl Trial {
         };
         let skipped = report.skipped.then_some(report.load);
         assert_eq!(skipped, before.repeated(&load), "{}", self.story);
-        if !report.skipped && report.replaced.is_empty() {
+        // Rows that differ only in a forgotten column count as copies.
+        if !report.skipped && report.replaced.is_empty() && !self.model.is_blind {
             let (counts, late) = before.counts(&load);
             let reported = [
                 report.inserted,
@@ -275,7 +318,7 @@ impl Trial {
             sequence: 0,
             values: None,
         };
-        let keys = batch(&[row], &mut self.random, false);
+        let keys = batch(&[row], Extent::default(), &mut self.random, false);
         let stored = self.model.stored(&self.table).await.unwrap();
         let result = self.table.erase(keys, Mode::Write).await;
         let removed = self.follow(&Change::Erase(key), result).unwrap().removed;
@@ -305,6 +348,34 @@ impl Trial {
         );
     }
 
+    /// Later inputs keep the old names, and the column that is gone.
+    async fn alter(&mut self) {
+        let alteration = Alteration::default();
+        let (change, alteration) = match self.random.random_range(0..4) {
+            0 if !self.evolves && !self.model.is_blind => {
+                (Change::ForgetColumn, alteration.with_drop(["w"]))
+            }
+            1 if !self.evolves && !self.model.is_blind => {
+                (Change::ForgetColumn, alteration.with_ignore(["w"]))
+            }
+            2 => (
+                Change::Alter,
+                alteration.with_add("tier int").with_default("7"),
+            ),
+            _ => {
+                let names = [&self.model.options.key[0], "v", "at", "start_time"];
+                let name = *names.choose(&mut self.random).unwrap();
+                (
+                    Change::Alter,
+                    alteration.with_rename(name, format!("new_{name}")),
+                )
+            }
+        };
+        self.story += &format!("\n{alteration:?}");
+        let result = self.table.alter(&alteration, Mode::Write).await;
+        self.follow(&change, result);
+    }
+
     async fn step(&mut self, step: usize) {
         let number = self.model.loads.keys().copied().choose(&mut self.random);
         let mode = self.mode();
@@ -330,9 +401,13 @@ impl Trial {
                 let result = self.table.publish(Mode::Write).await;
                 self.follow(&Change::Tidy, result);
             }
+            (11, Some(_), _) => self.alter().await,
             (8 | 9, _, Some(load)) => self.load(load).await,
             _ => {
-                let load = random_load(&mut self.random, !self.evolves || step > 5);
+                let mut load = random_load(&mut self.random, !self.evolves || step > 5);
+                if !self.model.is_new() && self.random.random_bool(self.saying_less) {
+                    say_less(&mut load, &mut self.random);
+                }
                 self.load(load).await;
             }
         }
@@ -341,7 +416,7 @@ impl Trial {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn history_is_a_function_of_the_loads_in_force() {
-    for (seed, mut random) in rounds(24) {
+    for (seed, mut random) in rounds(36) {
         let file_rows = *[2, 5, 16, 1000].choose(&mut random).unwrap();
         let table = rows::in_memory(settings(seed)).await;
         let mut trial = Trial {
@@ -349,6 +424,7 @@ async fn history_is_a_function_of_the_loads_in_force() {
             model: Model::new(settings(seed)),
             evolves: random.random_bool(0.5),
             deferred: *[0.0, 0.5, 0.9].choose(&mut random).unwrap(),
+            saying_less: *[0.0, 0.4, 0.8].choose(&mut random).unwrap(),
             random,
             sent: Vec::new(),
             story: format!("seed {seed}:"),

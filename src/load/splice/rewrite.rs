@@ -115,7 +115,12 @@ fn splice(
     let mut chunks = Vec::new();
     for (column, field) in layout.data_file.fields().iter().enumerate() {
         chunks.extend(match changed.get(&column) {
-            Some(blocks) => encode::column(field, sink::role(layout, entry.area, column), layout.settings.compat, blocks)?,
+            Some(blocks) => encode::column(
+                field,
+                sink::role(layout, entry.area, column),
+                layout.settings.compat,
+                blocks,
+            )?,
             None => file.chunks(column)?,
         });
     }

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Date32Array, Int64Array, RecordBatch};
 use rand::Rng;
 use rand::rngs::StdRng;
-use zipper::{LoadOptions, Location, MaxDeletes, Mode, Result, Table, TableOptions};
+use zipper::{Alteration, LoadOptions, Location, MaxDeletes, Mode, Result, Table, TableOptions};
 
-use crate::support::model::{Change, DAY, FIRST_DAY, Kind, Load, Model, Row, Version, time};
+use crate::support::model::{
+    Change, DAY, Extent, FIRST_DAY, Held, Kind, Load, Model, Row, Version, time,
+};
 use crate::support::rows::files_of;
 
 const KEYS: i64 = 4;
@@ -53,6 +55,7 @@ pub(super) fn load(
         kind,
         at,
         rows: keys.map(row).collect(),
+        extent: Extent::default(),
     }
 }
 
@@ -62,9 +65,17 @@ impl Command {
         let day = random.random_range(0..DAYS);
         let first_key = random.random_range(0..KEYS);
         let load = |kind, w| load(kind, day, first_key..KEYS, [Some(value), w]);
+        let less = |kind, partial, scope| Load {
+            extent: Extent {
+                partial,
+                keys_only: false,
+                scope,
+            },
+            ..load(kind, None)
+        };
         let choices = match mood {
             Mood::Create => 0..6,
-            Mood::Any => 2..20,
+            Mood::Any => 2..24,
             Mood::ClearTheLog => 13..17,
         };
         let change = match random.random_range(choices) {
@@ -80,7 +91,17 @@ impl Command {
             16 => return Self::Change(Change::Expire((FIRST_DAY + day - DAYS / 2) * DAY)),
             17 => return Self::Change(Change::Tidy),
             18 => return Self::Publish,
-            _ => return Self::Recover,
+            19 => return Self::Recover,
+            20 => return Self::Change(Change::Alter),
+            21 => Change::Load(less(Kind::Apply, Some(Held::Columns([true, false])), None)),
+            22 => Change::Replace(less(Kind::Snapshot, None, Some(value - 2))),
+            _ => Change::Replace(Load {
+                extent: Extent {
+                    keys_only: true,
+                    ..Extent::default()
+                },
+                ..self::load(Kind::Snapshot, day, first_key..KEYS, [None; 2])
+            }),
         };
         if random.random_bool(0.4) {
             Self::Deferred(change)
@@ -127,6 +148,7 @@ async fn make(change: &Change, location: Location, mode: Mode) -> Result<()> {
             options.evolve = true;
             options.defer = mode == Mode::Defer;
             options.max_deletes = Some(MaxDeletes::Percent(100.0));
+            load.extent.ask_for(&mut options);
             let input = batch(load);
             match load.kind {
                 Kind::Snapshot => table.snapshot(input, &options).await.map(drop),
@@ -142,6 +164,11 @@ async fn make(change: &Change, location: Location, mode: Mode) -> Result<()> {
             table.erase(keys, mode).await.map(drop)
         }
         Change::Expire(before) => table.expire(time(*before), mode).await.map(drop),
+        Change::Alter => {
+            let alteration = Alteration::default().with_add("tier int").with_default("7");
+            table.alter(&alteration, mode).await.map(drop)
+        }
+        Change::ForgetColumn => unreachable!("the column `w` may not have come"),
         Change::Tidy => table.compact(mode).await.map(drop),
     }
 }

@@ -7,7 +7,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use chrono::DateTime;
-use zipper::{Grain, OpenEnd, Table, TableOptions, Time};
+use zipper::{Grain, LoadOptions, OpenEnd, Partial, Table, TableOptions, Time};
 
 /// Times are microseconds since 1970.
 pub(crate) const DAY: i64 = 86_400_000_000;
@@ -47,6 +47,42 @@ pub(crate) struct Load {
     pub kind: Kind,
     pub at: i64,
     pub rows: Vec<Row>,
+    pub extent: Extent,
+}
+
+/// How much less than everything a load says.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Extent {
+    pub partial: Option<Held>,
+    pub keys_only: bool,
+    /// The snapshot covers the rows whose `v` is at least this.
+    pub scope: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Held {
+    Columns([bool; 2]),
+    NotNull,
+}
+
+impl Extent {
+    pub(crate) fn holds(self, values: Values, column: usize) -> bool {
+        match self.partial {
+            None => true,
+            Some(Held::Columns(held)) => held[column],
+            Some(Held::NotNull) => values[column].is_some(),
+        }
+    }
+
+    pub(crate) fn ask_for(self, options: &mut LoadOptions) {
+        options.partial = self.partial.map(|held| match held {
+            Held::Columns(_) => Partial::Absent,
+            Held::NotNull => Partial::Nulls,
+        });
+        options.keys_only = self.keys_only;
+        options.evolve &= !self.keys_only;
+        options.scope = self.scope.map(|least| format!("v >= {least}"));
+    }
 }
 
 /// What a command asks of a table.
@@ -58,6 +94,10 @@ pub(crate) enum Change {
     Rollback(i64),
     Erase(i64),
     Expire(i64),
+    /// Drops or ignores the column `w`.
+    ForgetColumn,
+    /// Renames or adds a column.
+    Alter,
     /// Whatever changes no answer.
     Tidy,
 }
@@ -69,6 +109,8 @@ pub(crate) struct Model {
     pub loads: BTreeMap<u64, Load>,
     /// The first tick that has not expired.
     pub earliest: Option<i64>,
+    /// Whether the column `w` has been dropped or ignored.
+    pub is_blind: bool,
     last_number: u64,
     /// Loads that a rollback cut short, and that therefore may run again.
     cut: BTreeSet<u64>,
@@ -89,6 +131,7 @@ impl Model {
             options,
             loads: BTreeMap::new(),
             earliest: None,
+            is_blind: false,
             last_number: 0,
             cut: BTreeSet::new(),
             undone: BTreeSet::new(),
@@ -118,9 +161,34 @@ impl Model {
 
     /// What holds at each tick, and what the last full copy of each tick had.
     fn states(&self, key: i64) -> (States, States) {
+        let rows = self.loads.values().flat_map(|load| &load.rows);
+        let times = rows.filter(|row| row.key == key).map(|row| row.time);
+        let copies = self.loads.values().filter(|load| load.kind != Kind::Apply);
+        let times = times.chain(copies.map(|load| load.at));
         let mut states = States::new();
         let mut copies = States::new();
-        let mut best_changes = BTreeMap::new();
+        let mut state = None;
+        for tick in times.map(|time| self.tick(time)).collect::<BTreeSet<_>>() {
+            state = self.settled(key, tick, state, &mut copies);
+            states.insert(tick, state);
+        }
+        (states, copies)
+    }
+
+    /// Each cell goes to the tick's greatest change that speaks of it, or to a snapshot loaded later.
+    fn settled(
+        &self,
+        key: i64,
+        tick: i64,
+        before: Option<Values>,
+        copies: &mut States,
+    ) -> Option<Values> {
+        // The last cell says whether the key exists.
+        let cells_of = |row: Option<Values>| row.map_or([None; 3], |[v, w]| [v, w, Some(1)]);
+        let row_of =
+            |[v, w, exists]: [Option<i64>; 3]| exists.map(|_| [v, w.filter(|_| !self.is_blind)]);
+        let mut cells = cells_of(before);
+        let mut best = [None; 3];
         for (number, load) in &self.loads {
             let rows = load.rows.iter().filter(|row| row.key == key);
             let is_copy = match load.kind {
@@ -128,22 +196,32 @@ impl Model {
                 Kind::Import => !self.cut.contains(number),
                 Kind::Apply => false,
             };
-            if is_copy {
-                let last = rows.clone().max_by_key(|row| row.time);
-                let values = last.and_then(|row| row.values);
-                states.insert(self.tick(load.at), values);
-                copies.insert(self.tick(load.at), values);
+            if is_copy && self.tick(load.at) == tick {
+                match rows.clone().max_by_key(|row| row.time) {
+                    Some(_) if load.extent.keys_only => {}
+                    Some(row) => cells = cells_of(row.values),
+                    None if cells[0] >= load.extent.scope => cells = cells_of(None),
+                    None => {}
+                }
+                if load.extent == Extent::default() {
+                    copies.insert(tick, row_of(cells));
+                }
             }
-            for row in rows.filter(|_| load.kind != Kind::Snapshot) {
-                let rank = (row.time, row.sequence);
-                let best = best_changes.entry(self.tick(row.time)).or_insert(rank);
-                if rank >= *best {
-                    *best = rank;
-                    states.insert(self.tick(row.time), row.values);
+            for row in rows.filter(|row| load.kind != Kind::Snapshot && self.tick(row.time) == tick)
+            {
+                let rank = Some((row.time, row.sequence));
+                for (cell, value) in cells_of(row.values).into_iter().enumerate() {
+                    let speaks = cell == 2
+                        || row
+                            .values
+                            .is_none_or(|values| load.extent.holds(values, cell));
+                    if speaks && rank >= best[cell] {
+                        (cells[cell], best[cell]) = (value, rank);
+                    }
                 }
             }
         }
-        (states, copies)
+        row_of(cells)
     }
 
     fn values_at(&self, key: i64, tick: i64) -> Option<Values> {
@@ -232,6 +310,10 @@ impl Model {
                 Kind::Apply | Kind::Import => with(&others).values_at(key, tick),
             };
             let now = after.values_at(key, tick);
+            // A snapshot does not count the rows that it does not speak of.
+            if was == now && rows.iter().all(|row| row.key != key) {
+                continue;
+            }
             *match (was, now) {
                 _ if was == now => &mut unchanged,
                 (None, _) => &mut inserted,
@@ -254,6 +336,7 @@ impl Model {
             kind: Kind::Apply,
             at: 0,
             rows,
+            extent: Extent::default(),
         }));
         let versions = source.history();
         let mut changes = BTreeMap::new();
@@ -275,14 +358,22 @@ impl Model {
                 kind: Kind::Import,
                 at,
                 rows,
+                extent: Extent::default(),
             },
             versions,
         )
     }
 
     fn rivals(&self, load: &Load) -> impl Iterator<Item = u64> {
-        let is_rival =
-            |other: &Load| other.kind == load.kind && self.tick(other.at) == self.tick(load.at);
+        let slot = |load: &Load| {
+            (
+                load.kind,
+                self.tick(load.at),
+                load.extent.keys_only,
+                load.extent.scope,
+            )
+        };
+        let is_rival = move |other: &Load| slot(other) == slot(load);
         let rivals = self.loads.iter().filter(move |(_, other)| is_rival(other));
         rivals.map(|(number, _)| *number)
     }
@@ -297,6 +388,16 @@ impl Model {
         self.tick(load.rows.iter().map(|row| row.time).min().unwrap())
     }
 
+    /// Whether a load that says less than everything spans this tick.
+    fn says_less_at(&self, tick: i64) -> bool {
+        let spans = |load: &Load| {
+            self.first_tick(load) <= tick && load.rows.iter().any(|row| self.tick(row.time) >= tick)
+        };
+        self.loads
+            .values()
+            .any(|load| load.extent != Extent::default() && spans(load))
+    }
+
     pub(crate) fn refuses(&self, change: &Change) -> bool {
         let has_expired = |tick| Some(tick) < self.earliest;
         // Without a load, the table at its first tick follows from the tick before.
@@ -308,14 +409,18 @@ impl Model {
                 let replaces = matches!(change, Change::Replace(_)) && load.kind == Kind::Apply;
                 let is_blank =
                     self.loads.is_empty() && self.earliest.is_none() && self.erased.is_empty();
-                (repeated.is_none() && has_expired(self.first_tick(load)))
+                let first = self.first_tick(load);
+                let changes = repeated.is_none() || (replaces && self.rivals(load).count() > 1);
+                (changes && has_expired(first - i64::from(self.says_less_at(first))))
+                    || (load.extent.keys_only && self.is_new())
                     || (replaces && replaced.any(must_stay))
                     || (load.kind == Kind::Import && !is_blank)
             }
             Change::Undo(number) if self.loads.contains_key(number) => must_stay(*number),
             Change::Undo(number) => !self.undone.contains(number),
             Change::Rollback(to) => has_expired(self.tick(*to)),
-            Change::Erase(_) | Change::Expire(_) | Change::Tidy => false,
+            Change::Alter => self.is_new(),
+            Change::Erase(_) | Change::Expire(_) | Change::ForgetColumn | Change::Tidy => false,
         }
     }
 
@@ -330,7 +435,8 @@ impl Model {
             }
             Change::Erase(key) => self.erased.contains(key),
             Change::Expire(before) => Some(self.tick(*before)) <= self.earliest,
-            Change::Tidy => true,
+            Change::ForgetColumn => self.is_blind,
+            Change::Alter | Change::Tidy => true,
         }
     }
 
@@ -361,7 +467,8 @@ impl Model {
             }
             Change::Erase(key) => self.erased.extend([key]),
             Change::Expire(before) => self.earliest = self.earliest.max(Some(self.tick(*before))),
-            Change::Tidy => {}
+            Change::ForgetColumn => self.is_blind = true,
+            Change::Alter | Change::Tidy => {}
         }
     }
 
@@ -375,7 +482,8 @@ impl Model {
         let inclusive = i64::from(self.options.end_inclusive == Some(true));
         let mut versions = Vec::new();
         for batch in batches {
-            let column = |name| match batch.column_by_name(name) {
+            let renamed = |name| batch.column_by_name(&format!("new_{name}"));
+            let column = |name| match batch.column_by_name(name).or(renamed(name)) {
                 Some(values) => {
                     let integers = cast(values, &DataType::Int64).unwrap();
                     integers.as_primitive::<Int64Type>().iter().collect()
@@ -397,7 +505,7 @@ impl Model {
                     } else {
                         end.unwrap() + inclusive
                     },
-                    values: [v, w],
+                    values: [v, w.filter(|_| !self.is_blind)],
                 });
             }
         }
