@@ -29,6 +29,7 @@ pub(crate) fn read_keys(
         least_fields: key.len(),
         key,
         stored: layout.settings.columns.clone(),
+        former_names: layout.settings.former_names.clone(),
         ..ExpectedColumns::default()
     };
     let (schema, mut batches) = (
@@ -36,14 +37,13 @@ pub(crate) fn read_keys(
         Vec::new(),
     );
     for reader in Reader::open_all(context, input, &expected)? {
+        let names = reader.columns.iter().map(|column| column.name.clone());
+        let names = layout.settings.current_names(names.collect(), &[]);
         for piece in reader.pieces(context)? {
             reader.read(context, &piece, &mut |raw| {
                 let convert = |&key: &usize| {
                     let column = &layout.settings.columns[key];
-                    let place = reader
-                        .columns
-                        .iter()
-                        .position(|raw| same_name(&raw.name, &column.name));
+                    let place = names.iter().position(|name| same_name(name, &column.name));
                     let place = place.ok_or_else(|| {
                         refusal!("{} lacks the key column '{}'", reader.name, column.name)
                             .in_file(&reader.name)
