@@ -7,6 +7,7 @@ from pathlib import Path
 import report
 from asking import asking
 from bench import Bench
+from compat import compat
 from deferred import backfill, deferred, many
 from limits import bounds, extremes, scale
 from shortcuts import shortcuts, versus
@@ -15,7 +16,7 @@ from suites import csv, everyone, increment, month, shapes, small, snapshot, yea
 from cluster import cluster
 
 LOADS = (everyone, deferred, backfill, many, snapshot, shapes, csv)
-ALL = {run.__name__: run for run in (*LOADS, month, bounds, extremes, scale, year, asking, small, shortcuts)}
+ALL = {run.__name__: run for run in (*LOADS, month, bounds, extremes, scale, year, asking, small, shortcuts, compat)}
 SUITES = {"increment": increment, **ALL, "cluster": cluster, "versus": versus}
 
 

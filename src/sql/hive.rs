@@ -26,8 +26,16 @@ enum Function {
 
 pub(super) fn all() -> [ScalarUDF; 6] {
     use Function::*;
-    [DateDiff, DateAdd, DateSub, AddMonths, LastDay, DateFormat]
-        .map(|function| Hive(function, Signature::user_defined(Volatility::Immutable)).into())
+    [DateDiff, DateAdd, DateSub, AddMonths, LastDay, DateFormat].map(scalar)
+}
+
+/// Unlike `to_char` it keeps a timestamp's unit, and so can spell 9999-12-31.
+pub(crate) fn date_format() -> ScalarUDF {
+    scalar(Function::DateFormat)
+}
+
+fn scalar(function: Function) -> ScalarUDF {
+    Hive(function, Signature::user_defined(Volatility::Immutable)).into()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 pub(crate) mod as_of;
 mod functions;
-mod hive;
+pub(crate) mod hive;
 pub(crate) mod lookup;
 mod over_time;
 mod periods;

@@ -6,7 +6,6 @@ use arrow::array::RecordBatch;
 use chrono::format::StrftimeItems;
 use datafusion::catalog::TableProvider;
 use datafusion::dataframe::DataFrame;
-use datafusion::functions::expr_fn::to_char;
 use datafusion::logical_expr::{Expr, LogicalPlan, ident, lit};
 use datafusion::prelude::SessionContext;
 use futures::StreamExt;
@@ -27,7 +26,7 @@ use crate::model::time::Time;
 use crate::output::export::{self, ExportReport};
 use crate::output::export_options::{ExportFormat, ExportOptions};
 use crate::sql::provider::History;
-use crate::sql::{lookup, session, temporal};
+use crate::sql::{hive, lookup, session, temporal};
 use crate::storage::Storage;
 use crate::storage::location::Location;
 use crate::store::workspace::Workspace;
@@ -243,7 +242,9 @@ impl Table {
             let settings = &self.state().settings;
             let spell = |name: &String| -> Expr {
                 if [&settings.start_column, &settings.end_column].contains(&name) {
-                    to_char(ident(name), lit(pattern)).alias(name)
+                    hive::date_format()
+                        .call(vec![ident(name), lit(pattern)])
+                        .alias(name)
                 } else {
                     ident(name)
                 }

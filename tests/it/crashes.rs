@@ -27,10 +27,13 @@ on_each_backend!(a_kill_loses_nothing);
 async fn a_kill_loses_nothing(backend: Backend) {
     writes::prepare(&backend);
     let mut rehearsed = Vec::new();
-    for write in WRITES {
+    // Each run takes far longer on HDFS, so there only a long run tries every write.
+    let is_brief = backend.is_hdfs() && std::env::var_os("ZIPPER_TEST_ROUNDS").is_none();
+    let (step, kills) = if is_brief { (3, 10) } else { (1, 24) };
+    for write in WRITES.into_iter().step_by(step) {
         rehearsed.push((write, rehearse(&backend, write).await));
     }
-    for ((seed, mut random), (write, (ends, took))) in rounds(24).zip(rehearsed.iter().cycle()) {
+    for ((seed, mut random), (write, (ends, took))) in rounds(kills).zip(rehearsed.iter().cycle()) {
         // A process that ends before its signal does not count.
         for latest in (0..).map(|attempt| 0.8_f64.powi(attempt)) {
             let (name, signal) = (

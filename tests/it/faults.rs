@@ -86,7 +86,17 @@ async fn a_rival_may_commit_at_any_moment(backend: Backend) {
         let (alone, both, mut conflicts) =
             (look(&backend, &alone).await, look(&backend, &both).await, 0);
 
-        for number in 0..rehearse(&backend, write).await.1.len() {
+        let calls = rehearse(&backend, write).await.1;
+        let commit = calls
+            .iter()
+            .rposition(|call| *call == DiskCall::Link)
+            .unwrap();
+        // Closing a file in HDFS may take half a second, so there only a long run tries every moment.
+        let is_thorough = !backend.is_hdfs() || std::env::var_os("ZIPPER_TEST_ROUNDS").is_some();
+        let is_tried = |number: &usize| {
+            is_thorough || number % 13 == 5 || (commit..commit + 2).contains(number)
+        };
+        for number in (0..calls.len()).filter(is_tried) {
             let name = write.start(&backend).await;
             let command = backend.sandbox.command(&rival(&name));
             let commit_first = || {

@@ -94,10 +94,20 @@ impl Backend {
         self.root.starts_with("s3:")
     }
 
+    pub(crate) fn is_hdfs(&self) -> bool {
+        self.root.starts_with("hdfs:")
+    }
+
     /// Picks the cases of an exhaustive test. All of them take minutes, and so run only when a longer
     /// run is asked for.
     pub(crate) fn sampler(&self) -> impl FnMut() -> bool + use<> {
-        let usual = if self.is_local { 7 } else { 29 };
+        let usual = if self.is_local {
+            7
+        } else if self.is_hdfs() {
+            41
+        } else {
+            29
+        };
         let step = std::env::var_os("ZIPPER_TEST_ROUNDS").map_or(usual, |_| 1);
         let mut cases = (0..step).cycle();
         move || cases.next() == Some(0)
@@ -183,9 +193,8 @@ impl Backend {
     /// Copies a table, and returns the name of the copy.
     pub(crate) async fn copy(&self, table: &str) -> String {
         let copy = format!("copy-{:016x}", rand::random::<u64>());
-        for (name, bytes) in self.contents(table).await {
-            self.put(&format!("{copy}/{name}"), bytes).await;
-        }
+        let put = async |(name, bytes)| self.put(&format!("{copy}/{name}"), bytes).await;
+        futures::future::join_all(self.contents(table).await.into_iter().map(put)).await;
         copy
     }
 }
