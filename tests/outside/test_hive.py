@@ -34,7 +34,7 @@ TYPES = {
         ("2024-04-07T09:30:00.5+08:00", "'2024-04-07 01:30:00.5'"),
         ("2001-09-09T01:46:40Z", "'2001-09-09 01:46:40'"),
     ],
-    "array<int>": [([1, None], "array(1, NULL)"), ([2], "array(2)")],
+    "array<int>": [([1, None], "array(1, NULL)"), ([], "array()")],
     "map<string,decimal(5,2)>": [
         ({"a": -1.5}, "map('a', -1.5)"),
         ({"b": None}, "map('b', CAST(NULL AS decimal(2,1)))"),
