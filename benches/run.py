@@ -7,17 +7,19 @@ from pathlib import Path
 import report
 from asking import asking
 from bench import Bench
+from bucket import bucket
 from compat import compat
 from deferred import backfill, deferred, many
 from limits import bounds, extremes, scale
 from shortcuts import shortcuts, versus
 from suites import csv, everyone, increment, month, shapes, small, snapshot, year
+from years import years
 
 from cluster import cluster
 
-LOADS = (everyone, deferred, backfill, many, snapshot, shapes, csv)
+LOADS = (everyone, deferred, backfill, many, snapshot, years, shapes, csv)
 ALL = {run.__name__: run for run in (*LOADS, month, bounds, extremes, scale, year, asking, small, shortcuts, compat)}
-SUITES = {"increment": increment, **ALL, "cluster": cluster, "versus": versus}
+SUITES = {"increment": increment, **ALL, "bucket": bucket, "cluster": cluster, "versus": versus}
 
 
 def main() -> None:

@@ -75,6 +75,14 @@ const LOADS: [&str; 5] = [
     "snapshot TABLE second.parquet --at 2024-01-02",
     "undo TABLE 3 --yes --defer",
 ];
+const SAYING_LESS: [&str; 6] = [
+    "alter TABLE --add 'w int' --default 1",
+    "apply TABLE keys.csv --partial --set 'w = id' --at 2024-01-03",
+    "snapshot TABLE keys.csv --keys-only --scope 'id < 9' --at 2024-01-04",
+    "snapshot TABLE days.csv --dated-by dt --scope \"v = 'a'\"",
+    "alter TABLE --rename w=x",
+    "alter TABLE --drop x --yes",
+];
 const CHECKSUM: &str = "SELECT count(*), sum(id * ascii(v) * date_part('day', start_time) * date_part('day', end_time)) FROM t";
 
 fn same_history_as_a_local_run(backend: &Backend, kills_an_executor: bool) {
@@ -176,6 +184,14 @@ fn same_history_as_a_local_run(backend: &Backend, kills_an_executor: bool) {
             &[cause],
         );
     }
+    sandbox.write("keys.csv", "id\n1\n2\n7\n");
+    sandbox.write("days.csv", "id,v,dt\n2,a,2023-12-02\n1,a,2023-12-01\n");
+    for command in SAYING_LESS {
+        let on = |table| format!("{} --format csv", command.replace("TABLE", table));
+        let remote = sandbox.ok(&format!("{} --cluster {address}", on(&table)));
+        assert_eq!(remote, sandbox.ok(&on("local")), "{command}");
+    }
+    assert!(sandbox.history(&table) == sandbox.history("local"));
     sandbox.write("few.csv", "id,v\n1,x\n2,y\n");
     let plan = sandbox.ok(&format!(
         "apply {table} few.csv --at 2024-01-05 --cluster {address} --explain=analyze"

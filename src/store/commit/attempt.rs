@@ -252,6 +252,8 @@ impl Attempt<'_> {
         let versions = Versions::list(self.storage);
         match versions.and_then(|versions| self.is_overtaken_in(&versions)) {
             Ok(true) => self.conflict(),
+            // Unless it is known that nobody won, a missing file is no reason to restore a backup.
+            Err(failure) if error.kind() == ErrorKind::Damaged => failure,
             Ok(false) | Err(_) => error,
         }
     }
