@@ -93,6 +93,22 @@ def test_every_type_and_odd_names_survive_a_splice_an_evolve_and_an_erase(zipper
         assert sorted(rows, key=lambda row: (row["id"], row["start_time"])) == expected, reader
 
 
+def test_every_reader_sees_a_new_name_a_default_and_a_refreshed_column(zipper):
+    def member(key, seen):
+        return {"id": key, "town": "Köln", "home": {"zip": [50667]}, "seen": seen}
+
+    snapshot(zipper, pa.Table.from_pylist([member(1, 1), member(2, 1)]), 0, "--latest seen")
+    zipper("alter t --rename id=member,town=city,home=address,end_time=until --add 'tier int' --default 3")
+    snapshot(zipper, pa.Table.from_pylist([member(1, 2)]), 1)
+    same = {"city": "Köln", "address": {"zip": [50667]}, "tier": 3, "start_time": day(0)}
+    expected = [{"member": 1, "seen": 2, "until": date.max, **same}, {"member": 2, "seen": 1, "until": day(1), **same}]
+    for reader, rows in each_reader():
+        assert sorted(rows, key=lambda row: row["member"]) == expected, reader
+    # Spark and Hive find a chunk by the path that the chunk itself gives.
+    for file in Path("t").glob("*=*/*.parquet"):
+        assert pq.read_metadata(file).row_group(0).column(2).path_in_schema.startswith("address.zip")
+
+
 def test_the_printed_statement_puts_duckdb_on_the_table(zipper):
     zipper("snapshot shops data/shops --dated --key id")
     db = duckdb.connect()
