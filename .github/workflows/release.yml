@@ -25,13 +25,18 @@ jobs:
           rust-toolchain: "1.95"
           manylinux: "2_28"
           args: --release --out wheels
-      - name: Try the wheel, and pack its binary
+          # In the same container, so that the binary too runs with an old C library.
+          before-script-linux: cargo build --release --locked --target ${{ matrix.target }}
+      - if: runner.os == 'macOS'
+        run: cargo build --release --locked --target ${{ matrix.target }}
+      - name: Try the wheel, and pack the binary
         run: |
           python3 -m venv venv
           venv/bin/pip install wheels/*.whl
           venv/bin/zipper snapshot shops data/shops --dated --key id
+          venv/bin/python -c 'import zipper; assert len(zipper.Table("shops").as_of("2017-01-01").to_list()) == 4'
           mkdir package dist
-          cp venv/bin/zipper LICENSE README.md package
+          cp target/${{ matrix.target }}/release/zipper LICENSE README.md package
           venv/bin/zipper man > package/zipper.1
           for shell in bash zsh fish; do venv/bin/zipper completions "$shell" > "package/zipper.$shell"; done
           tar -czf "dist/zipper-$GITHUB_REF_NAME-${{ matrix.target }}.tar.gz" -C package .

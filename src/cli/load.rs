@@ -167,7 +167,7 @@ impl Load {
         let table = Table::open_or_create(&self.target.table, self.table.options())
             .await?
             .with_resources(console.resources.clone());
-        let input = Input::files(&self.inputs, self.read.options());
+        let input = console.input(&self.inputs, self.read.options())?;
         let mut loads: Vec<_> = if self.dated {
             input
                 .by_date()
@@ -309,7 +309,7 @@ impl Series {
                 .dry_run
                 .then(|| format!("dry run: nothing was changed{each}")),
         );
-        if self.options.explain.is_none() {
+        if self.options.explain.is_none() || console.host.is_some() {
             let layout = self.table.layout()?;
             let dates = self.dates.as_ref().map(|dates| {
                 let landed = dates.iter().take(self.reports.len());
@@ -317,7 +317,7 @@ impl Series {
                     .clock()
                     .column(landed.map(|date| layout.clock().tick(*date)).collect())
             });
-            return console.batch(&rows(&self.reports, dates)?);
+            console.batch(&rows(&self.reports, dates)?)?;
         }
         let mut plans = self.reports.iter().flat_map(|report| &report.plan);
         plans.try_for_each(|plan| console.text(plan))

@@ -5,12 +5,14 @@ mod asked;
 mod changes;
 mod cluster;
 mod console;
+pub mod embedded;
 mod everywhere;
 mod explain;
 mod export;
 mod flags;
 mod grid;
 mod history;
+mod host;
 #[cfg(target_os = "linux")]
 mod huge_pages;
 mod load;
@@ -26,6 +28,7 @@ mod status;
 mod timeline;
 mod verify;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -192,12 +195,17 @@ impl Command {
 
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {
+    run_as_process(std::env::args_os()).into()
+}
+
+/// Runs a command as the one job of this process, whose limits it changes. Gives the exit status.
+pub fn run_as_process(words: impl IntoIterator<Item = OsString>) -> u8 {
     #[cfg(target_os = "linux")]
     let huge_pages = huge_pages::postpone();
     let Arguments {
         command,
         everywhere,
-    } = Arguments::parse();
+    } = Arguments::parse_from(words);
     // A query holds its files open, so that a load cannot delete them from under it.
     let _ = rlimit::increase_nofile_limit(1 << 16);
     let is_export = matches!(command, Command::Export(_));
@@ -220,18 +228,18 @@ pub fn main() -> ExitCode {
         console.close(outcome)
     });
     let Err(error) = outcome else {
-        return ExitCode::SUCCESS;
+        return 0;
     };
     if is_closed_pipe(&error) {
-        return ExitCode::SUCCESS;
+        return 0;
     }
     console::tell(
         ::console::style("error:").for_stderr().red().bold(),
         &error.to_string(),
     );
-    ExitCode::from(match error.kind() {
+    match error.kind() {
         ErrorKind::Refused => 2,
         ErrorKind::Conflict => 3,
         ErrorKind::Damaged | ErrorKind::Failed | ErrorKind::Cancelled => 1,
-    })
+    }
 }

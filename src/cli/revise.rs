@@ -1,6 +1,5 @@
 //! `undo`, `rollback`, `erase` and `expire`, which show what they would do and ask first; and `compact`.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,7 +9,7 @@ use clap::Args;
 use super::console::{Console, tell};
 use super::flags::{self, ReadFlags, Target};
 use crate::error::{counted, listed, refuse};
-use crate::{Error, Input, Mode, Result, Revision, Time};
+use crate::{Error, Mode, Result, Revision, Time};
 
 #[derive(Args)]
 pub(super) struct Consent {
@@ -83,7 +82,7 @@ impl Consent {
                 "{command} would {loads}remove {}, add {added} and move the end of {changed}",
                 counted(removed, "version")
             );
-            if !(std::io::stdin().is_terminal() && std::io::stderr().is_terminal()) {
+            if !console.can_ask() {
                 refuse!("{plan}; pass --yes to do it");
             }
             console.clear_progress();
@@ -187,8 +186,8 @@ pub(super) struct Erase {
 impl Erase {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
-        let keys = match &self.keys {
-            Some(path) => Input::files([path], self.read.options()),
+        let keys = match self.keys {
+            Some(path) => console.input(&[path], self.read.options())?,
             None => self
                 .key
                 .chunks(table.key().len())

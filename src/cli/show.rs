@@ -26,7 +26,10 @@ impl Show {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let table = self.table.open(console).await?;
         let at = self.at.unwrap_or_else(|| chrono::Utc::now().into());
-        let rows = narrow::by_key_and_time(&table, table.versions_at(at).await?)?;
+        let mut rows = table.versions_at(at).await?;
+        if !console.host.as_ref().is_some_and(|host| host.in_any_order) {
+            rows = narrow::by_key_and_time(&table, rows)?;
+        }
         let mut rows = self.narrow.apply(rows)?;
         let source = table.layout()?.source;
         // A table that has no columns yet still has its start and end to show.

@@ -17,6 +17,7 @@ use futures::TryStreamExt;
 use super::asked::AsLoadedFlag;
 use super::console::Console;
 use super::explain::ExplainFlag;
+use super::host::{Event, Rows};
 use crate::error::{refusal, refuse};
 use crate::exec::explain::Explain;
 use crate::model::is_among;
@@ -67,6 +68,11 @@ impl Sql {
                 console.text(&format!("{}\n", pretty_format_batches(&rows)?))
             }
             None => {
+                if let Some(host) = &console.host {
+                    let rows = Rows::planned(frame, console.resources.remote.clone());
+                    host.tell(Event::Rows(rows.with_effects_done().await?));
+                    return Ok(());
+                }
                 let rows = run(console.limited(frame)?, console).await?;
                 console.stream(rows).await
             }
@@ -116,6 +122,18 @@ impl Sql {
         }
         for (name, path) in plains {
             session::register(&context, &name, plain::provider(&context, path).await?)?;
+        }
+        for (name, frame) in console.host.iter().flat_map(|host| &host.tables) {
+            if is_among(name, &names) {
+                refuse!("two tables are named '{name}', and SQL does not tell cases apart");
+            }
+            if console.resources.remote.is_some() {
+                refuse!(
+                    "a cluster reads only files that its executors can reach, not the frame '{name}'"
+                );
+            }
+            names.push(name.clone());
+            session::register(&context, name, frame.clone())?;
         }
         Ok(context)
     }

@@ -10,7 +10,7 @@ use super::asked::Asked;
 use super::console::Console;
 use super::flags::{ReadFlags, RowFlags};
 use super::grid::printable;
-use crate::{Error, ErrorKind, Input, LoadOptions, Result, Time};
+use crate::{Error, ErrorKind, LoadOptions, Result, Time};
 
 #[derive(Args)]
 pub(super) struct Verify {
@@ -36,7 +36,7 @@ impl Verify {
         } else {
             table
                 .verify_against(
-                    Input::files(&self.against, self.read.options()),
+                    console.input(&self.against, self.read.options())?,
                     &LoadOptions {
                         at: self.at,
                         ..self.rows.options()

@@ -4,6 +4,7 @@
 //! columns of text. Turning those into the table's types is the job of [`convert`] alone, so that every
 //! format is held to the same rules.
 
+mod batches;
 mod calendar;
 mod change_log;
 pub(crate) mod convert;

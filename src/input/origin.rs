@@ -96,6 +96,10 @@ impl Input {
         is_files.then_some(&mut self.options)
     }
 
+    pub(crate) fn with_options(self, options: ReadOptions) -> Self {
+        Self { options, ..self }
+    }
+
     pub(crate) fn is_change_log(&self) -> bool {
         self.options.format.is_some_and(InputFormat::is_change_log)
     }

@@ -1,5 +1,7 @@
 //! One input, opened: its columns, the pieces in which it can be read side by side, and its rows.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 use datafusion::dataframe::DataFrame;
@@ -15,7 +17,7 @@ use super::origin::{Input, Origin};
 use super::raw::{Emit, ExpectedColumns, Piece, Raw, RawColumn, emit_typed};
 use super::text::Text;
 use super::typed::{self, Source};
-use super::{change_log, folders, ipc, orc, parquet};
+use super::{batches, change_log, folders, ipc, orc, parquet};
 use crate::error::{Result, refuse};
 use crate::exec::context::Context;
 use crate::model::is_among;
@@ -31,7 +33,7 @@ enum Body {
     #[serde(skip)]
     Frame(Box<DataFrame>),
     #[serde(skip)]
-    Batches(Vec<RecordBatch>),
+    Batches(Arc<[RecordBatch]>),
 }
 
 impl Body {
@@ -128,7 +130,8 @@ impl Reader {
             Body::Orc(file) => orc::pieces(context, file),
             Body::Delimited(delimited) => delimited.pieces(context),
             Body::Json(json) => json.pieces(context),
-            Body::Ipc(_) | Body::Frame(_) | Body::Batches(_) => Ok(vec![Piece::WHOLE]),
+            Body::Batches(held) => Ok(batches::pieces(context, held)),
+            Body::Ipc(_) | Body::Frame(_) => Ok(vec![Piece::WHOLE]),
         }
     }
 
@@ -147,7 +150,7 @@ impl Reader {
             Body::Ipc(file) => ipc::read(context, file, emit),
             Body::Delimited(delimited) => delimited.read(context, piece, &self.notepad, emit),
             Body::Json(json) => json.read(context, piece, emit),
-            Body::Batches(batches) => emit_typed(batches.iter().cloned().map(Ok), 1, emit),
+            Body::Batches(held) => batches::read(held, piece, emit),
             Body::Frame(frame) => {
                 let mut stream = context.wait(frame.clone().execute_stream())?;
                 let batches = std::iter::from_fn(|| context.wait(stream.next()));

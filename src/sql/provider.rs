@@ -1,6 +1,6 @@
 //! A table's stored history as a DataFusion table.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -15,14 +15,14 @@ use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 
+use super::scan::pins::Pins;
 use super::scan::reader::{Listed, Request};
 use super::scan::source::VersionSource;
 use super::scan::validity::Validity;
 use crate::error::Result;
 use crate::model::clock::Tick;
 use crate::model::layout::Layout;
-use crate::storage::location::Root;
-use crate::storage::{Source, Storage};
+use crate::storage::Storage;
 use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
 use crate::store::file::pruning;
@@ -35,16 +35,12 @@ pub(crate) struct History {
     pub files: Arc<[FileEntry]>,
     /// Set by `expire`.
     pub earliest: Option<Tick>,
-    /// Local files held open, so that a load may delete them under a running query.
-    pub pinned: Arc<HashMap<String, Source>>,
+    pub pinned: Arc<Pins>,
 }
 
 impl History {
     /// Also says whether it holds every file open. If not, a writer may have replaced some.
     pub(crate) fn new(storage: Arc<Storage>, state: &State) -> Result<(Self, bool)> {
-        let room = rlimit::Resource::NOFILE
-            .get_soft()
-            .map_or(0, |limit| limit as usize / 4);
         // Live files first: every load replaces them.
         let files: Arc<[_]> = state
             .files_in(Area::Live)
@@ -54,11 +50,8 @@ impl History {
         let mut seen = HashSet::new();
         let mut names: Vec<_> = files.iter().flat_map(FileEntry::names).collect();
         names.retain(|name| seen.insert(*name));
-        let is_local = matches!(storage.root, Root::Local(_));
-        let to_pin = names.iter().take(if is_local { room } else { 0 });
-        let pin = |name: &&String| Some((String::clone(name), storage.open(name).ok()?));
-        let pinned: HashMap<_, _> = to_pin.filter_map(pin).collect();
-        let is_whole = pinned.len() == names.len();
+        let pinned = Pins::new(&storage, &names);
+        let is_whole = names.iter().all(|name| pinned.get(name).is_some());
         Ok((
             Self {
                 storage,

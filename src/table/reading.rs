@@ -12,7 +12,7 @@ use futures::StreamExt;
 use tokio::runtime::Handle;
 
 use super::{Head, Table, blocking};
-use crate::error::{Result, refusal, refuse};
+use crate::error::{Error, Result, refusal, refuse};
 use crate::input::Input;
 use crate::input::keys::read_keys;
 use crate::inspect::ddl::{self, Engine};
@@ -262,13 +262,18 @@ impl Table {
             options.compat.get_or_insert(self.state().settings.compat);
         }
         let (table, mut stream) = (self.storage.clone(), frame.execute_stream().await?);
+        let cancellation = self.resources.cancellation.clone().unwrap_or_default();
         blocking(move || {
             let schema = stream.schema();
+            let next = || match table.wait(cancellation.run_until_cancelled(stream.next())) {
+                Some(batch) => batch.map(|batch| Ok(batch?)),
+                None => Some(Err(Error::cancelled())),
+            };
             export::run(
                 &table,
                 &folder,
                 &schema,
-                &mut std::iter::from_fn(|| table.wait(stream.next())).map(|batch| Ok(batch?)),
+                &mut std::iter::from_fn(next),
                 &options,
             )
         })

@@ -6,6 +6,7 @@
 //! doubt is tested row by row. A start or an end that is neither selected nor in doubt is not read.
 
 mod pages;
+pub(crate) mod pins;
 pub(crate) mod reader;
 pub(crate) mod source;
 pub(crate) mod validity;

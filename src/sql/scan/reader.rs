@@ -1,6 +1,5 @@
 //! Reads the wanted versions of one file, or of a piece of it.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,11 +15,12 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use super::pages;
+use super::pins::Pins;
 use super::validity::{RowTest, Validity};
 use crate::error::{Error, Result};
 use crate::exec::rows::BLOCK_ROWS;
 use crate::model::layout::Layout;
-use crate::storage::{Source, Storage};
+use crate::storage::Storage;
 use crate::store::commit::log;
 use crate::store::file::data_file::{Cursor, DataFile};
 use crate::store::file::entry::FileEntry;
@@ -31,7 +31,7 @@ use crate::store::file::pruning;
 pub(crate) struct Request {
     pub storage: Arc<Storage>,
     pub layout: Layout,
-    pub pinned: Arc<HashMap<String, Source>>,
+    pub pinned: Arc<Pins>,
     pub validity: Validity,
     /// Rules out files and pages, but not rows. A join or a sort may tighten it as the query runs.
     pub predicate: Option<Arc<dyn PhysicalExpr>>,

@@ -1,0 +1,17 @@
+"""The `zipper` command, which runs on the same engine as the module."""
+
+import signal
+import sys
+
+from . import _native
+
+
+def main() -> int:
+    # Python's handler would wait for the command to end.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return _native.main(["zipper", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,198 @@
+"""A method for each command."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+from . import _native
+from ._call import Call
+from ._errors import Refused, native
+from ._inputs import expanded, paths_or_frame
+from ._keywords import COMMANDS, documented, word, words
+from ._reports import LoadReport, Report, Revision, Status
+from ._rows import Rows
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from . import options as o
+
+# The commands that can create a table, and so take its settings.
+CREATING = ("init", "snapshot", "apply", "import", "sync")
+RESOURCES = ("memory", "threads", "file_rows", "cluster", "quiet")
+
+
+class Table:
+    """A zipper table in a folder or at a URL. Its first load creates it.
+
+    It holds nothing open: each call starts from the table's latest commit. So it may be shared between
+    threads, and pickled.
+    """
+
+    location: str
+    """The table's URL, or the absolute path of its folder."""
+
+    @documented("init")
+    def __init__(self, location: o.Path, /, **options: Unpack[o.Init]) -> None:
+        """Names a table. Each load checks these settings against the table's, and each call has these resources."""
+        path = expanded(location)
+        self.location = path if "://" in path else os.path.join(os.getcwd(), path)
+        self._options: dict[str, object] = dict(options)
+        list(words("init", options))
+
+    def __repr__(self) -> str:
+        return f"zipper.Table({self.location!r})"
+
+    def exists(self) -> bool:
+        """Whether the table has been created."""
+        return native(_native.key_of, self.location) is not None
+
+    @documented("init")
+    def init(self, **options: Unpack[o.Init]) -> Report:
+        """Creates the table without any rows. A first load does the same."""
+        return self._call("init", options).run(self.location).report()
+
+    @documented("snapshot")
+    def snapshot(self, *inputs: o.Input, **options: Unpack[o.Snapshot]) -> LoadReport:
+        """Loads a full copy of the source, from one frame or from paths. A key that it lacks is deleted."""
+        return self._load("snapshot", inputs, options)
+
+    @documented("apply")
+    def apply(self, *inputs: o.Input, **options: Unpack[o.Apply]) -> LoadReport:
+        """Loads new, changed and deleted rows, from one frame or from paths."""
+        return self._load("apply", inputs, options)
+
+    @documented("import")
+    def import_(self, *inputs: o.Input, **options: Unpack[o.Import]) -> LoadReport:
+        """Creates the table from a history kept elsewhere, whose rows have a start and an end."""
+        return self._load("import", inputs, options)
+
+    @documented("show", "at")
+    def as_of(self, at: o.Time, **options: Unpack[o.Show]) -> Rows:
+        """The rows valid at a time, in no order, which lets them stream."""
+        return self._call("show", {**options, "at": word("at", at)}).run(self.location, in_any_order=True).rows()
+
+    @documented("show")
+    def show(self, at: o.Time | None = None, **options: Unpack[o.Show]) -> Rows:
+        """The rows valid now, or at a time, sorted by key."""
+        return self._call("show", {**options, "at": at}).run(self.location).rows()
+
+    @documented("history")
+    def history(self, *key: object, **options: Unpack[o.History]) -> Rows:
+        """Versions with their start and end: those of one key, with a value for each of its columns, or all."""
+        values = _key_words(key[0] if len(key) == 1 else key)
+        return self._call("history", options).run(self.location, *values).rows()
+
+    @documented("changes")
+    def changes(self, from_: o.Time, to: o.Time, **options: Unpack[o.Narrowing]) -> Rows:
+        """Every insert, update and delete of a period, which includes both of its ends."""
+        return self._call("changes", options).run(self.location, word("from_", from_), word("to", to)).rows()
+
+    @documented("diff")
+    def diff(self, from_: o.Time, to: o.Time, **options: Unpack[o.Narrowing]) -> Rows:
+        """How the state at one time differs from that at another."""
+        return self._call("diff", options).run(self.location, word("from_", from_), word("to", to)).rows()
+
+    @documented("export")
+    def export(self, dest: o.Path, **options: Unpack[o.Export]) -> Report:
+        """Writes the history, or one day of it, as a folder of plain files."""
+        return self._call("export", options).run(self.location, expanded(dest)).report()
+
+    @overload
+    def status(self, *, ddl: None = None, **options: Unpack[o.Freshness]) -> Status: ...
+    @overload
+    def status(self, *, ddl: Literal["hive", "spark", "duckdb"], **options: Unpack[o.Resources]) -> str: ...
+    @documented("status")
+    def status(self, *, ddl: str | None = None, **options: Any) -> Status | str:
+        """The table's settings and size. With `fresh`, it raises `Failed` if the table is stale."""
+        done = self._call("status", {**options, "ddl": ddl}).run(self.location)
+        if not ddl:
+            return Status(**done.records()[0], notes=done.notes)
+        for note in done.notes:
+            warnings.warn(note, stacklevel=2)
+        return done.text.rstrip("\n")
+
+    @documented("log")
+    def log(self, **options: Unpack[o.Asking]) -> Rows:
+        """The loads and what each did."""
+        return self._call("log", options).run(self.location).rows()
+
+    @documented("verify")
+    def verify(self, against: o.Input | None = None, **options: Unpack[o.Verify]) -> Report:
+        """Checks the files and every key's chain, or compares one day with a full copy of the source.
+
+        If anything is wrong it raises `Damaged`, whose `rows` are the faults.
+        """
+        paths, frame = (None, None) if against is None else paths_or_frame([against])
+        return self._call("verify", {**options, "against": paths}).run(self.location, frame=frame).report()
+
+    @documented("undo", "yes")
+    def undo(self, load: int, **options: Unpack[o.Withdraw]) -> Revision:
+        """Withdraws a load, as if it had never happened."""
+        return self._call("undo", {"yes": True, **options}).run(self.location, word("load", load)).revision()
+
+    @documented("rollback", "yes")
+    def rollback(self, to: o.Time, **options: Unpack[o.Withdraw]) -> Revision:
+        """Forgets everything that is dated after a time."""
+        return self._call("rollback", {"yes": True, **options, "to": to}).run(self.location).revision()
+
+    @documented("erase", "yes")
+    def erase(self, *key: object, keys: o.Frame | o.Path | None = None, **options: Unpack[o.Erase]) -> Revision:
+        """Removes keys for good, and later loads skip them.
+
+        Each argument is one key: a value, or a tuple with a value for each key column. Or else `keys` is
+        a frame or a file that has the key columns.
+        """
+        each = [_key_words(one) for one in key]
+        names = native(_native.key_of, self.location)
+        if names and any(len(values) != len(names) for values in each):
+            raise Refused(f"the key is ({', '.join(names)}), so give each key as one argument with a value for each")
+        [path], frame = ([None], None) if keys is None else paths_or_frame([keys])
+        call = self._call("erase", {"yes": True, **options, "keys": path})
+        return call.run(self.location, *(value for values in each for value in values), frame=frame).revision()
+
+    @documented("expire", "yes")
+    def expire(self, before: o.Time, **options: Unpack[o.Consent]) -> Revision:
+        """Drops the versions that ended by a time. Earlier times are refused from then on."""
+        return self._call("expire", {"yes": True, **options, "before": before}).run(self.location).revision()
+
+    @documented("alter", "yes")
+    def alter(self, **options: Unpack[o.Alter]) -> Revision:
+        """Renames, adds or drops columns, or changes which of them are compared."""
+        return self._call("alter", {"yes": True, **options}).run(self.location).revision()
+
+    @documented("publish")
+    def publish(self, **options: Unpack[o.Tidy]) -> Report:
+        """Brings the files that other engines read up to date with the deferred loads."""
+        return self._call("publish", options).run(self.location).report()
+
+    @documented("compact")
+    def compact(self, **options: Unpack[o.Tidy]) -> Report:
+        """Tidies the files now. Loads do so on their own when it pays."""
+        return self._call("compact", options).run(self.location).report()
+
+    @documented("recover")
+    def recover(self, **options: Unpack[o.Trial]) -> Report:
+        """Rebuilds the table's log, if it is lost or damaged or another engine has cleaned it."""
+        return self._call("recover", options).run(self.location).report()
+
+    def _call(self, command: str, options: Mapping[str, object]) -> Call:
+        wanted = COMMANDS[command] if command in CREATING else RESOURCES
+        own = {name: value for name, value in self._options.items() if name in wanted}
+        return Call(command, {**own, **options})
+
+    def _load(self, command: str, inputs: Sequence[object], options: Mapping[str, object]) -> LoadReport:
+        call = self._call(command, options)
+        paths, frame = paths_or_frame(inputs)
+        return call.run(self.location, *paths, frame=frame).load_report()
+
+
+def _key_words(key: object) -> list[str]:
+    from decimal import Decimal
+    from uuid import UUID
+
+    values = key if isinstance(key, tuple) else [key]
+    return [str(value) if isinstance(value, (Decimal, UUID, float)) else word("a key", value) for value in values]
