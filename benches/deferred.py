@@ -71,7 +71,7 @@ def backfill(bench: Bench) -> None:
         source.advance().rename(days / f"{day_of(day)}.parquet")
     answers = []
     for _ in range(bench.runs):
-        for name, options in {"in one load": ["--at", day_of(100)], "--dated": ["--dated"]}.items():
+        for name, options in {"in one load": ["--at", str(day_of(100))], "--dated": ["--dated"]}.items():
             trial.clear()
             shutil.copytree(base.home, trial.home)
             bench.record(

@@ -8,18 +8,18 @@ import report
 from asking import asking
 from bench import Bench
 from bucket import bucket
+from cluster import cluster
 from compat import compat
 from deferred import backfill, deferred, many
+from in_python import python
 from limits import bounds, extremes, scale
 from shortcuts import shortcuts, versus
 from suites import csv, everyone, increment, month, shapes, small, snapshot, year
 from years import years
 
-from cluster import cluster
-
 LOADS = (everyone, deferred, backfill, many, snapshot, years, shapes, csv)
 ALL = {run.__name__: run for run in (*LOADS, month, bounds, extremes, scale, year, asking, small, shortcuts, compat)}
-SUITES = {"increment": increment, **ALL, "bucket": bucket, "cluster": cluster, "versus": versus}
+SUITES = {"increment": increment, **ALL, "bucket": bucket, "cluster": cluster, "python": python, "versus": versus}
 
 
 def main() -> None:

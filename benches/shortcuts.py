@@ -73,7 +73,7 @@ def versus(bench: Bench) -> None:
     total = f"SELECT count(*), sum(balance) FROM as_of(t, '{day_of(3)}')"
     for _ in range(3 * bench.runs):
         for keeper in both:
-            ask = {
+            ask: dict[str, list[object]] = {
                 "sum as of a day": ["sql", "--table", f"t={keeper.home}", total],
                 "one key's history": ["history", keeper.home, bench.rows // 3],
             }
