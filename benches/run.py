@@ -10,6 +10,7 @@ from bench import Bench
 from bucket import bucket
 from cluster import cluster
 from compat import compat
+from databases import databases
 from deferred import backfill, deferred, many
 from in_python import python
 from limits import bounds, extremes, scale
@@ -19,7 +20,7 @@ from years import years
 
 LOADS = (everyone, deferred, backfill, many, snapshot, years, shapes, csv)
 ALL = {run.__name__: run for run in (*LOADS, month, bounds, extremes, scale, year, asking, small, shortcuts, compat)}
-SUITES = {"increment": increment, **ALL, "bucket": bucket, "cluster": cluster, "python": python, "versus": versus}
+SUITES = {"increment": increment, **ALL, **{run.__name__: run for run in (bucket, cluster, databases, python, versus)}}
 
 
 def main() -> None:

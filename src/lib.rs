@@ -56,6 +56,7 @@ mod revise;
 mod sql;
 mod storage;
 mod store;
+mod sync;
 mod table;
 
 pub use tokio_util::sync::CancellationToken;
@@ -84,4 +85,5 @@ pub use crate::storage::location::Location;
 #[doc(hidden)]
 pub use crate::storage::{DiskCall, DiskWatcher};
 pub use crate::store::commit::recover::Recovery;
+pub use crate::sync::options::SyncOptions;
 pub use crate::table::{Mode, Table};

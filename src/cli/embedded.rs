@@ -10,7 +10,7 @@ use super::console::{self, Console};
 use super::grid;
 pub use super::host::{Event, Host, Query, Rows};
 use super::screen::Screen;
-use super::{Arguments, Command};
+use super::{Arguments, Command, secrets};
 use crate::error::refusal;
 use crate::{Error, Location, Result, Table};
 
@@ -72,7 +72,7 @@ pub async fn run(words: Vec<OsString>, host: Host) -> Result<()> {
 
 /// The first paragraph; the others are about typing a command.
 fn misuse(error: clap::Error) -> Error {
-    let text = error.to_string();
+    let text = secrets::hide(&error.to_string());
     let first = text.split("\n\n").next().unwrap_or_default();
     let lines: Vec<_> = first.lines().map(str::trim).collect();
     refusal!("{}", lines.join(" ").trim_start_matches("error: "))

@@ -183,9 +183,12 @@ pub(super) struct ReadFlags {
     /// The character that groups thousands in numbers
     #[arg(long, value_name = "CHAR")]
     thousands: Option<char>,
-    /// In a change log of several tables, the one to read
-    #[arg(long, value_name = "GLOB")]
+    /// The table to read from a database, or a glob for the one to read from a change log
+    #[arg(long, value_name = "NAME")]
     source_table: Option<String>,
+    /// The SQL that gives a database's rows, in place of --source-table
+    #[arg(long, value_name = "SQL")]
+    query: Option<String>,
     /// Whether a MySQL dump has its fields ENCLOSED BY '"' [default: as its first lines suggest]
     #[arg(long, value_name = "BOOL")]
     enclosed: Option<bool>,
@@ -225,6 +228,7 @@ impl ReadFlags {
             decimal_comma,
             thousands,
             source_table,
+            query,
             enclosed,
         } = self;
         ReadOptions {
@@ -237,6 +241,7 @@ impl ReadFlags {
             decimal_comma,
             thousands,
             source_table,
+            query,
             enclosed,
         }
     }

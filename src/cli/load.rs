@@ -20,7 +20,7 @@ use crate::{
 struct Load {
     #[command(flatten)]
     target: Target,
-    /// Files, folders, globs, s3:// or hdfs:// URLs, or - for standard input
+    /// Files, folders, globs, s3:// or hdfs:// URLs, - for standard input, or a postgres:// or mysql:// URL
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// The time of a snapshot, or of changes that have none of their own [default: today, or now at timestamp grain; for an import, its latest start or end]
@@ -164,10 +164,10 @@ impl Load {
                 "an import is one load that starts a table, so it takes neither --dated nor --replace"
             );
         }
-        let table = Table::open_or_create(&self.target.table, self.table.options())
+        let input = console.input(&self.inputs, self.read.options())?;
+        let table = Table::open_or_create_for(&self.target.table, self.table.options(), &input)
             .await?
             .with_resources(console.resources.clone());
-        let input = console.input(&self.inputs, self.read.options())?;
         let mut loads: Vec<_> = if self.dated {
             input
                 .by_date()
@@ -324,7 +324,7 @@ impl Series {
     }
 }
 
-fn notes(report: &LoadReport, is_dry_run: bool) -> impl Iterator<Item = String> {
+pub(super) fn notes(report: &LoadReport, is_dry_run: bool) -> impl Iterator<Item = String> {
     let skipped = report.skipped.then(|| {
         format!(
             "skipped: this repeats load {}, which is already in the table",
@@ -344,7 +344,7 @@ fn notes(report: &LoadReport, is_dry_run: bool) -> impl Iterator<Item = String> 
         .chain(report.notes.clone())
 }
 
-fn rows(reports: &[LoadReport], dates: Option<ArrayRef>) -> Result<RecordBatch> {
+pub(super) fn rows(reports: &[LoadReport], dates: Option<ArrayRef>) -> Result<RecordBatch> {
     let column = |pick: fn(&LoadReport) -> u64| {
         Arc::new(UInt64Array::from_iter_values(reports.iter().map(pick))) as ArrayRef
     };

@@ -21,10 +21,12 @@ mod narrow;
 mod recover;
 mod revise;
 mod screen;
+mod secrets;
 mod show;
 mod side_by_side;
 mod sql;
 mod status;
+mod sync;
 mod timeline;
 mod verify;
 
@@ -71,6 +73,11 @@ enum Command {
         after_help = "Example:\n  zipper apply members changes.csv --key id --time update_time"
     )]
     Apply(load::Apply),
+    /// Bring a table level with a live PostgreSQL, MySQL or MariaDB, deletes included
+    #[command(
+        after_help = "Example:\n  zipper sync members mysql://etl@db/shop --source-table members --time update_time"
+    )]
+    Sync(sync::Sync),
     /// Create an empty table (optional: a first load that has --key does the same)
     #[command(
         after_help = "Example:\n  zipper init members --key id --columns 'id bigint, name string'"
@@ -168,6 +175,7 @@ impl Command {
             Self::Snapshot(load) => load.run(console).await,
             Self::Apply(load) => load.run(console).await,
             Self::Import(import) => import.run(console).await,
+            Self::Sync(sync) => sync.run(console).await,
             Self::Init(init) => init.run(console).await,
             Self::Show(show) => show.run(console).await,
             Self::History(history) => history.run(console).await,
@@ -205,7 +213,7 @@ pub fn run_as_process(words: impl IntoIterator<Item = OsString>) -> u8 {
     let Arguments {
         command,
         everywhere,
-    } = Arguments::parse_from(words);
+    } = Arguments::try_parse_from(words).unwrap_or_else(|error| secrets::exit(error));
     // A query holds its files open, so that a load cannot delete them from under it.
     let _ = rlimit::increase_nofile_limit(1 << 16);
     let is_export = matches!(command, Command::Export(_));

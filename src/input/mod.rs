@@ -8,6 +8,7 @@ mod batches;
 mod calendar;
 mod change_log;
 pub(crate) mod convert;
+pub(crate) mod database;
 mod decoder;
 mod delimited;
 pub(crate) mod files;

@@ -17,6 +17,7 @@ pub(crate) enum Topic {
     EmptyFields,
     SwallowedLines,
     TotalRow,
+    ZeroDates(String),
 }
 
 pub(crate) type Notes = BTreeMap<Topic, String>;

@@ -97,8 +97,11 @@ pub struct ReadOptions {
     pub decimal_comma: bool,
     /// The character that groups thousands in numbers.
     pub thousands: Option<char>,
-    /// In a change log of several tables, a glob for the one to read; one with a dot may name the database too.
+    /// The table or view to read from a database. In a change log of several tables, a glob for the one to read.
+    /// With a dot, either names the schema or the database too.
     pub source_table: Option<String>,
+    /// The SQL that gives a database's rows, in place of a table.
+    pub query: Option<String>,
     /// Whether a MySQL dump has its fields `ENCLOSED BY '"'`; by default its first lines tell.
     pub enclosed: Option<bool>,
 }
@@ -192,6 +195,13 @@ impl ReadOptions {
     #[must_use]
     pub fn with_source_table(mut self, source_table: impl Into<String>) -> Self {
         self.source_table = Some(source_table.into());
+        self
+    }
+
+    /// Sets [`Self::query`].
+    #[must_use]
+    pub fn with_query(mut self, query: impl Into<String>) -> Self {
+        self.query = Some(query.into());
         self
     }
 }

@@ -7,6 +7,8 @@ use datafusion::dataframe::DataFrame;
 use datafusion::execution::SendableRecordBatchStream;
 use tokio::runtime::Handle;
 
+use super::database::spool::Spool;
+use super::database::{DatabaseUrl, Source};
 use super::files::{self, InputFile, Pipes};
 use super::options::{InputFormat, ReadOptions};
 use super::stream::{Batches, OneShot};
@@ -14,10 +16,11 @@ use crate::error::{Error, Result, refuse};
 use crate::model::time::Time;
 use crate::storage::location::Location;
 
-/// Rows to load: files, a `DataFrame`, or record batches in memory or from a stream.
+/// Rows to load: files, a database, a `DataFrame`, or record batches in memory or from a stream.
 ///
 /// A load may read its input more than once. So a pipe, a reader or a stream is copied to a temporary
-/// file when it is first read, and that file lasts as long as the `Input` and its clones.
+/// file when it is first read, and that file lasts as long as the `Input` and its clones. A database is
+/// asked anew by each load.
 #[derive(Clone, Debug)]
 pub struct Input {
     pub(super) origin: Origin,
@@ -31,20 +34,50 @@ pub(super) enum Origin {
     Frame(Box<DataFrame>),
     Batches(Vec<RecordBatch>),
     Stream(Arc<OneShot>),
+    Databases(Vec<DatabaseUrl>),
+    /// Rows from a transaction that is open already.
+    Selected(Arc<Spool>),
 }
 
 impl Input {
-    /// Files, folders, globs, `s3://` URLs, or `-` for standard input.
+    /// Files, folders, globs, `s3://` URLs, or `-` for standard input. Or else `postgres://` and `mysql://`
+    /// URLs, with [`ReadOptions::source_table`] or [`ReadOptions::query`].
     pub fn files(
         paths: impl IntoIterator<Item = impl Into<Location>>,
         options: ReadOptions,
     ) -> Self {
+        let paths: Vec<Location> = paths.into_iter().map(Into::into).collect();
+        let texts = || paths.iter().map(Location::to_string);
+        let origin = match texts().any(|text| DatabaseUrl::is_one(&text)) {
+            true => Origin::Databases(texts().map(DatabaseUrl).collect()),
+            false => Origin::Paths(paths, Pipes::default()),
+        };
+        Self { origin, options }
+    }
+
+    pub(crate) fn selected(rows: &Arc<Spool>) -> Self {
         Self {
-            origin: Origin::Paths(
-                paths.into_iter().map(Into::into).collect(),
-                Pipes::default(),
-            ),
-            options,
+            origin: Origin::Selected(rows.clone()),
+            options: ReadOptions::default(),
+        }
+    }
+
+    /// Begins a transaction in the one database that this names.
+    pub(crate) async fn open_database(&self) -> Result<Source> {
+        match &self.origin {
+            Origin::Databases(urls) if urls.len() == 1 => urls[0].open(&self.options).await,
+            _ => refuse!("the source must be one postgres:// or mysql:// URL"),
+        }
+    }
+
+    /// Empty unless this is a database's table that has one. Shards may repeat each other's keys, so
+    /// several tables have none.
+    pub(crate) async fn primary_key(&self) -> Result<Vec<String>> {
+        match &self.origin {
+            Origin::Databases(urls) if urls.len() == 1 => {
+                self.open_database().await?.primary_key().await
+            }
+            _ => Ok(Vec::new()),
         }
     }
 

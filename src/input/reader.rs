@@ -8,6 +8,9 @@ use datafusion::dataframe::DataFrame;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
+use super::database::DatabaseUrl;
+use super::database::select::Wanted;
+use super::database::spool::Spool;
 use super::delimited::Delimited;
 use super::files::InputFile;
 use super::json::Json;
@@ -34,6 +37,8 @@ enum Body {
     Frame(Box<DataFrame>),
     #[serde(skip)]
     Batches(Arc<[RecordBatch]>),
+    #[serde(skip)]
+    Database(Arc<Spool>),
 }
 
 impl Body {
@@ -43,7 +48,7 @@ impl Body {
             Self::Delimited(Delimited { text, .. }) | Self::Json(Json { text, .. }) => {
                 Some(&text.file)
             }
-            Self::Frame(_) | Self::Batches(_) => None,
+            Self::Frame(_) | Self::Batches(_) | Self::Database(_) => None,
         }
     }
 }
@@ -84,6 +89,15 @@ impl Reader {
             }
             Origin::Batches(batches) => return Ok(vec![opener.batches(batches)?]),
             Origin::Stream(stream) => return Ok(vec![opener.ipc(stream.file(context)?)?]),
+            Origin::Databases(urls) => {
+                return urls.iter().map(|url| opener.database(url)).collect();
+            }
+            Origin::Selected(rows) => return Ok(vec![opener.selected(rows.clone())?]),
+            _ if input.options.query.is_some() => {
+                refuse!(
+                    "[`query`] is for a postgres:// or mysql:// URL; filter a file with [`filter`]"
+                )
+            }
             Origin::Paths(paths, pipes) => pipes.find(paths, context.runtime())?,
             Origin::Files(files) => files.clone(),
         };
@@ -131,7 +145,7 @@ impl Reader {
             Body::Delimited(delimited) => delimited.pieces(context),
             Body::Json(json) => json.pieces(context),
             Body::Batches(held) => Ok(batches::pieces(context, held)),
-            Body::Ipc(_) | Body::Frame(_) => Ok(vec![Piece::WHOLE]),
+            Body::Ipc(_) | Body::Frame(_) | Body::Database(_) => Ok(vec![Piece::WHOLE]),
         }
     }
 
@@ -151,6 +165,7 @@ impl Reader {
             Body::Delimited(delimited) => delimited.read(context, piece, &self.notepad, emit),
             Body::Json(json) => json.read(context, piece, emit),
             Body::Batches(held) => batches::read(held, piece, emit),
+            Body::Database(rows) => rows.read(context, emit),
             Body::Frame(frame) => {
                 let mut stream = context.wait(frame.clone().execute_stream())?;
                 let batches = std::iter::from_fn(|| context.wait(stream.next()));
@@ -251,6 +266,28 @@ impl Opener<'_> {
     fn ipc(&self, file: InputFile) -> Result<Reader> {
         let schema = ipc::schema(self.context, &file)?;
         self.typed(&file.name.clone(), &schema, Body::Ipc(file))
+    }
+
+    fn database(&self, url: &DatabaseUrl) -> Result<Reader> {
+        let source = self
+            .context
+            .wait_unless_cancelled(url.open(self.options))??;
+        let ExpectedColumns {
+            excluded,
+            named,
+            key,
+            ..
+        } = self.expected;
+        let is_unread =
+            |name: &str| is_among(name, excluded) && !is_among(name, named.iter().chain(key));
+        self.selected(source.select(source.columns_without(is_unread), &Wanted::All, None)?)
+    }
+
+    fn selected(&self, rows: Arc<Spool>) -> Result<Reader> {
+        Ok(Reader {
+            notepad: rows.notepad.clone(),
+            ..self.typed(&rows.name, &rows.schema, Body::Database(rows.clone()))?
+        })
     }
 
     fn batches(&self, batches: &[RecordBatch]) -> Result<Reader> {

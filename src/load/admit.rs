@@ -53,7 +53,7 @@ impl Admission<'_> {
     ) -> Result<Verdict> {
         let NewLoad { kind, at, .. } = self.new;
         let mut rivals: Vec<_> = rivals(self.ledger, kind, at).collect();
-        rivals.retain(|load| load.extent.rivals(self.extent));
+        rivals.retain(|load| load.extent.rivals(self.extent) && !self.options.is_live);
         let mut verdict = Verdict::default();
         for load in rivals
             .iter()
@@ -112,7 +112,7 @@ impl Admission<'_> {
         if let Some(import) = imports.find(|load| load.last_tick() >= Some(at))
             && kind == Kind::Snapshot
             && self.extent.is_whole()
-            && !self.options.replace
+            && !(self.options.replace || self.options.is_live)
             && merged.has_changed_versions()
         {
             return Err(self.second_snapshot(import));

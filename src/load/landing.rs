@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use super::admit::{Admission, Verdict};
 use super::merge::task::{Merged, NewLoad};
 use super::merge::{Goal, Merge};
-use super::options::LoadReport;
+use super::options::{LoadReport, MissingKeys};
 use super::plan::Plan;
 use super::stage::{OpenInput, Request, StagedInput, StagedRows};
 use super::{evolve, record, refold};
@@ -78,7 +78,7 @@ impl<'a> Load<'a> {
         let open_rows = draft.state.history_files().map(|file| file.open_rows).sum();
         evolve::adopt(draft, staged, new.span.0)?;
         record::begin(draft, new, staged, options);
-        let (merged, plan) = merge(draft, &before, new, staged, rows)?;
+        let (mut merged, plan) = merge(draft, &before, new, staged, rows)?;
         if merged.needs_whole_rows {
             return Ok(None);
         }
@@ -89,6 +89,12 @@ impl<'a> Load<'a> {
             ..LoadReport::new(new.number, merged.counts)
         };
         report.notes.extend(notes(&admission, &report, &merged));
+        if options.is_live {
+            report.missing = MissingKeys {
+                count: merged.unknown,
+                keys: std::mem::take(&mut merged.unknown_keys),
+            };
+        }
         record::finish(draft, merged, plan)?;
         Ok(Some(Decision::Commit(report)))
     }

@@ -8,6 +8,7 @@ use crate::exec::explain::Explain;
 use crate::input::recipe::Recipe;
 use crate::model::expression::Expression;
 use crate::model::fold::Counts;
+use crate::model::keys::KeyText;
 use crate::model::ledger::Kind;
 use crate::model::time::Time;
 
@@ -121,6 +122,9 @@ pub struct LoadOptions {
     pub defer: bool,
     /// Describe the load's plan in [`LoadReport::plan`].
     pub explain: Option<Explain>,
+    /// Whether the rows were read from the source just now. Such a load follows the others of its time,
+    /// and neither repeats nor rivals them.
+    pub(crate) is_live: bool,
 }
 
 impl LoadOptions {
@@ -331,6 +335,15 @@ pub struct LoadReport {
     pub notes: Vec<String>,
     /// The plan, a line for each operator, if [`LoadOptions::explain`] asked for it.
     pub plan: Option<String>,
+    pub(crate) missing: MissingKeys,
+}
+
+/// The keys that a live snapshot of keys has, and the table lacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct MissingKeys {
+    pub count: u64,
+    /// Fewer than `count` if there are very many.
+    pub keys: Vec<KeyText>,
 }
 
 impl LoadReport {

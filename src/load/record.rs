@@ -26,6 +26,7 @@ pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput, optio
         log_origin: staged.log_origin,
         extent: staged.extent.clone(),
         deleted_when: options.deleted_when.clone(),
+        sync: None,
         inputs: staged.summary.clone(),
         ran_at: draft.began,
         millis: 0,

@@ -1,12 +1,13 @@
 //! A command's defaults for a table: the options for reading files and mending rows that a load kept.
 
+use std::fmt::Display;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::options::LoadOptions;
 use crate::error::Result;
 use crate::input::{Input, ReadOptions};
-use crate::model::ledger::Kind;
 use crate::store::commit::state::State;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -29,7 +30,7 @@ impl Kept {
 /// Says whether that changed `state`.
 pub(crate) fn complete(
     state: &mut State,
-    kind: Kind,
+    kind: impl Display,
     input: &mut Input,
     options: &mut LoadOptions,
 ) -> Result<bool> {

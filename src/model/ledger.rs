@@ -62,9 +62,24 @@ pub(crate) struct Load {
     /// Its condition for deletes, so that the next load can be told if it has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deleted_when: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sync: Option<Box<SyncMark>>,
     pub inputs: String,
     pub ran_at: DateTime<Utc>,
     pub millis: u64,
+}
+
+/// What each load of one run of `sync` records. Times are in microseconds since 1970.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct SyncMark {
+    /// The number of the run's first load.
+    pub run: u64,
+    /// A hash of the source's name and columns, in hexadecimal.
+    pub source: String,
+    pub read_at: i64,
+    /// The watermark from which the run went on, and the one that it reached, on the source's clock.
+    pub since: Option<i64>,
+    pub watermark: Option<i64>,
 }
 
 /// Something other than a load that changed history.

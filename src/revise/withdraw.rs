@@ -5,7 +5,7 @@ use crate::load::admit::check_withdrawable;
 use crate::load::merge::Goal;
 use crate::load::options::Revision;
 use crate::load::refold;
-use crate::model::ledger::{Kind, Standing, check_kept, undo_note};
+use crate::model::ledger::{Kind, Load, Standing, check_kept, undo_note};
 use crate::model::time::Time;
 use crate::store::commit::draft::{Decision, Draft};
 use crate::store::commit::state::State;
@@ -42,11 +42,18 @@ pub(crate) fn undo(draft: &mut Draft, number: u64) -> Result<Decision<Revision>>
         Standing::InForce | Standing::CutAfter(_) => load.standing = Standing::Undone,
     }
     check_withdrawable(&before, &clock, load)?;
+    // The loads of one run of `sync` go together.
+    let run = load.sync.as_ref().map(|mark| mark.run);
+    let is_of_run = |load: &&Load| load.sync.as_ref().is_some_and(|mark| Some(mark.run) == run);
+    for load in before.in_force().filter(is_of_run) {
+        check_withdrawable(&before, &clock, load)?;
+        draft.state.ledger.loads[load.number as usize - 1].standing = Standing::Undone;
+    }
     let revision = refold::draft(draft, &before)?;
-    draft
-        .state
-        .ledger
-        .record(Kind::Undo, None, undo_note(number), draft.began);
+    for number in &revision.loads {
+        let ledger = &mut draft.state.ledger;
+        ledger.record(Kind::Undo, None, undo_note(*number), draft.began);
+    }
     Ok(Decision::Commit(revision))
 }
 

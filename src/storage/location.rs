@@ -11,6 +11,7 @@ use super::hdfs::{self, Connection};
 use super::part_copy::PartCopier;
 use super::s3;
 use crate::error::{Result, refusal, refuse};
+use crate::model::is_among;
 
 /// A local folder, an `s3://` or `hdfs://` URL, or a prefix in any object store.
 #[derive(Clone)]
@@ -79,6 +80,10 @@ impl Location {
             }
             return Ok((Root::Local(self.text.clone()), Service::Plain));
         };
+        // Such a URL may hold a password anywhere, so it is not quoted.
+        if is_among(scheme, ["postgres", "postgresql", "mysql", "mariadb"]) {
+            refuse!("a {scheme}:// URL can only be the input of a load, which follows the table");
+        }
         let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
         if bucket.contains('@') {
             let variables = match scheme {

@@ -184,7 +184,7 @@ pub(super) fn settle(draft: &mut Draft, command: Command) -> Result<()> {
     }
     if matches!(
         command,
-        Command::Snapshot | Command::Apply | Command::Import | Command::Publish
+        Command::Snapshot | Command::Apply | Command::Import | Command::Sync | Command::Publish
     ) {
         compact::when_it_pays(draft)?;
     }

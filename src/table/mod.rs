@@ -4,6 +4,7 @@ mod copies;
 mod drafting;
 mod past;
 mod reading;
+mod sync;
 mod writing;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use tokio::runtime::Handle;
 pub use self::writing::Mode;
 use crate::error::{Error, Result, refusal, refuse};
 use crate::exec::resources::Resources;
+use crate::input::Input;
 use crate::model::as_loaded::Moment;
 use crate::model::layout::Layout;
 use crate::model::settings::{Settings, TableOptions};
@@ -90,6 +92,23 @@ impl Table {
             options,
             ..Self::new(storage.into(), Head::Planned(state.into()))
         })
+    }
+
+    /// As [`Table::open_or_create`], but if `input` is a database's table, a new table needs no key in
+    /// `options`: it takes the primary key.
+    pub async fn open_or_create_for(
+        location: impl Into<Location>,
+        mut options: TableOptions,
+        input: &Input,
+    ) -> Result<Self> {
+        let location = location.into();
+        if options.key.is_empty() {
+            if let Some(table) = Self::open_if_there(location.clone()).await? {
+                return Ok(Self { options, ..table });
+            }
+            options.key = input.primary_key().await?;
+        }
+        Self::open_or_create(location, options).await
     }
 
     /// Creates an empty table. If one with the same options is there already, opens that.

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import servers
 
 PROJECT = Path(__file__).resolve().parents[2]
 
@@ -33,6 +34,26 @@ def zipper(tmp_path, monkeypatch):
     (tmp_path / "data").symlink_to(PROJECT / "data")
     monkeypatch.chdir(tmp_path)
     return runner
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres(settings=["--fsync=off", "--timezone=Asia/Shanghai"]) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    with servers.mariadb(settings=["--innodb-flush-log-at-trx-commit=0"]) as server:
+        yield server
+
+
+@pytest.fixture(params=["postgres", "mariadb"])
+def database(request):
+    """Each server in turn, without a table named `source`."""
+    server = request.getfixturevalue(request.param)
+    server("DROP TABLE IF EXISTS source")
+    return server
 
 
 @pytest.fixture

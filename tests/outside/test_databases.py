@@ -1,57 +1,20 @@
-"""PostgreSQL and MariaDB, each in a scratch folder and on a socket there, write the files that docs/inputs.md reads."""
+"""PostgreSQL and MariaDB write the files that docs/inputs.md reads."""
 
-import os
 import re
 import shlex
-import shutil
-import subprocess
-import tempfile
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from servers import run
 
 TEXTS = ['"tall\tman', "two\nlines\\", "", None, 'shut"', "\\N", "ends\r", "北京, Köln"]
 UUID = "0f8fad5b-d9cb-469f-a165-70867728950e"
 
 
-def run(*command):
-    done = subprocess.run(command, capture_output=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-@contextmanager
-def server(prepare, start, ask):
-    """Runs a server in a new folder, as a user other than root, until the block ends."""
-    with tempfile.TemporaryDirectory() as folder:
-        user = {"user": "nobody", "cwd": folder} if os.geteuid() == 0 else {}
-        if user:
-            shutil.chown(folder, "nobody")
-        subprocess.run(prepare(folder), check=True, capture_output=True, **user)
-        with subprocess.Popen(start(folder), stderr=subprocess.DEVNULL, **user) as process:
-            try:
-                deadline = time.monotonic() + 60
-                while subprocess.run(ask(folder), capture_output=True, check=False).returncode:
-                    assert process.poll() is None and time.monotonic() < deadline
-                    time.sleep(0.2)
-                yield folder
-            finally:
-                process.terminate()
-
-
 @pytest.fixture(scope="module")
-def postgres():
-    programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb")).parent
-    with server(
-        lambda folder: [programs / "initdb", "-N", "-E", "UTF8", "-A", "trust", "-U", "test", f"{folder}/data"],
-        lambda folder: [programs / "postgres", "-D", f"{folder}/data", "-k", folder, "-h", ""],
-        lambda folder: ["pg_isready", "-h", folder],
-    ) as folder:
-        client = ["-h", folder, "-U", "test", "-d", "postgres"]
-        literals = ["NULL" if text is None else f"$${text}$$" for text in TEXTS]
-        run("psql", *client, "-c", f"""
+def postgres(postgres):
+    literals = ["NULL" if text is None else f"$${text}$$" for text in TEXTS]
+    postgres(f"""
             CREATE TYPE mood AS ENUM ('ok', 'sad');
             CREATE TABLE m (id serial PRIMARY KEY, note character varying(20) DEFAULT 'a', ok boolean DEFAULT true,
                 tags text[] DEFAULT ARRAY['a', 'b "c"', NULL, 'NULL'], grid int[] DEFAULT '{{1,2}}',
@@ -60,7 +23,7 @@ def postgres():
                 host inet DEFAULT '10.0.0.1', wait interval DEFAULT '1 day', owed numeric DEFAULT 1.25 CHECK (owed > 0),
                 state mood DEFAULT 'ok', token uuid DEFAULT '{UUID}');
             INSERT INTO m (note) VALUES ({"), (".join(literals)})""")  # fmt: skip
-        yield client
+    return postgres.login
 
 
 @pytest.mark.parametrize(
@@ -91,30 +54,15 @@ def test_what_postgres_copies_loads(zipper, postgres, options, format):
 
 
 @pytest.fixture(scope="module")
-def mariadb():
-    def client(folder):
-        return ["--no-defaults", f"--socket={folder}/socket", "--default-character-set=utf8mb4"]
-
-    def own(folder):
-        return ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M"]
-
-    with server(
-        lambda folder: ["mariadb-install-db", *own(folder)],
-        lambda folder: [
-            *["/usr/sbin/mariadbd", *own(folder), f"--socket={folder}/socket"],
-            *["--skip-networking", "--skip-grant-tables", "--default-time-zone=+08:00"],
-        ],
-        lambda folder: ["mariadb-admin", *client(folder), "ping"],
-    ) as folder:
-        literals = ["NULL" if text is None else f"_utf8mb4 x'{text.encode().hex()}'" for text in TEXTS]
-        run("mariadb", *client(folder), "-e", f"""
-            CREATE DATABASE d CHARACTER SET utf8mb4;
+def mariadb(mariadb):
+    literals = ["NULL" if text is None else f"_utf8mb4 x'{text.encode().hex()}'" for text in TEXTS]
+    mariadb(f"""
             CREATE TABLE d.m (id int(4) unsigned zerofill AUTO_INCREMENT PRIMARY KEY,
                 token binary(16) DEFAULT x'{UUID.replace("-", "")}', raw blob DEFAULT x'000a09225c0d',
                 seen timestamp DEFAULT '2024-04-07 07:30:00', day datetime DEFAULT '2024-04-07 07:30:00',
                 note varchar(20), KEY day (day));
             INSERT INTO d.m (note) VALUES ({"), (".join(literals)})""")  # fmt: skip
-        yield folder, client(folder)
+    return mariadb.folder, mariadb.login
 
 
 def check_mariadb_rows(zipper, folder, client, format, flags=""):

@@ -7,13 +7,13 @@ use arrow::datatypes::{SchemaRef, UInt64Type};
 use serde::{Deserialize, Serialize};
 
 use super::batches::{self, Facts, UnrankedFacts, Versions};
-use super::task::{MOST_EXAMPLES, RangeTask};
+use super::task::{MOST_EXAMPLES, MOST_UNKNOWN_KEYS, RangeTask};
 use crate::error::{Error, Result};
 use crate::load::plan::{Call, Emit, Operator};
 use crate::load::stage::fields::{self, HASH, IN_SCOPE, LATEST_HASH, PLACE};
 use crate::model::clock::Tick;
 use crate::model::fold::Version;
-use crate::model::keys::Keys;
+use crate::model::keys::{KeyCodec, Keys};
 use crate::model::layout::Layout;
 
 /// Its inputs are the snapshot's rows and the versions. It gives one batch of joined facts.
@@ -84,6 +84,12 @@ impl Operator for SnapshotJoin {
             let inserted = if self.keys_only { 0 } else { new };
             report.covered += covered;
             report.unknown += new - inserted;
+            if self.keys_only && new <= MOST_UNKNOWN_KEYS as u64 {
+                let keys = fields::keys(layout, &differing.0);
+                for row in (0..differing.1.len()).filter(|row| differing.1[*row].is_none()) {
+                    report.unknown_keys.push(KeyCodec::spell(keys, row)?);
+                }
+            }
             let counts = &mut report.counts;
             counts.updated += updated;
             counts.inserted += inserted;

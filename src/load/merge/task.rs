@@ -9,12 +9,14 @@ use crate::load::splice::Edits;
 use crate::load::stage::task::SortedRun;
 use crate::model::clock::Tick;
 use crate::model::fold::Counts;
+use crate::model::keys::KeyText;
 use crate::model::ledger::Kind;
 use crate::store::file::entry::FileEntry;
 use crate::store::ranges::KeyRange;
 use crate::store::sink::Written;
 
 pub(crate) const MOST_EXAMPLES: usize = 10;
+pub(super) const MOST_UNKNOWN_KEYS: usize = 100_000;
 
 /// Ranges are cut between keys, so only a key with very many rows makes one this much too large.
 const SKEWED_SHARE: f64 = 3.0;
@@ -99,6 +101,8 @@ pub(crate) struct Merged {
     pub covered: u64,
     /// The keys that a snapshot of keys alone has, and the table lacks.
     pub unknown: u64,
+    /// Those keys, unless there are very many.
+    pub unknown_keys: Vec<KeyText>,
     pub updates: UpdateSample,
     pub edits: Vec<Edits>,
     pub written: Written,
@@ -134,6 +138,8 @@ impl Merged {
         self.erased += next.erased;
         self.covered += next.covered;
         self.unknown += next.unknown;
+        self.unknown_keys.extend(next.unknown_keys);
+        self.unknown_keys.truncate(MOST_UNKNOWN_KEYS);
         self.updates.extend(next.updates);
         self.edits.extend(next.edits);
         self.written.extend(next.written);

@@ -289,7 +289,7 @@ impl OpenInput {
 fn pieces(workspace: &Workspace, readers: &[Reader]) -> Result<Vec<PieceTask>> {
     if !workspace.is_local() && !readers.iter().all(Reader::has_address) {
         refuse!(
-            "a cluster reads only files that its executors can reach, not a pipe or rows in memory"
+            "a cluster reads only files that its executors can reach, not a pipe, a database or rows in memory"
         );
     }
     let context = &workspace.context;

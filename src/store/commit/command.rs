@@ -9,6 +9,7 @@ pub(crate) enum Command {
     Snapshot,
     Apply,
     Import,
+    Sync,
     Undo,
     Rollback,
     Erase,

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::model::clock::Tick;
 use crate::model::extent::Extent;
 use crate::model::fold::Counts;
-use crate::model::ledger::{Kind, Load, Standing};
+use crate::model::ledger::{Kind, Load, Standing, SyncMark};
 use crate::model::sequence::Origin;
 use crate::model::shared_list::{RUN_ITEMS, SharedList};
 use crate::storage::{Part, Storage};
@@ -51,6 +51,8 @@ struct Rare {
     extent: Extent,
     #[serde(skip_serializing_if = "Option::is_none")]
     deleted_when: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sync: Option<Box<SyncMark>>,
 }
 
 impl Rare {
@@ -75,10 +77,12 @@ impl Row {
             log_origin,
             extent,
             deleted_when,
+            sync,
         } = load.clone();
         let rare = Rare {
             extent,
             deleted_when,
+            sync,
         };
         let counts = [
             counts.inserted,
@@ -127,6 +131,7 @@ impl Row {
             log_origin,
             extent: rare.extent,
             deleted_when: rare.deleted_when,
+            sync: rare.sync,
         }
     }
 }

@@ -1,0 +1,110 @@
+//! `sync`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::console::Console;
+use super::explain::ExplainFlag;
+use super::flags::{RowFlags, TableFlags, Target};
+use super::load;
+use crate::{LoadOptions, MaxDeletes, MaxUpdates, ReadOptions, Result, SyncOptions, Table, Time};
+
+#[derive(Args)]
+pub(super) struct Sync {
+    #[command(flatten)]
+    target: Target,
+    /// postgres://USER@HOST/DATABASE or mysql://USER@HOST/DATABASE; the password may be in PGPASSWORD or MYSQL_PWD
+    url: PathBuf,
+    /// The table or view to read
+    #[arg(long, value_name = "NAME")]
+    source_table: Option<String>,
+    /// The SQL that gives the rows, in place of --source-table
+    #[arg(long, value_name = "SQL")]
+    query: Option<String>,
+    /// The time of the run [default: today, or now at timestamp grain]
+    #[arg(long, value_name = "TIME")]
+    at: Option<Time>,
+    /// Read every row, as the first run does
+    #[arg(long)]
+    full: bool,
+    /// How far before the watermark to read, for transactions that commit late [default: 1h]
+    #[arg(long, value_name = "DURATION")]
+    overlap: Option<humantime::Duration>,
+    /// Skip the scan of the keys, which finds deletes and the rows that the table lacks
+    #[arg(long)]
+    no_deletes: bool,
+    /// How many rows a run may delete [default: not all, nor both over 10% and over 100 rows]
+    #[arg(long, value_name = "N|P%")]
+    max_deletes: Option<MaxDeletes>,
+    /// How many rows a run may update [default: any number]
+    #[arg(long, value_name = "N|P%")]
+    max_updates: Option<MaxUpdates>,
+    /// Keep the options for mending rows as this command's defaults for the table
+    #[arg(long)]
+    remember: bool,
+    /// Let rows keep times that are in the future
+    #[arg(long)]
+    allow_future: bool,
+    /// Accept columns that came or went, and widen types without loss
+    #[arg(long)]
+    evolve: bool,
+    /// Report what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Keep replaced files this long, such as 2h, for readers that follow the Delta log
+    #[arg(long, value_name = "DURATION")]
+    retain: Option<humantime::Duration>,
+    /// Commit without rewriting any data file; other engines see it after `zipper publish`
+    #[arg(long)]
+    defer: bool,
+    #[command(flatten)]
+    explain: ExplainFlag,
+    #[command(flatten)]
+    table: TableFlags,
+    #[command(flatten)]
+    rows: RowFlags,
+}
+
+impl Sync {
+    pub(super) async fn run(self, console: &mut Console) -> Result<()> {
+        let read = ReadOptions {
+            source_table: self.source_table,
+            query: self.query,
+            ..ReadOptions::default()
+        };
+        let source = console.input(&[self.url], read)?;
+        let mut table =
+            Table::open_or_create_for(&self.target.table, self.table.options(), &source)
+                .await?
+                .with_resources(console.resources.clone());
+        let options = SyncOptions {
+            load: LoadOptions {
+                at: self.at,
+                max_deletes: self.max_deletes,
+                max_updates: self.max_updates,
+                remember: self.remember,
+                allow_future: self.allow_future,
+                evolve: self.evolve,
+                dry_run: self.dry_run,
+                retain: self.retain.map(Into::into),
+                defer: self.defer,
+                explain: self.explain.wanted(),
+                ..self.rows.options()
+            },
+            full: self.full,
+            overlap: self.overlap.map(Into::into),
+            no_deletes: self.no_deletes,
+        };
+        let existed = table.exists();
+        let report = table.sync(source, &options).await?;
+        let shown = self.target.table.display();
+        console.notes((!existed && table.exists()).then(|| format!("created the table {shown}")));
+        console.notes(load::notes(&report, self.dry_run));
+        console.notes(self.dry_run.then_some("dry run: nothing was changed"));
+        if report.plan.is_none() || console.host.is_some() {
+            console.batch(&load::rows(std::slice::from_ref(&report), None)?)?;
+        }
+        report.plan.iter().try_for_each(|plan| console.text(plan))
+    }
+}

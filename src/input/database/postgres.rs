@@ -1,0 +1,201 @@
+//! Reads PostgreSQL: by binary `COPY`, or by a prepared statement where there are values to bind.
+
+use std::error::Error as _;
+use std::pin::pin;
+
+use async_trait::async_trait;
+use bytes::BytesMut;
+use futures::TryStreamExt;
+use tokio_postgres::config::SslMode;
+use tokio_postgres::types::{self, Format, FromSql, IsNull, ToSql, to_sql_checked};
+use tokio_postgres::{Client, Config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::address::Address;
+use super::batcher::Batcher;
+use super::driver::{Driver, KEEPALIVE, kind_of_state};
+use super::postgres_types::{column, decode};
+use super::select::{Parameter, Relation, SourceColumn, Statement};
+use super::tls::{self, TlsMode};
+use crate::error::{Error, ErrorKind, Result};
+
+/// The text of a value must not depend on a role's settings, or a change in those would open versions.
+/// A scan that joined another in the middle of a table would lose the order of its keys.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+    SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3;
+    SET LOCAL synchronize_seqscans = off; SELECT 1";
+
+const PRIMARY_KEY: &str = "SELECT a.attname::text
+    FROM pg_catalog.pg_constraint c, unnest(c.conkey) WITH ORDINALITY k (number, place), pg_catalog.pg_attribute a
+    WHERE c.conrelid = $1::text::regclass AND c.contype = 'p' AND a.attrelid = c.conrelid AND a.attnum = k.number
+    ORDER BY k.place";
+
+/// The signature, no flags and no extension.
+const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+const COPY_TRAILER: &[u8] = b"\xff\xff";
+
+type Cause = Box<dyn std::error::Error + Sync + Send>;
+
+pub(super) struct Postgres(Client);
+
+impl Postgres {
+    pub(super) async fn connect(address: &Address) -> Result<Self> {
+        let mut config = Config::new();
+        config
+            .host(&address.host)
+            .port(address.port)
+            .keepalives_idle(KEEPALIVE)
+            .application_name(address.application_name.as_deref().unwrap_or("zipper"));
+        address.user.as_ref().map(|user| config.user(user));
+        address.password.as_ref().map(|word| config.password(word));
+        address.database.as_ref().map(|name| config.dbname(name));
+        address.options.as_ref().map(|text| config.options(text));
+        let mode = match address.tls.mode() {
+            _ if address.is_socket() => SslMode::Disable,
+            TlsMode::Disable => SslMode::Disable,
+            TlsMode::Prefer => SslMode::Prefer,
+            _ => SslMode::Require,
+        };
+        let tls = MakeRustlsConnect::new(address.tls.for_postgres()?);
+        let connected = match config.ssl_mode(mode).connect(tls.clone()).await {
+            Err(error) if mode == SslMode::Prefer && tls::objection(&error).is_some() => {
+                config.ssl_mode(SslMode::Disable).connect(tls).await
+            }
+            other => other,
+        };
+        let (client, connection) = connected.map_err(failure)?;
+        tokio::spawn(connection);
+        client.batch_execute(BEGIN).await.map_err(failure)?;
+        Ok(Self(client))
+    }
+
+    /// The protocol puts each row in a message of its own, with the header before the first.
+    async fn copy(&self, select: &str, batcher: &mut Batcher) -> Result<()> {
+        let copy = format!("COPY ({select}) TO STDOUT (FORMAT binary)");
+        let mut messages = pin!(self.0.copy_out(&copy).await.map_err(failure)?);
+        let garbled = || Error::new(ErrorKind::Failed, "the server's COPY data is garbled");
+        let mut header = COPY_HEADER;
+        let mut is_whole = false;
+        while let Some(message) = messages.try_next().await.map_err(failure)? {
+            let row = message.strip_prefix(std::mem::take(&mut header));
+            let row = row.ok_or_else(garbled)?;
+            is_whole = row == COPY_TRAILER;
+            if is_whole {
+                continue;
+            }
+            let mut fields = row.get(size_of::<i16>()..).ok_or_else(garbled)?;
+            for place in 0..batcher.columns.len() {
+                let field = next_field(&mut fields).ok_or_else(garbled)?;
+                push(batcher, place, field)?;
+            }
+            if !fields.is_empty() {
+                return Err(garbled());
+            }
+            if batcher.end_row(row.len()) {
+                batcher.send().await?;
+            }
+        }
+        is_whole.then_some(()).ok_or_else(garbled)
+    }
+}
+
+/// The inner `None` is NULL.
+#[inline]
+fn next_field<'a>(fields: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
+    let (length, rest) = fields.split_first_chunk()?;
+    *fields = rest;
+    match usize::try_from(i32::from_be_bytes(*length)) {
+        Ok(length) => fields.split_off(..length).map(Some),
+        Err(_) => Some(None),
+    }
+}
+
+#[inline]
+fn push(batcher: &mut Batcher, place: usize, field: Option<&[u8]>) -> Result<()> {
+    let SourceColumn { kind, subtype, .. } = &batcher.columns[place];
+    decode(&mut batcher.values[place], kind, *subtype, field)
+        .map_err(|why| batcher.refusal(place, why))
+}
+
+#[async_trait]
+impl Driver for Postgres {
+    async fn columns(&mut self, relation: &Relation) -> Result<Vec<SourceColumn>> {
+        let select = format!("SELECT * FROM {}", relation.sql());
+        let statement = self.0.prepare(&select).await.map_err(failure)?;
+        Ok(statement.columns().iter().map(column).collect())
+    }
+
+    async fn primary_key(&mut self, table: &str) -> Result<Vec<String>> {
+        let names = self.0.query_scalar(PRIMARY_KEY, &[&table]).await;
+        names.map_err(failure)
+    }
+
+    async fn read(&mut self, statement: Statement, batcher: &mut Batcher) -> Result<()> {
+        if statement.parameters.is_empty() {
+            return self.copy(&statement.sql, batcher).await;
+        }
+        let rows = self.0.query_raw(&statement.sql, &statement.parameters);
+        let mut rows = pin!(rows.await.map_err(failure)?);
+        while let Some(row) = rows.try_next().await.map_err(failure)? {
+            for place in 0..batcher.columns.len() {
+                let field: Option<Field<'_>> = row.try_get(place).map_err(failure)?;
+                push(batcher, place, field.map(|field| field.0))?;
+            }
+            if batcher.end_row(row.raw_size_bytes()) {
+                batcher.send().await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A value of any type, as it was sent.
+struct Field<'a>(&'a [u8]);
+
+impl<'a> FromSql<'a> for Field<'a> {
+    fn from_sql(_: &types::Type, bytes: &'a [u8]) -> Result<Self, Cause> {
+        Ok(Self(bytes))
+    }
+
+    fn accepts(_: &types::Type) -> bool {
+        true
+    }
+}
+
+/// It is sent as text, which the server reads as the type of the column that it is compared with.
+impl ToSql for Parameter {
+    fn to_sql(&self, _: &types::Type, out: &mut BytesMut) -> Result<IsNull, Cause> {
+        let text = match self {
+            Self::Integer(integer) => integer.to_string(),
+            Self::Text(text) => text.clone(),
+            Self::Bytes(bytes) => format!("\\x{}", hex::encode(bytes)),
+        };
+        out.extend_from_slice(text.as_bytes());
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &types::Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &types::Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}
+
+fn failure(error: tokio_postgres::Error) -> Error {
+    if let Some(answer) = error.as_db_error() {
+        return Error::new(kind_of_state(answer.code().code()), answer.message());
+    }
+    let cause = error.source().map(|cause| format!(": {cause}"));
+    let message = format!("{error}{}", cause.unwrap_or_default());
+    // The driver tells these from a failing network by their words alone.
+    let lasting = ["password missing", "does not support TLS"];
+    if tls::objection(&error).is_some() || lasting.iter().any(|words| message.contains(words)) {
+        Error::new(ErrorKind::Refused, message)
+    } else {
+        Error::new(ErrorKind::Failed, message)
+    }
+}
