@@ -31,3 +31,7 @@ def compat(bench: Bench) -> None:
             run = process([bench.binary, "export", keeper.home, exported, "--overwrite"])
             bench.record("For Hive: export", keeper.name, replace(run, disk_bytes=size(exported)))
         agree(answers)
+    for _ in range(bench.runs):
+        for wanted in ("hive", "none"):
+            run = process([bench.binary, "alter", plain.home, "--compat", wanted])
+            bench.record("For Hive: alter", f"--compat {wanted}", replace(run, disk_bytes=size(plain.home)))

@@ -6,7 +6,7 @@ use super::console::Console;
 use super::flags::{Target, items, names, unquoted};
 use super::revise::{Consent, Retain};
 use crate::error::refusal;
-use crate::{Alteration, Result};
+use crate::{Alteration, Compat, Result};
 
 #[derive(Args)]
 pub(super) struct Alter {
@@ -30,6 +30,9 @@ pub(super) struct Alter {
     /// Compare ignored or latest columns from now on
     #[arg(long, value_name = "COLS")]
     track: Vec<String>,
+    /// Write every data file again, so that Hive 2.3, Impala and Spark 2.4 read it, or so that it is smaller
+    #[arg(long, value_name = "hive|none")]
+    compat: Option<Compat>,
     /// Clear the options that --remember kept
     #[arg(long)]
     forget_options: bool,
@@ -56,6 +59,7 @@ impl Alter {
             drop: names(&self.drop),
             ignore: names(&self.ignore),
             track: names(&self.track),
+            compat: self.compat,
             forget_options: self.forget_options,
         };
         self.consent.yes |= !alteration.loses_detail();

@@ -65,7 +65,8 @@ pub(crate) fn drop_orphans(draft: &mut Draft) -> Result<Vec<String>> {
 pub(crate) fn reshape(draft: &mut Draft, settings: Settings) -> Result<()> {
     let new = Layout::new(&settings)?;
     let old = draft.layout()?;
-    if new.data_file != old.data_file && !draft.state.files.is_empty() {
+    let differs = new.data_file != old.data_file || settings.compat != old.settings.compat;
+    if differs && !draft.state.files.is_empty() {
         // Every file is written again, so nothing is gained by waiting.
         publish::now(draft)?;
         let tasks = draft.state.files.drain(..).map(FileToReshape).collect();
@@ -113,8 +114,13 @@ impl Operator for Reshape {
 
 impl Reshape {
     fn reshape(&self, workspace: &Workspace, entry: FileEntry) -> Result<Vec<FileEntry>> {
-        let (file, area) = (workspace.open(&entry)?, entry.area);
-        let schema = sink::schema(&self.new, area);
+        let area = entry.area;
+        let (schema, compat) = (sink::schema(&self.new, area), sink::compat(&self.new, area));
+        let can_copy = compat == sink::compat(&self.old, area);
+        if can_copy && schema == sink::schema(&self.old, area) {
+            return Ok(vec![entry]);
+        }
+        let file = workspace.open(&entry)?;
         let unchanged = |column: usize| {
             self.old_place(column).filter(|old| {
                 sink::schema(&self.old, area).field(*old).data_type()
@@ -129,12 +135,12 @@ impl Reshape {
         {
             let mut chunks = Vec::new();
             for (column, field) in schema.fields().iter().enumerate() {
-                chunks.extend(match unchanged(column) {
+                chunks.extend(match unchanged(column).filter(|_| can_copy) {
                     Some(old) => file.chunks(old)?,
                     None => encode::column(
                         field,
                         sink::role(&self.new, area, column),
-                        sink::compat(&self.new, area),
+                        compat,
                         &self.column(workspace, &file, column)?,
                     )?,
                 });
@@ -198,7 +204,8 @@ impl Reshape {
         };
         let convert = |batch: Result<RecordBatch>| {
             let values = batch?.column(0).clone();
-            let Some(wider) = self.new.settings.columns.get(column) else {
+            let is_wider = |_: &_| values.data_type() != self.new.source.field(column).data_type();
+            let Some(wider) = self.new.settings.columns.get(column).filter(is_wider) else {
                 return Ok(values);
             };
             let converted = converter.convert(&values, &wider.kind);

@@ -199,6 +199,14 @@ fn same_history_as_a_local_run(backend: &Backend, kills_an_executor: bool) {
     for operator in ["InputScan", "ZipperJoin"] {
         assert_eq!(crate::plans::figure(&plan, operator, "output_rows"), "2");
     }
+    let before = sandbox.ok(&format!("sql -t {table} \"{CHECKSUM}\""));
+    sandbox.ok(&format!("alter {table} --compat hive --cluster {address}"));
+    assert_eq!(
+        sandbox.ok(&format!(
+            "sql -t {table} \"{CHECKSUM}\" --cluster {address}"
+        )),
+        before
+    );
     sandbox.write("bad.csv", "id,v\n1,a\n1,b\n");
     sandbox.fails(
         &format!("snapshot {table} bad.csv --at 2024-01-09 --cluster {address}"),

@@ -69,6 +69,7 @@ fn every_write_keeps_a_table_fit_for_hive() {
             "apply TABLE rows.parquet --at 2024-01-02 --where 'id % 70 = 0' --set 'few = 8' --defer",
             "apply TABLE rows.parquet --at 2024-01-04 --where 'id < 9' --set 'later = seen' --evolve",
             "undo TABLE 2 --yes",
+            "alter TABLE --rename seen=saw,price=cost --add 'since timestamp' --default \"'9999-12-31'\"",
             "compact TABLE",
         ] {
             for table in [&old, &new] {
@@ -100,6 +101,47 @@ fn every_write_keeps_a_table_fit_for_hive() {
             );
         }
     }
+}
+
+#[test]
+fn alter_writes_the_files_again_and_keeps_the_history() {
+    let sandbox = Sandbox::new();
+    sandbox.ok(&format!("sql \"{ROWS}\" --output rows.parquet"));
+    let both = |write: &str| {
+        for table in ["t", "twin"] {
+            sandbox.ok(&write.replace("TABLE", table));
+        }
+    };
+    let change = "apply TABLE rows.parquet --where 'id % 50 = 0'";
+    both("snapshot TABLE rows.parquet --key id --grain timestamp --at 2024-01-01");
+    both(&format!("{change} --at 2024-01-02 --set 'few = 7'"));
+    both("compact TABLE");
+    both(&format!("{change} --at 2024-01-04 --set 'few = 9' --defer"));
+    let check = |is_for_hive: bool| {
+        assert_eq!(novelties(&sandbox, "t").is_empty(), is_for_hive);
+        let note = sandbox.run("status t --ddl hive").stderr;
+        assert_eq!(note.contains("alter TABLE --compat hive"), !is_for_hive);
+        assert!(sandbox.history("t") == sandbox.history("twin"));
+        sandbox.ok("verify t");
+    };
+
+    sandbox.fails("apply t rows.parquet --compat hive", 2, &["zipper alter"]);
+    sandbox.ok("alter t --compat hive --dry-run");
+    check(false);
+    sandbox.ok("alter t --compat hive");
+    check(true);
+    let files = sandbox.files("t");
+    sandbox.ok("alter t --compat hive");
+    assert_eq!(sandbox.files("t"), files);
+    both(&format!("{change} --at 2024-01-03 --set 'few = 8'"));
+    both("undo TABLE 2 --yes");
+    check(true);
+    sandbox.ok("alter t --compat none --rename text=words");
+    sandbox.ok("alter twin --rename text=words");
+    check(false);
+    sandbox.ok("alter t --compat hive --drop even --yes");
+    sandbox.ok("alter twin --drop even --yes");
+    check(true);
 }
 
 #[test]

@@ -85,7 +85,8 @@ def expected_rows(way, names):
 def statements(zipper, root):
     """Those that put a metastore on a table of each grain, and on an export of a table that is not for Hive."""
     make(zipper, f"{root}/days", "--compat hive --open-end null")
-    make(zipper, f"{root}/instants", "--compat hive --grain timestamp")
+    make(zipper, f"{root}/instants", "--grain timestamp")
+    zipper(f"alter {root}/instants --compat hive")
     make(zipper, "plain", "")
     zipper(f"export plain {root}/exported --compat hive")
     exported = zipper("status plain --ddl hive").split("PARTITIONED")[0].replace("`plain`", "exported")

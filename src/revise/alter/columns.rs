@@ -54,6 +54,10 @@ impl<'a> Altered<'a> {
             .track
             .iter()
             .try_for_each(|name| altered.track(name))?;
+        if let Some(compat) = wanted.compat.filter(|compat| *compat != old.compat) {
+            altered.settings.compat = compat;
+            altered.steps.push(format!("set compat to {compat}"));
+        }
         altered.settings.check()?;
         Ok(altered)
     }

@@ -1,7 +1,8 @@
 //! `alter`: changes a table's columns, in every file and in one commit.
 //!
-//! A new name or a new column changes no hash, so the files' bytes are copied as in a splice. A change
-//! to what is compared is a compaction of everything, with [`Recast`] between the scan and the files.
+//! A new name or a new column changes no hash, so the files' bytes are copied as in a splice. For other
+//! readers they are encoded anew, file by file. A change to what is compared is a compaction of
+//! everything, with [`Recast`] between the scan and the files.
 
 mod columns;
 pub(crate) mod options;
@@ -28,11 +29,14 @@ pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Rev
         drop,
         ignore,
         track,
+        compat,
         forget_options,
     } = wanted;
     let names = rename.len() + drop.len() + ignore.len() + track.len();
-    if names == 0 && add.is_none() && default.is_none() && !forget_options {
-        refuse!("say what to alter, with [`rename`], [`add`], [`drop`], [`ignore`] or [`track`]");
+    if names == 0 && add.is_none() && default.is_none() && compat.is_none() && !forget_options {
+        refuse!(
+            "say what to alter, with [`rename`], [`add`], [`drop`], [`ignore`], [`track`] or [`compat`]"
+        );
     }
     let state = &mut draft.state;
     let Altered {

@@ -1,5 +1,7 @@
 //! What `alter` is told.
 
+use crate::model::compat::Compat;
+
 /// Changes to a table's columns, which land in one commit.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -16,6 +18,8 @@ pub struct Alteration {
     pub ignore: Vec<String>,
     /// Ignored or latest columns that are compared from now on.
     pub track: Vec<String>,
+    /// Which readers the data files must suit. A change writes every one of them again.
+    pub compat: Option<Compat>,
     /// Clears what [`LoadOptions::remember`](crate::LoadOptions::remember) kept.
     pub forget_options: bool,
 }
@@ -60,6 +64,13 @@ impl Alteration {
     #[must_use]
     pub fn with_track(mut self, columns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.track = columns.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Sets [`Self::compat`].
+    #[must_use]
+    pub fn with_compat(mut self, compat: Compat) -> Self {
+        self.compat = Some(compat);
         self
     }
 
