@@ -174,6 +174,7 @@ class Alter(Consent, Tidy, total=False):
     drop: Names | None
     ignore: Names | None
     track: Names | None
+    compat: Compat | None
     forget_options: bool
 
 
