@@ -41,6 +41,11 @@ assert not {"pyarrow", "pandas", "polars", "duckdb", "numpy", "typing_extensions
 """)
 
 
+def test_shown_rows_have_no_colours(python, monkeypatch):
+    monkeypatch.setenv("CLICOLOR_FORCE", "1")
+    assert python("import zipper; print(zipper.sql('SELECT 1 AS n'))") == "n\n-\n1"
+
+
 def test_many_results_leave_room_for_other_files(python, table):
     python("""
 import resource, zipper

@@ -97,7 +97,8 @@ pub fn message(error: &Error) -> String {
 /// Rows as a terminal shows them, and the number of columns for which there was no room.
 pub fn drawn(rows: &RecordBatch, width: usize) -> Result<(String, usize)> {
     let fitted = Screen::of(rows)?.fit(width);
-    Ok((fitted.text, fitted.left_out))
+    let plain = ::console::strip_ansi_codes(&fitted.text);
+    Ok((plain.into_owned(), fitted.left_out))
 }
 
 /// Each row's values as text.
