@@ -1,13 +1,15 @@
-"""Tables in S3 and HDFS, and work on a cluster."""
+"""Tables in S3 and HDFS, a live database, and work on a cluster."""
 
 import os
 import socket
 import subprocess
 import time
 import uuid
+from datetime import timedelta
 
 import pyarrow as pa
 import pytest
+import servers
 
 import zipper
 
@@ -42,6 +44,21 @@ def test_s3_works_after_a_fork_too(python, monkeypatch):
 @pytest.mark.skipif("ZIPPER_TEST_HDFS" not in os.environ, reason="needs .ci/with-hdfs")
 def test_hdfs_works_and_says_why_not_after_a_fork(python):
     assert python(WORK, f"{os.environ['ZIPPER_TEST_HDFS']}/{uuid.uuid4()}") == "this process was forked"
+
+
+def test_sync_follows_a_database():
+    with servers.postgres(tls=False, settings=["--fsync=off"]) as server:
+        server("CREATE TABLE m (id int PRIMARY KEY, v text, changed timestamp)")
+        server("INSERT INTO m VALUES (1, 'a', '2024-01-01'), (2, 'a', '2024-01-01')")
+        table = zipper.Table("t", time="changed")
+        assert table.sync(server.url(), source_table="m", at="2024-01-01").inserted == 2
+        server("UPDATE m SET v = 'b', changed = '2024-01-02' WHERE id = 1; DELETE FROM m WHERE id = 2")
+        report = table.sync(server.url(), source_table="m", overlap=timedelta(minutes=5), explain="analyze")
+        assert (report.updated, report.deleted) == (1, 1) and report.plan.startswith("Commit")
+        assert table.verify(server.url(), query="SELECT * FROM m").notes[0].startswith("rows: 1 equal")
+        with pytest.raises(zipper.Error) as raised:
+            table.sync(server.url(password="hunter3"), source_table="m")
+        assert "hunter" not in str(raised.value)
 
 
 def free_port():

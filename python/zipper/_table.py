@@ -65,6 +65,11 @@ class Table:
         """Loads new, changed and deleted rows, from one frame or from paths."""
         return self._load("apply", inputs, options)
 
+    @documented("sync")
+    def sync(self, url: str, **options: Unpack[o.Sync]) -> LoadReport:
+        """Brings the table level with a table of PostgreSQL or MySQL, by reading what changed there."""
+        return self._call("sync", options).run(self.location, expanded(url)).load_report()
+
     @documented("import")
     def import_(self, *inputs: o.Input, **options: Unpack[o.Import]) -> LoadReport:
         """Creates the table from a history kept elsewhere, whose rows have a start and an end."""

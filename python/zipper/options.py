@@ -72,6 +72,7 @@ class Reading(TypedDict, total=False):
     decimal_comma: bool
     thousands: str | None
     source_table: str | None
+    query: str | None
     enclosed: bool | None
 
 
@@ -79,13 +80,10 @@ class Init(Settings, Resources, total=False):
     pass
 
 
-class Load(Init, Mending, Reading, total=False):
+class Landing(Init, Mending, total=False):
     at: Time | None
-    dated: bool
     max_deletes: int | str | None
     allow_future: bool
-    replace: bool
-    yes: bool
     evolve: bool
     dry_run: bool
     retain: Duration | None
@@ -93,19 +91,33 @@ class Load(Init, Mending, Reading, total=False):
     explain: Explain | None
 
 
-class Nightly(Load, total=False):
+class Load(Landing, Reading, total=False):
+    dated: bool
+    replace: bool
+    yes: bool
+
+
+class Nightly(TypedDict, total=False):
     max_updates: int | str | None
     remember: bool
 
 
-class Snapshot(Nightly, total=False):
+class Snapshot(Load, Nightly, total=False):
     keys_only: bool
     scope: str | None
     dated_by: str | None
 
 
-class Apply(Nightly, total=False):
+class Apply(Load, Nightly, total=False):
     partial: bool | Literal["nulls"] | None
+
+
+class Sync(Landing, Nightly, total=False):
+    source_table: str | None
+    query: str | None
+    full: bool
+    overlap: Duration | None
+    no_deletes: bool
 
 
 class Import(Load, total=False):
