@@ -84,3 +84,7 @@ mod _native {
         py.detach(|| zipper::cli::run_as_process(words))
     }
 }
+
+/// It serves only this module's own code, so importing it changes nothing for the process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
