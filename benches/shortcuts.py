@@ -71,11 +71,14 @@ def versus(bench: Bench) -> None:
             source.advance(deletes=True)
             bench.turns(work, both, "snapshot", {ZIPPER: source.snapshot(shuffled)}, source.day)
     total = f"SELECT count(*), sum(balance) FROM as_of(t, '{day_of(3)}')"
+    facts = source.facts()
+    join = "SELECT count(*), sum(balance) FROM o JOIN t FOR SYSTEM_TIME AS OF o.placed AS m ON m.id = o.member"
     for _ in range(3 * bench.runs):
         for keeper in both:
             ask: dict[str, list[object]] = {
                 "sum as of a day": ["sql", "--table", f"t={keeper.home}", total],
                 "one key's history": ["history", keeper.home, bench.rows // 3],
+                "facts joined at their own times": ["sql", "--table", f"t={keeper.home}", f"--table=o={facts}", join],
             }
             for work, words in ask.items():
                 bench.record(f"Builds: {work}", keeper.name, process([keeper.binary, *words]))

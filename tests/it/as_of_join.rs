@@ -115,3 +115,29 @@ async fn what_does_not_fit_in_memory_is_joined_from_disk() {
     assert!(joined == expected);
     assert!(operator.metrics().unwrap().spill_count().unwrap() > 0);
 }
+
+/// The index is sorted in sections, and a section that one key swells is sorted in another way.
+#[tokio::test(flavor = "multi_thread")]
+async fn many_keys_and_one_with_very_many_versions_share_an_index() {
+    let mut options = TableOptions::keyed_by(["id"]);
+    options.time = Some("at".into());
+    let mut table = rows::in_memory(options).await;
+    let day = |number: &str| format!("CAST(CAST({number} - 80000 AS int) AS date)");
+    let key = "CASE WHEN value < 40000 THEN 0 ELSE value / 2 END";
+    let changes = format!(
+        "SELECT {key} AS id, value AS v, {} AS at FROM range(70000)",
+        day("value")
+    );
+    let changes = SessionContext::new().sql(&changes).await.unwrap();
+    table.apply(changes, &LoadOptions::default()).await.unwrap();
+
+    let context = SessionContext::new_with_config(SessionConfig::new().with_target_partitions(1));
+    table.register(&context, "t").await.unwrap();
+    let query = format!(
+        "SELECT count(*), sum(CAST(m.v = o.value AS int))
+         FROM (SELECT value, {key} AS k, {} AS placed FROM range(80000)) o
+         JOIN t FOR SYSTEM_TIME AS OF o.placed m ON m.id = o.k",
+        day("value")
+    );
+    assert_eq!(run(&context, &query).await.0, [["70000", "70000"]]);
+}

@@ -1,6 +1,6 @@
 //! Versions in memory, grouped by the hash of their key and sorted by start.
 
-use std::ops::Range;
+use std::hint::select_unpredictable;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, new_empty_array};
 use arrow::buffer::NullBuffer;
@@ -12,11 +12,15 @@ use datafusion::error::Result as PlanResult;
 use super::condition::{Expression, Periods, Side};
 use crate::model::clock::Tick;
 
-/// With these two, a version's batch and row fit in 32 bits.
+/// With these two, a version's batch and row fit in 31 bits.
 pub(super) const BATCH_ROWS: usize = 1 << 13;
-pub(super) const MOST_BATCHES: usize = 1 << 19;
+pub(super) const MOST_BATCHES: usize = 1 << 18;
 /// What the index adds to each version.
 pub(super) const ROW_BYTES: usize = size_of::<Entry>() + size_of::<u32>();
+
+/// The entries of so many buckets fit in the processor's cache.
+const SECTION_BUCKETS: usize = 1 << 13;
+const SEARCHED_AT_ONCE: usize = 64;
 
 /// Rows were partitioned by one hash, and are spilled by a second and indexed by a third.
 #[derive(Clone, Copy)]
@@ -83,75 +87,90 @@ pub(super) fn share(hash: u64, count: usize) -> usize {
     (((hash >> 32) * count as u64) >> 32) as usize
 }
 
-/// The bits of a hash that tell the keys of one bucket apart.
+/// The bits of a hash that [`share`] goes by.
 #[inline]
-fn tag(hash: u64) -> u16 {
-    hash as u16
+fn tag(hash: u64) -> u32 {
+    (hash >> 32) as u32
 }
 
 #[derive(Clone, Copy, Default)]
 struct Entry {
     start: Tick,
     until: Tick,
+    tag: u32,
+    /// Its batch and row, and perhaps [`Entry::OVERLAPPED`].
     place: u32,
-    tag: u16,
-    /// Whether an earlier entry of its tag lasts beyond its start. None does if the join is on a
-    /// table's whole key.
-    is_overlapped: bool,
+}
+
+impl Entry {
+    /// An earlier entry of its tag lasts beyond its start. That is rare if the join is on a table's
+    /// whole key.
+    const OVERLAPPED: u32 = 1 << 31;
+
+    #[inline]
+    fn bucket(&self, buckets: usize) -> usize {
+        share(u64::from(self.tag) << 32, buckets)
+    }
+}
+
+/// A tag and then a tick, as one number that is compared without a branch.
+#[inline]
+fn rank(tag: u32, tick: Tick) -> i128 {
+    (i128::from(tag) << 64) + i128::from(tick)
+}
+
+/// Turns counts into the places at which each share begins.
+fn accumulate(counts: &mut [u32]) {
+    let mut next = 0;
+    for count in counts {
+        next += std::mem::replace(count, next);
+    }
 }
 
 pub(super) struct Index {
     batches: Vec<RecordBatch>,
     /// Where each bucket's entries begin, and where the last one's end.
     offsets: Vec<u32>,
+    /// By tag and start. One more follows, so that an empty last bucket can be looked at.
     entries: Vec<Entry>,
 }
 
 impl Index {
+    /// Entries go first to their section and then, within the cache, to their bucket. Going straight
+    /// there would miss the cache three times for each.
     pub(super) fn new(batches: Vec<RecordBatch>, side: &Side<Expression>) -> PlanResult<Self> {
-        let buckets = batches
-            .iter()
-            .map(RecordBatch::num_rows)
-            .sum::<usize>()
-            .max(1);
-        let mut offsets = vec![0_u32; buckets + 1];
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        let buckets = rows.max(1);
+        let section = |hash| share(hash, buckets) / SECTION_BUCKETS;
+        let mut bounds = vec![0; buckets.div_ceil(SECTION_BUCKETS) + 1];
         for batch in &batches {
-            side.each(batch, |_, hash, _| offsets[share(hash, buckets)] += 1)?;
+            side.each(batch, |_, hash, _| bounds[section(hash)] += 1)?;
         }
-        let mut total = 0;
-        for offset in &mut offsets {
-            total += *offset;
-            *offset = total;
-        }
-        // Each bucket fills from its end, which leaves its offset at its beginning.
-        let mut entries = vec![Entry::default(); total as usize];
+        let total: u32 = bounds.iter().sum();
+        accumulate(&mut bounds);
+        let mut entries = vec![Entry::default(); total as usize + 1];
+        let mut next = bounds.clone();
         for (number, batch) in batches.iter().enumerate() {
             side.each(batch, |row, hash, (start, until)| {
-                let offset = &mut offsets[share(hash, buckets)];
-                *offset -= 1;
-                entries[*offset as usize] = Entry {
+                let next = &mut next[section(hash)];
+                entries[*next as usize] = Entry {
                     start,
                     until,
-                    place: (number * BATCH_ROWS + row) as u32,
                     tag: tag(hash),
-                    is_overlapped: false,
+                    place: (number * BATCH_ROWS + row) as u32,
                 };
+                *next += 1;
             })?;
         }
-        for bounds in offsets
-            .windows(2)
-            .filter(|bounds| bounds[1] - bounds[0] > 1)
-        {
-            let bucket = &mut entries[bounds[0] as usize..bounds[1] as usize];
-            bucket.sort_unstable_by_key(|entry| (entry.tag, entry.start));
-            for versions in bucket.chunk_by_mut(|a, b| a.tag == b.tag) {
-                let mut reach = Tick::MIN;
-                for version in versions {
-                    version.is_overlapped = reach > version.start;
-                    reach = reach.max(version.until);
-                }
-            }
+        let mut offsets = vec![0; buckets + 1];
+        let of_sections = offsets[..buckets].chunks_mut(SECTION_BUCKETS);
+        for (offsets, bounds) in of_sections.zip(bounds.windows(2)) {
+            let section = &mut entries[bounds[0] as usize..bounds[1] as usize];
+            sort_section(section, offsets, buckets);
+            offsets.iter_mut().for_each(|offset| *offset += bounds[0]);
+            mark_overlaps(section);
         }
+        offsets[buckets] = total;
         Ok(Self {
             batches,
             offsets,
@@ -159,45 +178,48 @@ impl Index {
         })
     }
 
-    /// The bucket of each hash. Loops without branches let the cache misses of many rows overlap,
-    /// so this also touches the entries that a search will read.
-    pub(super) fn buckets(&self, hashes: &[u64]) -> Vec<Range<u32>> {
-        let bucket = |hash: &u64| {
+    /// For each hash and tick, the place just past the last entry of that hash that starts earlier.
+    /// Many binary searches go in step and without branches, so that their cache misses overlap.
+    pub(super) fn seek(&self, hashes: &[u64], until: impl Fn(usize) -> Tick) -> Vec<u32> {
+        let search = |(row, hash): (usize, &u64)| {
             let bucket = share(*hash, self.offsets.len() - 1);
-            self.offsets[bucket]..self.offsets[bucket + 1]
+            let wanted = rank(tag(*hash), until(row));
+            (self.offsets[bucket], self.offsets[bucket + 1], wanted)
         };
-        let buckets: Vec<_> = hashes.iter().map(bucket).collect();
-        let firsts = buckets
-            .iter()
-            .filter_map(|bucket| self.entries.get(bucket.start as usize));
-        std::hint::black_box(firsts.fold(0, |tags, entry| tags ^ entry.tag));
-        buckets
+        let mut searches: Vec<_> = hashes.iter().enumerate().map(search).collect();
+        for searches in searches.chunks_mut(SEARCHED_AT_ONCE) {
+            let lengths = searches.iter().map(|(low, high, _)| high - low);
+            let steps = u32::BITS - lengths.max().unwrap_or(0).leading_zeros();
+            for _ in 0..steps {
+                for (low, high, wanted) in searches.iter_mut() {
+                    let middle = low.midpoint(*high);
+                    let entry = &self.entries[middle as usize];
+                    let is_before = (rank(entry.tag, entry.start) < *wanted) & (middle < *high);
+                    *low = select_unpredictable(is_before, middle + 1, *low);
+                    *high = select_unpredictable(is_before, *high, middle);
+                }
+            }
+        }
+        searches.into_iter().map(|(low, ..)| low).collect()
     }
 
-    /// Gives the batch and the row of each version that overlaps the period, and may have the key.
+    /// Gives the batch and the row of each version before `place` that lasts beyond `from`, and may
+    /// have the key.
     #[inline]
-    pub(super) fn search(
+    pub(super) fn lasting(
         &self,
-        bucket: &Range<u32>,
+        place: u32,
         hash: u64,
-        (from, until): (Tick, Tick),
+        from: Tick,
         mut found: impl FnMut((usize, usize)),
     ) {
-        let bucket = &self.entries[bucket.start as usize..bucket.end as usize];
-        let tag = tag(hash);
-        let started = bucket.partition_point(|entry| (entry.tag, entry.start) < (tag, until));
-        for entry in bucket[..started]
-            .iter()
-            .rev()
-            .take_while(|entry| entry.tag == tag)
-        {
+        let earlier = self.entries[..place as usize].iter().rev();
+        for entry in earlier.take_while(|entry| entry.tag == tag(hash)) {
             if entry.until > from {
-                found((
-                    entry.place as usize / BATCH_ROWS,
-                    entry.place as usize % BATCH_ROWS,
-                ));
+                let place = (entry.place & !Entry::OVERLAPPED) as usize;
+                found((place / BATCH_ROWS, place % BATCH_ROWS));
             }
-            if entry.start <= from && !entry.is_overlapped {
+            if entry.start <= from && entry.place & Entry::OVERLAPPED == 0 {
                 break;
             }
         }
@@ -218,5 +240,37 @@ impl Index {
             .map(|batch| batch.column(column).as_ref())
             .collect();
         Ok(interleave(&arrays, places)?)
+    }
+}
+
+/// Sorts by tag and start, and notes in `offsets` where each of the section's buckets begins.
+fn sort_section(entries: &mut [Entry], offsets: &mut [u32], buckets: usize) {
+    let bucket = |entry: &Entry| entry.bucket(buckets) % SECTION_BUCKETS;
+    let by_rank = |entry: &Entry| rank(entry.tag, entry.start);
+    for entry in entries.iter() {
+        offsets[bucket(entry)] += 1;
+    }
+    accumulate(offsets);
+    // A key with very many versions must not be held twice.
+    if entries.len() > 4 * SECTION_BUCKETS {
+        return entries.sort_unstable_by_key(by_rank);
+    }
+    let mut next = offsets.to_vec();
+    for entry in Vec::from(&*entries) {
+        let next = &mut next[bucket(&entry)];
+        entries[*next as usize] = entry;
+        *next += 1;
+    }
+    for (first, past) in offsets.iter().zip(next) {
+        entries[*first as usize..past as usize].sort_unstable_by_key(by_rank);
+    }
+}
+
+fn mark_overlaps(entries: &mut [Entry]) {
+    let (mut tag, mut reach) = (0, Tick::MIN);
+    for entry in entries {
+        reach = select_unpredictable(entry.tag == tag, reach, Tick::MIN);
+        entry.place |= u32::from(reach > entry.start) * Entry::OVERLAPPED;
+        (tag, reach) = (entry.tag, reach.max(entry.until));
     }
 }

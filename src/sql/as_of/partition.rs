@@ -223,14 +223,15 @@ impl Partition {
     ) -> PlanResult<impl Iterator<Item = Pairs> + use<'a>> {
         let hashes = self.condition.facts.hashes(facts, HashUse::Index)?;
         let periods = self.condition.facts.periods(facts)?;
-        let mut buckets = index.buckets(&hashes.values).into_iter().enumerate();
+        let until = |row| periods.get(row).map_or(0, |(_, until)| until);
+        let mut places = index.seek(&hashes.values, until).into_iter().enumerate();
         Ok(std::iter::from_fn(move || {
             let mut pairs = Pairs::default();
             while pairs.facts.len() < BATCH_ROWS
-                && let Some((row, bucket)) = buckets.next()
+                && let Some((row, place)) = places.next()
             {
-                if let Some(period) = periods.get(row).filter(|_| hashes.is_valid(row)) {
-                    index.search(&bucket, hashes.values[row], period, |version| {
+                if let Some((from, _)) = periods.get(row).filter(|_| hashes.is_valid(row)) {
+                    index.lasting(place, hashes.values[row], from, |version| {
                         pairs.facts.push(row as u32);
                         pairs.versions.push(version);
                     });
