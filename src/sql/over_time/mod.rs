@@ -13,6 +13,7 @@
 //! and runs on a cluster as any other does.
 
 mod changes;
+mod grid;
 mod grouping;
 mod joining;
 mod lift;

@@ -16,11 +16,9 @@ use datafusion::logical_expr::{
 use datafusion::scalar::ScalarValue;
 
 use super::changes::{Change, Changes};
+use super::grid::ROWS;
 use super::totals::{self, COUNTERS, Totals};
 use crate::model::clock::{OPEN, Tick};
-
-/// The counter of a group's rows. Those of each column follow it.
-const ROWS: u32 = 0;
 
 pub(super) const FROM: &str = "from";
 pub(super) const UNTIL: &str = "until";
@@ -167,9 +165,7 @@ impl GroupsAccumulator for Groups {
         let until = until.as_primitive::<Int64Type>().values();
         let changes = &mut self.changes;
         changes.groups = group_count;
-        for (row, group) in groups.iter().enumerate() {
-            changes.add(*group, ROWS, (from[row], until[row]), 1);
-        }
+        changes.add_rows(groups, from, until);
         for (values, first) in columns.iter().zip((ROWS + 1..).step_by(COUNTERS as usize)) {
             totals::amounts(values, |row, counter, amount| {
                 changes.add(
