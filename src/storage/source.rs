@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use object_store::ObjectStore;
 use object_store::path::Path as Key;
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 
 /// An open file. A local one stays readable after it is deleted.
 #[derive(Clone, Debug)]
@@ -49,20 +50,27 @@ impl Source {
     pub(crate) async fn read(&self, ranges: &[Range<u64>]) -> io::Result<Vec<Bytes>> {
         match self {
             Self::Remote(store, key) => Ok(store.get_ranges(key, ranges).await?),
-            Self::Local(file) => {
-                let read = |range: &Range<u64>| {
-                    let mut bytes = vec![0; (range.end - range.start) as usize];
-                    file.read_exact_at(&mut bytes, range.start)
-                        .map(|()| bytes.into())
-                };
-                ranges.iter().map(read).collect()
-            }
+            Self::Local(file) => ranges.iter().map(|range| read_range(file, range)).collect(),
         }
     }
 
     pub(crate) async fn read_one(&self, range: Range<u64>) -> io::Result<Bytes> {
         Ok(self.read(&[range]).await?.pop().unwrap_or_default())
     }
+}
+
+/// `read_exact_at` would need the buffer cleared first, which takes as long as the read.
+fn read_range(file: &File, range: &Range<u64>) -> io::Result<Bytes> {
+    let length = (range.end - range.start) as usize;
+    let mut bytes = Vec::with_capacity(length);
+    while bytes.len() < length {
+        let offset = range.start + bytes.len() as u64;
+        if retry_on_intr(|| pread(file, spare_capacity(&mut bytes), offset))? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    bytes.truncate(length);
+    Ok(bytes.into())
 }
 
 impl Part {
