@@ -19,6 +19,7 @@ use arrow::array::{
     StructArray, UInt64Array,
 };
 use arrow::buffer::{BooleanBuffer, OffsetBuffer, ScalarBuffer};
+use arrow::compute::interleave_record_batch;
 use arrow::datatypes::{
     DataType, Field, FieldRef, Fields, Int64Type, Schema, SchemaRef, UInt64Type,
 };
@@ -110,7 +111,15 @@ pub(super) fn in_key_order(
     if places.is_empty() {
         return Ok((RecordBatch::new_empty(schema), places));
     }
-    let columns = rows::gather(batches, 0..schema.fields().len(), &places)?;
+    let columns = match batches {
+        [_] => rows::gather(batches, 0..schema.fields().len(), &places)?,
+        // Every batch is used, so `gather` would copy the places for nothing.
+        _ => {
+            interleave_record_batch(&Vec::from_iter(batches), &places)?
+                .into_parts()
+                .1
+        }
+    };
     Ok((RecordBatch::try_new(schema, columns)?, places))
 }
 
