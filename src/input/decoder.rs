@@ -61,18 +61,15 @@ pub(super) fn pieces(context: &Context, units: Vec<(u64, u64)>) -> Vec<Piece> {
         let due = each.saturating_mul(pieces.len() as u64);
         match pieces.last_mut() {
             Some(piece) if next_row + rows / 2 <= due => piece.span.end = place + 1,
-            _ => pieces.push(Piece {
-                span: place..place + 1,
-                first: next_row,
-            }),
+            _ => pieces.push(Piece::new(place..place + 1, next_row)),
         }
         next_row += rows;
+        if let Some(piece) = pieces.last_mut() {
+            piece.known_rows = (next_row - piece.first) as usize;
+        }
     }
     if pieces.is_empty() {
-        vec![Piece {
-            span: 0..0,
-            first: 1,
-        }]
+        vec![Piece::new(0..0, 1)]
     } else {
         pieces
     }

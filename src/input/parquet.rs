@@ -1,5 +1,6 @@
 //! Parquet input.
 
+use std::fs::File;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -20,9 +21,11 @@ use super::raw::{Emit, Piece, emit_typed};
 use super::typed;
 use crate::error::{Error, Result};
 use crate::exec::context::Context;
-
+use crate::exec::rows::BLOCK_ROWS;
 use crate::storage::Source;
 use crate::store::file::legacy::COMPAT_KEY;
+
+const LEAST_SHARE_ROWS: usize = 4 * BLOCK_ROWS;
 
 fn footer(context: &Context, file: &InputFile) -> Result<ArrowReaderMetadata> {
     let source = file.open()?;
@@ -175,6 +178,40 @@ pub(super) fn pieces(context: &Context, file: &InputFile) -> Result<Vec<Piece>> 
     ))
 }
 
+/// Cuts the one piece of a file among the threads. A day's changes often fill just one row group.
+/// Each share decompresses the pages that it starts in, so this pays only if threads would be idle.
+pub(super) fn shares(context: &Context, file: &InputFile, whole: Piece) -> Result<Vec<Piece>> {
+    let rows = footer(context, file)?.metadata().file_metadata().num_rows();
+    let rows = rows.max(0) as usize;
+    let count = context.tuning.threads.min(rows / LEAST_SHARE_ROWS);
+    if count < 2 || local(file, &file.open()?).is_none() {
+        return Ok(vec![whole]);
+    }
+    let share = |nth: usize| {
+        let start = rows / count * nth;
+        // The last takes all that is left, whatever the footer has counted.
+        let end = match nth + 1 == count {
+            true => usize::MAX,
+            false => start + rows / count,
+        };
+        Piece {
+            span: whole.span.clone(),
+            first: whole.first + start as u64,
+            share: Some(start..end),
+            known_rows: rows / count,
+        }
+    };
+    Ok((0..count).map(share).collect())
+}
+
+/// A local file is read a page at a time; in an object store that would be a request a page.
+fn local<'a>(file: &InputFile, source: &'a Source) -> Option<&'a File> {
+    match (source, &file.address) {
+        (Source::Local(local), Some(_)) => Some(local),
+        _ => None,
+    }
+}
+
 pub(super) fn read(
     context: &Context,
     file: &InputFile,
@@ -193,12 +230,14 @@ pub(super) fn read(
         footer.parquet_schema().num_columns(),
         row_bytes.unwrap_or(0).max(0) as usize,
     );
-    // A local file is read a page at a time; in an object store that would be a request a page.
-    if let (Source::Local(local), Some(_)) = (&source, &file.address) {
+    if let Some(local) = local(file, &source) {
         let local = local.try_clone().map_err(|error| file.unreadable(error))?;
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(local, footer)
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(local, footer)
             .with_row_groups(groups)
             .with_batch_size(batch_rows);
+        if let Some(rows) = &piece.share {
+            builder = builder.with_offset(rows.start).with_limit(rows.len());
+        }
         let mut batches = guarded(file, "Parquet", || builder.build())?;
         return emit_typed(
             std::iter::from_fn(|| {

@@ -157,13 +157,23 @@ pub(crate) struct Piece {
     pub(super) span: Range<u64>,
     /// The number of its first line or row, from 1.
     pub(super) first: u64,
+    /// Which of the span's rows it has, where several pieces share a row group.
+    pub(super) share: Option<Range<usize>>,
+    /// How many rows it is known to have without being read.
+    pub known_rows: usize,
 }
 
 impl Piece {
-    pub(super) const WHOLE: Self = Self {
-        span: 0..u64::MAX,
-        first: 1,
-    };
+    pub(super) const WHOLE: Self = Self::new(0..u64::MAX, 1);
+
+    pub(super) const fn new(span: Range<u64>, first: u64) -> Self {
+        Self {
+            span,
+            first,
+            share: None,
+            known_rows: 0,
+        }
+    }
 }
 
 /// Where each row of a batch came from.

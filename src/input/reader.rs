@@ -149,6 +149,14 @@ impl Reader {
         }
     }
 
+    /// Cuts a load's only piece further, if that keeps more threads at work.
+    pub(crate) fn shares(&self, context: &Context, whole: Piece) -> Result<Vec<Piece>> {
+        match &self.body {
+            Body::Parquet(file) => parquet::shares(context, file, whole),
+            _ => Ok(vec![whole]),
+        }
+    }
+
     pub(crate) fn read(&self, context: &Context, piece: &Piece, emit: Emit<'_>) -> Result<()> {
         let emit = &mut |raw: Raw| {
             let columns = self

@@ -202,10 +202,7 @@ impl Text {
         let size = (self.file.bytes / (context.tuning.threads as u64 * 4))
             .clamp(LEAST_PIECE_BYTES, MOST_PIECE_BYTES);
         let size = context.tuning.even_share(self.file.bytes, size);
-        let mut pieces = vec![Piece {
-            span: start..u64::MAX,
-            first,
-        }];
+        let mut pieces = vec![Piece::new(start..u64::MAX, first)];
         if !self.is_seekable() || matches!(ends, LineEnds::Unknown) || self.file.bytes < 2 * size {
             return Ok(pieces);
         }
@@ -244,10 +241,7 @@ impl Text {
                     .next_back()
                     .into_iter()
                     .for_each(|piece| piece.span.end = place);
-                pieces.push(Piece {
-                    span: place..u64::MAX,
-                    first: line,
-                });
+                pieces.push(Piece::new(place..u64::MAX, line));
                 due = place + size;
             }
         }

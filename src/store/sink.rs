@@ -113,6 +113,7 @@ pub(crate) struct Sink<'a> {
     layout: &'a Layout,
     lanes: BTreeMap<Lane, Pending>,
     files: Vec<FileEntry>,
+    rows_to_come: usize,
 }
 
 impl<'a> Sink<'a> {
@@ -122,7 +123,13 @@ impl<'a> Sink<'a> {
             layout,
             lanes: BTreeMap::new(),
             files: Vec::new(),
+            rows_to_come: 0,
         }
+    }
+
+    /// Says how many rows its one lane will get, so that none need be held in case they are too few.
+    pub(crate) fn expect_rows(&mut self, rows: usize) {
+        self.rows_to_come = rows;
     }
 
     pub(crate) fn push(&mut self, lane: Lane, mut batch: RecordBatch) -> Result<()> {
@@ -135,13 +142,15 @@ impl<'a> Sink<'a> {
             let taken = batch.slice(0, batch.num_rows().min(most_rows - pending.rows));
             batch = batch.slice(taken.num_rows(), batch.num_rows() - taken.num_rows());
             pending.rows += taken.num_rows();
+            self.rows_to_come = self.rows_to_come.saturating_sub(taken.num_rows());
             pending.bytes += rows::size(&taken);
             pending.batches.push(taken);
             let encoder_bytes = batch.num_columns() as u64 * ENCODER_BYTES;
+            let is_small = tuning.is_small(pending.rows + self.rows_to_come, pending.bytes);
             if pending.rows >= most_rows || pending.bytes >= most_bytes {
                 self.files
                     .push(std::mem::take(pending).write(workspace, layout, lane.0)?);
-            } else if !tuning.is_small(pending.rows, pending.bytes) && encoder_bytes <= most_bytes {
+            } else if !is_small && encoder_bytes <= most_bytes {
                 pending.encode(layout, lane.0)?;
             }
         }
@@ -169,7 +178,8 @@ impl<'a> Sink<'a> {
             self.workspace.context.tuning,
         );
         for (lane, pending) in &mut self.lanes {
-            if pending.rows > 0 && tuning.is_small(pending.rows, pending.bytes) {
+            let is_held = pending.rows > 0 && pending.file.is_none();
+            if is_held && tuning.is_small(pending.rows, pending.bytes) {
                 let Pending {
                     batches,
                     rows,

@@ -6,6 +6,7 @@ use zipper::{Explain, Grain, LoadOptions, LoadReport, Mode, Resources, Table, Ta
 
 use crate::plans::figure;
 use crate::support::rows::{self, day};
+use crate::support::sandbox::Sandbox;
 
 type History = Vec<Vec<String>>;
 
@@ -115,4 +116,29 @@ async fn a_key_with_more_changes_than_fit_is_merged_in_rounds() {
         let rows = |report: &LoadReport| report.inserted + report.updated + report.unchanged;
         assert_eq!((rows(&at_once), rows(&in_rounds)), (3000, 3000));
     }
+}
+
+#[test]
+fn threads_share_a_file_of_one_row_group() {
+    let sandbox = Sandbox::new();
+    let write = |file: &str, id: &str| {
+        let values = "value % 7 AS v, make_array(value, NULL) AS list, nullif(md5(concat(value % 9)), md5('0')) AS s";
+        sandbox.ok(&format!(
+            "sql \"SELECT {id} AS id, {values} FROM range(100001)\" --threads 1 --output {file}"
+        ));
+    };
+    write("changes.parquet", "value * 7919 % 90000");
+    for threads in ["1", "3"] {
+        let plan = sandbox.ok(&format!(
+            "apply t{threads} changes.parquet --key id --sequence v --at 2024-01-01 --threads {threads} --explain=analyze"
+        ));
+        assert_eq!(figure(&plan, "InputScan", "partitions"), threads);
+    }
+    assert!(sandbox.history("t1") == sandbox.history("t3"));
+    write("bad.parquet", "nullif(value, 100000)");
+    sandbox.fails(
+        "apply t3 bad.parquet --at 2024-01-02 --threads 3",
+        2,
+        &["row 100001"],
+    );
 }

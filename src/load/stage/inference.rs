@@ -69,6 +69,8 @@ impl Assumptions<'_> {
                 layout,
                 start: self.stage.timing.at,
                 writes: !self.stage.is_sample,
+                is_unfiltered: self.stage.recipe.filter.is_none()
+                    && self.stage.recipe.deleted_when.is_none(),
             })
         } else if self.stage.is_sample {
             staged

@@ -293,9 +293,15 @@ fn pieces(workspace: &Workspace, readers: &[Reader]) -> Result<Vec<PieceTask>> {
         );
     }
     let context = &workspace.context;
-    let pieces = context.each("splitting", readers.iter().collect(), |reader| {
+    let mut pieces = context.each("splitting", readers.iter().collect(), |reader| {
         reader.pieces(context)
     })?;
+    if let [of_input] = &mut pieces[..]
+        && let [only] = &of_input[..]
+        && workspace.is_local()
+    {
+        *of_input = readers[0].shares(context, only.clone())?;
+    }
     let mut tasks = Vec::new();
     for (input, pieces) in pieces.into_iter().enumerate() {
         tasks.extend(pieces.into_iter().map(|piece| PieceTask {

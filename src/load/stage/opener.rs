@@ -23,6 +23,8 @@ pub(crate) struct OpenSorted {
     pub(super) start: Tick,
     /// Without it, only the order is checked.
     pub(super) writes: bool,
+    /// Whether every row that is read arrives here.
+    pub(super) is_unfiltered: bool,
 }
 
 impl Operator for OpenSorted {
@@ -36,6 +38,9 @@ impl Operator for OpenSorted {
     fn run(&self, call: &Call<'_, PieceTask>, _: Emit<'_>) -> Result<()> {
         let layout = &self.layout;
         let mut sink = Sink::new(call.workspace, layout);
+        if self.is_unfiltered {
+            sink.expect_rows(call.task.piece.known_rows);
+        }
         let mut opened = Opened::default();
         let mut previous = None::<Keys>;
         call.for_each(0, |batch| {
