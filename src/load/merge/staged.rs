@@ -56,9 +56,10 @@ pub(super) fn sorted(
     };
     let narrow: Result<Vec<_>, _> = staged.iter().zip(origins).map(narrow).collect();
     let (sorted, places) = batches::in_key_order(layout, schema, &narrow?)?;
-    let places = UInt64Array::from_iter_values(places.into_iter().map(batches::pack));
+    // Collected into a `Vec`, they stay in the memory that they have.
+    let places: Vec<_> = places.into_iter().map(batches::pack).collect();
     let mut columns = sorted.columns().to_vec();
-    columns.push(Arc::new(places));
+    columns.push(Arc::new(UInt64Array::from(places)));
     let schema = batches::sorted_schema(layout, kind);
     Ok(RecordBatch::try_new(schema, columns)?)
 }
