@@ -19,7 +19,7 @@ use arrow::array::{
     StructArray, UInt64Array,
 };
 use arrow::buffer::{BooleanBuffer, OffsetBuffer, ScalarBuffer};
-use arrow::compute::interleave_record_batch;
+use arrow::compute::interleave;
 use arrow::datatypes::{
     DataType, Field, FieldRef, Fields, Int64Type, Schema, SchemaRef, UInt64Type,
 };
@@ -111,14 +111,16 @@ pub(super) fn in_key_order(
     if places.is_empty() {
         return Ok((RecordBatch::new_empty(schema), places));
     }
+    // Some batches have more columns than these.
+    let wanted = 0..schema.fields().len();
+    let gather = |column| {
+        let arrays = Vec::from_iter(batches.iter().map(|batch| batch.column(column).as_ref()));
+        interleave(&arrays, &places)
+    };
     let columns = match batches {
-        [_] => rows::gather(batches, 0..schema.fields().len(), &places)?,
-        // Every batch is used, so `gather` would copy the places for nothing.
-        _ => {
-            interleave_record_batch(&Vec::from_iter(batches), &places)?
-                .into_parts()
-                .1
-        }
+        [_] => rows::gather(batches, wanted, &places)?,
+        // Every batch is used, so `rows::gather` would copy the places for nothing.
+        _ => wanted.map(gather).collect::<Result<_, _>>()?,
     };
     Ok((RecordBatch::try_new(schema, columns)?, places))
 }
