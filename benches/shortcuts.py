@@ -29,9 +29,8 @@ def shortcuts(bench: Bench) -> None:
 
     def compare(work: str, shortcut: str, words: list[object], is_fresh: bool = False) -> None:
         for name, without in {"with": "", "without": shortcut}.items():
-            if words is not lookup:
-                trial.clear()
-            if words is not lookup and not is_fresh:
+            trial.clear()
+            if not is_fresh:
                 shutil.copytree(table.home, trial.home)
             bench.record(work, name, process(["env", f"ZIPPER_WITHOUT={without}", bench.binary, *words]))
 
@@ -41,14 +40,15 @@ def shortcuts(bench: Bench) -> None:
         compare("The sieve: a snapshot", "sieve", [*load, day_of(1), second])
         compare("The sieve: a shuffled snapshot", "sieve", [*load, day_of(1), shuffled])
 
-        trial.clear()
-        ours = process([bench.binary, *load, day_of(0), shuffled, "--explain=analyze"]).output
-        query = ["sql", "--table", f"t={shuffled}", "SELECT * FROM t ORDER BY id", "--explain=analyze"]
-        work = "Sorting a shuffled snapshot, in seconds of all threads"
-        bench.record(work, "RunSort and RangeSort", compute_seconds(ours, "RunSort|RangeSort"))
-        bench.record(work, "DataFusion's SortExec", compute_seconds(process([bench.binary, *query]).output, "SortExec"))
+        for order, file in {"ordered": second, "shuffled": shuffled}.items():
+            trial.clear()
+            ours = process([bench.binary, *load, day_of(0), file, "--explain=analyze"]).output
+            query = ["sql", "--table", f"t={file}", "SELECT * FROM t ORDER BY id", "--explain=analyze"]
+            theirs = process([bench.binary, *query]).output
+            work = f"Sorting {order} rows, in seconds of all threads"
+            bench.record(work, "RunSort and RangeSort", compute_seconds(ours, "RunSort|RangeSort"))
+            bench.record(work, "DataFusion's sort", compute_seconds(theirs, "SortExec|SortPreservingMergeExec"))
     for _ in range(5 * bench.runs):
-        compare("The huge-page timer: one key's history", "huge-page-timer", lookup)
         for name, binary in {"with": bench.binary, "without": bench.other}.items() if bench.other else ():
             bench.record("A fixed address: one key's history", name, process([binary, *lookup]))
 

@@ -13,8 +13,6 @@ mod flags;
 mod grid;
 mod history;
 mod host;
-#[cfg(target_os = "linux")]
-mod huge_pages;
 mod load;
 mod manual;
 mod narrow;
@@ -208,8 +206,6 @@ pub fn main() -> ExitCode {
 
 /// Runs a command as the one job of this process, whose limits it changes. Gives the exit status.
 pub fn run_as_process(words: impl IntoIterator<Item = OsString>) -> u8 {
-    #[cfg(target_os = "linux")]
-    let huge_pages = huge_pages::postpone();
     let Arguments {
         command,
         everywhere,
@@ -229,8 +225,6 @@ pub fn run_as_process(words: impl IntoIterator<Item = OsString>) -> u8 {
             .enable_all()
             .build()
             .map_err(|error| Error::failed("cannot start", error))?;
-        #[cfg(target_os = "linux")]
-        runtime.spawn(huge_pages);
         let outcome = runtime.block_on(command.run(&mut console));
         runtime.shutdown_background();
         console.close(outcome)

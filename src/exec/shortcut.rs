@@ -7,8 +7,6 @@ use std::sync::LazyLock;
 pub(crate) enum Shortcut {
     Sieve,
     TextPages,
-    #[cfg(all(feature = "cli", target_os = "linux"))]
-    HugePageTimer,
 }
 
 impl Shortcut {
@@ -19,8 +17,6 @@ impl Shortcut {
         let name = match self {
             Self::Sieve => "sieve",
             Self::TextPages => "text-pages",
-            #[cfg(all(feature = "cli", target_os = "linux"))]
-            Self::HugePageTimer => "huge-page-timer",
         };
         WITHOUT.split(',').any(|off| off == name)
     }
