@@ -119,6 +119,21 @@ async fn a_key_with_more_changes_than_fit_is_merged_in_rounds() {
 }
 
 #[test]
+fn a_join_holds_no_version_that_ended_before_its_facts() {
+    let held_after = |versions: u32| {
+        let sandbox = Sandbox::new();
+        sandbox.ok(&format!(
+            "sql \"SELECT 1 AS id, value AS v, to_timestamp_seconds(1704067200 + value) AS at FROM range({versions})\" --output past.csv"
+        ));
+        sandbox.ok("apply t past.csv --key id --time at --grain timestamp");
+        sandbox.write("next.csv", "id,v,at\n1,0,2024-02-01 00:00:00\n");
+        let plan = sandbox.ok("apply t next.csv --explain=analyze");
+        figure(&plan, "ZipperJoin", "output_bytes")
+    };
+    assert_eq!(held_after(3000), held_after(2));
+}
+
+#[test]
 fn threads_share_a_file_of_one_row_group() {
     let sandbox = Sandbox::new();
     let write = |file: &str, id: &str| {

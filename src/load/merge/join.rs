@@ -3,20 +3,24 @@
 //! The files are sorted already, so nothing is hashed and nothing can outgrow a range's memory.
 
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Int64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 
 use super::batches::{self, Versions};
 use super::task::RangeTask;
 use crate::error::Result;
 use crate::load::plan::{Call, Emit, Operator};
-use crate::load::stage::fields;
+use crate::load::stage::fields::{self, TICK};
+use crate::model::clock::{OPEN, Tick};
+use crate::model::fold::Window;
 use crate::model::layout::Layout;
+use crate::model::log_order::LoggedTicks;
 
 /// Its last input gives the versions, and all the others give facts. It gives one batch.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct ZipperJoin {
     pub(super) layout: Layout,
+    pub(super) logged: Option<LoggedTicks>,
 }
 
 impl Operator for ZipperJoin {
@@ -44,6 +48,7 @@ impl Operator for ZipperJoin {
         let is_first = !&batches::repeats(&keys);
         call.shared().key_filter = Some(filter_record_batch(&facts, &is_first.into())?);
 
+        let from = self.first_needed(fields::numbers::<Int64Type>(&facts, TICK)?);
         let mut matches = Vec::with_capacity(keys.len());
         call.for_each(scan, |batch| {
             let versions = Versions::of(batch.columns());
@@ -52,12 +57,25 @@ impl Operator for ZipperJoin {
             for (row, key) in stored_keys.iter().enumerate() {
                 fact = keys.seek(fact, key);
                 let is_match = fact < keys.len() && keys.get(fact) == key;
-                if is_match && !layout.clock().is_removed(versions.ends[row]) {
+                let end = versions.ends[row];
+                if is_match && end >= from && !layout.clock().is_removed(end) {
                     matches.push((fact, versions.get(row)));
                 }
             }
             Ok(())
         })?;
         emit(batches::joined(layout, &facts, matches)?)
+    }
+}
+
+impl ZipperJoin {
+    /// A fold of facts at these ticks needs no version that ended earlier, and a key may have millions.
+    fn first_needed(&self, ticks: &[Tick]) -> Tick {
+        let window = Window {
+            from: ticks.iter().copied().fold(OPEN, Tick::min),
+            until: OPEN,
+        };
+        let widened = |window: Window| window.widened(self.layout.clock(), self.logged);
+        widened(widened(window)).from
     }
 }

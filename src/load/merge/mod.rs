@@ -318,7 +318,11 @@ impl<'a> Merge<'a> {
             facts.push(pipeline.node(scan, []));
         }
         facts.push(versions(Wanted::OfJoinKeys));
-        fold(pipeline.node(ZipperJoin { layout: layout() }, facts))
+        let join = ZipperJoin {
+            layout: layout(),
+            logged: self.logged,
+        };
+        fold(pipeline.node(join, facts))
     }
 
     /// The load's rows in key order, one for each key and tick.
