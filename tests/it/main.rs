@@ -34,6 +34,7 @@ mod model;
 mod over_time;
 mod plans;
 mod questions;
+mod races;
 mod reads;
 mod recovery;
 mod released_api;

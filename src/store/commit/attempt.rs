@@ -74,6 +74,8 @@ impl Attempt<'_> {
             Err(error) if error.kind() != io::ErrorKind::Unsupported => {
                 Err(storage.cannot("write", &name, error))
             }
+            // A winner's sweep may have deleted the probe between the two puts.
+            _ if self.is_overtaken_in(&Versions::list(storage)?)? => Err(self.conflict()),
             _ => refuse!(
                 "the store of {} ignores conditional puts (If-None-Match), so two writers could overwrite each other; it can only be read",
                 storage.show("")
@@ -224,11 +226,15 @@ impl Attempt<'_> {
                 Descent::Forgotten => Fate::Unknown,
             });
         }
-        // Another engine may have had this version, and have cleaned it away along with the base.
-        Ok(match self.base {
-            Base::Commit(base) if !log::has_entry(self.storage, base.token)? => Fate::Unknown,
-            _ => Fate::Won,
-        })
+        match self.base {
+            Base::Commit(base) if !log::has_entry(self.storage, base.token)? => {}
+            _ => return Ok(Fate::Won),
+        }
+        match latest.is_latest(self.storage)? {
+            // Another engine may have had this version, and have cleaned it away along with the base.
+            true => Ok(Fate::Unknown),
+            false => self.fate_by_latest(token),
+        }
     }
 
     /// Removes an entry that landed where it does not belong. Nothing can have been built on it.

@@ -51,9 +51,19 @@ impl Commit {
         self.is_latest_of(storage, &Versions::list(storage)?)
     }
 
-    /// The version alone does not tell: the folder may hold another table by now.
+    /// The version alone does not tell: the folder may hold another table by now, or a backup in
+    /// which zipper has since taken the versions that were another engine's.
     pub(super) fn is_latest_of(&self, storage: &Storage, versions: &Versions) -> Result<bool> {
-        Ok(versions.head() == Some(self.head()) && has_entry(storage, self.token)?)
+        if versions.head() != Some(self.head()) {
+            return Ok(false);
+        }
+        for foreign in &self.foreign {
+            match author(storage, foreign.version)? {
+                Some(Author::Other(change)) if change == foreign.change => {}
+                _ => return Ok(false),
+            }
+        }
+        has_entry(storage, self.token)
     }
 }
 
@@ -174,14 +184,20 @@ impl Versions {
 
 /// The latest commit; `None` if there is no table.
 pub(crate) fn latest(storage: &Storage) -> Result<Option<Commit>> {
-    let mut failed_on = None;
+    let mut versions = Versions::list(storage)?;
+    let mut is_second_try = false;
     loop {
-        let versions = Versions::list(storage)?;
-        match read(storage, &versions) {
-            // A writer may have committed and swept since the listing.
-            Err(_) if failed_on.as_ref() != Some(&versions) => failed_on = Some(versions),
-            commit => return commit,
+        let error = match read(storage, &versions) {
+            Ok(commit) => return Ok(commit),
+            Err(error) => error,
+        };
+        // A writer may have committed and swept since the listing.
+        let now = Versions::list(storage)?;
+        if now == versions && is_second_try {
+            return Err(error);
         }
+        is_second_try = now == versions;
+        versions = now;
     }
 }
 
