@@ -116,3 +116,19 @@ async fn a_winner_knows_that_it_won_though_its_base_was_cleared() {
     let (_, log, _) = look(&backend, BASE).await.0.unwrap();
     assert_eq!(log[log.len() - 2..], ["apply", "erase"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_erase_knows_that_it_won_though_a_rival_tidied_up_after_it() {
+    let tidy = "zipper publish base && test ! -e base/_delta_log/*03.json";
+    let (backend, script) = prepared(&format!("{} && {tidy}", vacuum(5)));
+    let (mut script, mut has_committed) = (Some(script), false);
+    let store = Watched::gated(backend.store.clone(), move |call, name| {
+        if let Some(mut script) = script.take_if(|_| has_committed) {
+            run(&mut script);
+        }
+        has_committed |= is_commit(call, name);
+        Verdict::Proceeds
+    });
+    let result = Write::Erase.run(&backend.sandbox, backend.location(store, BASE));
+    assert_eq!(result.await.map_err(|error| error.kind()), Ok(()));
+}

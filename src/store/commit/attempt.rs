@@ -230,11 +230,16 @@ impl Attempt<'_> {
             Base::Commit(base) if !log::has_entry(self.storage, base.token)? => {}
             _ => return Ok(Fate::Won),
         }
-        match latest.is_latest(self.storage)? {
-            // Another engine may have had this version, and have cleaned it away along with the base.
-            true => Ok(Fate::Unknown),
-            false => self.fate_by_latest(token),
+        let versions = Versions::list(self.storage)?;
+        if !latest.is_latest_of(self.storage, &versions)? {
+            return self.fate_by_latest(token);
         }
+        // Another engine may have had this version, and have cleaned it away along with the base.
+        // It cleans only what lies before a checkpoint.
+        Ok(match versions.checkpoints.last() > Some(&token.version) {
+            true => Fate::Unknown,
+            false => Fate::Won,
+        })
     }
 
     /// Removes an entry that landed where it does not belong. Nothing can have been built on it.
