@@ -11,10 +11,10 @@ from workload import Shape, day_of
 UNITS = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1.0}
 
 
-def compute_seconds(plan: str, operators: str) -> Run:
+def compute_seconds(run: Run, operators: str) -> Run:
     """The time of some operators in the output of --explain=analyze."""
-    times = re.findall(rf"^ *(?:{operators})\b.*elapsed_compute=([\d.]+)(\w+)", plan, re.MULTILINE)
-    return Run(sum(float(number) * UNITS[unit] for number, unit in times), 0, 0, 0)
+    times = re.findall(rf"^ *(?:{operators})\b.*elapsed_compute=([\d.]+)(\w+)", run.output, re.MULTILINE)
+    return Run(sum(float(number) * UNITS[unit] for number, unit in times), run.peak_bytes, 0, 0)
 
 
 def shortcuts(bench: Bench) -> None:
@@ -42,9 +42,10 @@ def shortcuts(bench: Bench) -> None:
 
         for order, file in {"ordered": second, "shuffled": shuffled}.items():
             trial.clear()
-            ours = process([bench.binary, *load, day_of(0), file, "--explain=analyze"]).output
+            # A first snapshot would not sort ordered rows at all.
+            ours = process([bench.binary, "apply", *load[1:], day_of(0), file, "--explain=analyze"])
             query = ["sql", "--table", f"t={file}", "SELECT * FROM t ORDER BY id", "--explain=analyze"]
-            theirs = process([bench.binary, *query]).output
+            theirs = process([bench.binary, *query])
             work = f"Sorting {order} rows, in seconds of all threads"
             bench.record(work, "RunSort and RangeSort", compute_seconds(ours, "RunSort|RangeSort"))
             bench.record(work, "DataFusion's sort", compute_seconds(theirs, "SortExec|SortPreservingMergeExec"))
