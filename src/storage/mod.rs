@@ -25,7 +25,9 @@ use self::disk::{Disk, under};
 pub use self::disk::{DiskCall, DiskWatcher};
 pub(crate) use self::disk::{create_folder, sync_folder};
 use self::hdfs::Hdfs;
-pub(crate) use self::hdfs::{finished_name, has_threads as has_hdfs_threads};
+pub(crate) use self::hdfs::finished_name;
+#[cfg(feature = "cli")]
+pub(crate) use self::hdfs::has_threads as has_hdfs_threads;
 use self::location::{Location, Root, Service};
 pub(crate) use self::source::{Listed, Part, Source, Survey};
 use self::source::{is_absence, unless_absent};

@@ -27,6 +27,7 @@ struct Clients {
 static CLIENTS: Mutex<Option<Clients>> = Mutex::new(None);
 
 /// Whether that runtime may have been started. It never waits, so a forked process may ask.
+#[cfg(feature = "cli")]
 pub(crate) fn has_threads() -> bool {
     CLIENTS.try_lock().map_or(true, |clients| clients.is_some())
 }

@@ -18,6 +18,7 @@ use hdfs_native::client::FileStatus;
 use hdfs_native::file::FileWriter;
 
 pub(super) use self::connection::Connection;
+#[cfg(feature = "cli")]
 pub(crate) use self::connection::has_threads;
 use self::store::OpenFile;
 pub(super) use self::store::Store;
