@@ -80,6 +80,20 @@ pub(crate) struct SyncMark {
     /// The watermark from which the run went on, and the one that it reached, on the source's clock.
     pub since: Option<i64>,
     pub watermark: Option<i64>,
+    /// Where the source's log stood, if it has one that the user may see.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub position: Option<SourcePosition>,
+}
+
+/// A place in a source's log. A run has seen every transaction that committed before its position, and
+/// may have seen a few later ones.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SourcePosition {
+    /// PostgreSQL's log sequence number.
+    Lsn(u64),
+    /// The name of the binlog's file, such as `bin.000007`, and an offset in it.
+    Binlog { file: String, offset: u64 },
 }
 
 /// Something other than a load that changed history.

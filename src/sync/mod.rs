@@ -85,6 +85,7 @@ pub(crate) fn run(
         read_at: run.now,
         since,
         watermark: run.watermark,
+        position: None,
     };
     for place in before.ledger.loads.len()..draft.state.ledger.loads.len() {
         draft.state.ledger.loads[place].sync = Some(mark.clone().into());
