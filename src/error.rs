@@ -1,5 +1,6 @@
 //! Errors, sorted by what the caller does next.
 
+use std::any::Any;
 use std::fmt;
 
 use arrow::error::ArrowError;
@@ -16,7 +17,7 @@ type Cause = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// Fix the input or the call. The table is untouched.
+    /// Fix the input or the call. The table is untouched, but for what [`Error::landed`] tells.
     Refused,
     /// Another writer won and this one changed nothing. Run it again.
     Conflict,
@@ -39,6 +40,9 @@ pub struct Error {
     culprit: Box<Culprit>,
     #[serde(skip)]
     cause: Option<Cause>,
+    /// What the command had done before it failed.
+    #[serde(skip)]
+    done: Option<Box<dyn Any + Send + Sync>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -57,6 +61,7 @@ impl Error {
             message: message.into(),
             culprit: Box::default(),
             cause: None,
+            done: None,
         }
     }
 
@@ -105,6 +110,15 @@ impl Error {
     pub(crate) fn of_key(mut self, key: impl fmt::Display) -> Self {
         self.culprit.key = Some(key.to_string());
         self
+    }
+
+    pub(crate) fn after(mut self, done: impl Any + Send + Sync) -> Self {
+        self.done = Some(Box::new(done));
+        self
+    }
+
+    pub(crate) fn done<T: Any>(&self) -> Option<&T> {
+        self.done.as_ref()?.downcast_ref()
     }
 
     fn with_cause(self, cause: Cause) -> Self {

@@ -58,9 +58,10 @@ mod storage;
 mod store;
 mod sync;
 mod table;
+mod transaction;
 
 pub use tokio_util::sync::CancellationToken;
-pub use {arrow, datafusion, object_store};
+pub use {arrow, datafusion, object_store, serde};
 
 pub use crate::error::{Error, ErrorKind, Result, spell_options};
 pub use crate::exec::explain::Explain;
@@ -70,7 +71,7 @@ pub use crate::inspect::ddl::Engine;
 pub use crate::inspect::status::Status;
 pub use crate::inspect::verify::Verification;
 pub use crate::load::options::{
-    LoadOptions, LoadReport, MaxDeletes, MaxUpdates, Partial, Revision,
+    ApplyOptions, ImportOptions, Limit, LoadOptions, LoadReport, Partial, Revision, SnapshotOptions,
 };
 pub use crate::model::as_loaded::AsLoaded;
 pub use crate::model::clock::{Grain, OpenEnd};
@@ -86,4 +87,4 @@ pub use crate::storage::location::Location;
 pub use crate::storage::{DiskCall, DiskWatcher};
 pub use crate::store::commit::recover::Recovery;
 pub use crate::sync::options::SyncOptions;
-pub use crate::table::{Mode, Table};
+pub use crate::table::{Mode, Relation, Selection, Session, ShowOptions, Table, WithdrawOptions};

@@ -61,12 +61,11 @@ impl Alter {
             track: names(&self.track),
             compat: self.compat,
             forget_options: self.forget_options,
+            retain: self.retain.time(),
         };
         self.consent.yes |= !alteration.loses_detail();
         let mut table = self.target.open(console).await?;
         let alter = async |mode| table.alter(&alteration, mode).await;
-        self.consent
-            .run("alter", self.retain.mode(), console, alter)
-            .await
+        self.consent.run("alter", console, alter).await
     }
 }

@@ -10,10 +10,10 @@ use datafusion::prelude::SessionContext;
 
 use super::asked::Asked;
 use super::console::{Console, TERMINAL_ROWS};
-use super::narrow::Narrow;
+use super::flags::SelectionFlags;
 use super::{screen, side_by_side};
 use crate::model::layout::Layout;
-use crate::{Result, Time};
+use crate::{Result, Selection, Time};
 
 #[derive(Args)]
 pub(super) struct Period {
@@ -24,25 +24,28 @@ pub(super) struct Period {
     /// The last time, which is included
     to: Time,
     #[command(flatten)]
-    narrow: Narrow,
+    selection: SelectionFlags,
 }
 
 impl Period {
     pub(super) async fn changes(self, console: &mut Console) -> Result<()> {
         let table = self.table.open(console).await?;
         let changes = table.changes(self.from, self.to).await?;
-        console.frame(self.narrow.apply(changes)?).await
+        console
+            .frame(self.selection.options().apply(changes)?)
+            .await
     }
 
     pub(super) async fn diff(self, console: &mut Console) -> Result<()> {
         let table = self.table.open(console).await?;
-        let diff = self.narrow.apply(table.diff(self.from, self.to).await?)?;
-        if !console.is_for_eyes() || self.narrow.selects() {
+        let selection = self.selection.options();
+        let diff = selection.apply(table.diff(self.from, self.to).await?)?;
+        if !console.is_for_eyes() || !selection.select.is_empty() {
             return console.frame(diff).await;
         }
         let all = collected(console.limited(diff)?).await?;
         if all.num_rows() == 0 {
-            console.notes([if self.narrow.is_given() {
+            console.notes([if selection != Selection::default() {
                 "no difference is left to show"
             } else {
                 "nothing differs"

@@ -144,10 +144,7 @@ impl Console {
     /// The files at `paths`, or else the frame that the host gave in their place.
     pub(super) fn input(&mut self, paths: &[PathBuf], options: ReadOptions) -> Result<Input> {
         match self.host.as_mut().and_then(|host| host.input.take()) {
-            Some(_) if options.format.is_some() => {
-                refuse!("a frame has no [`format`]; that option is for files")
-            }
-            Some(frame) => Ok(frame.with_options(options)),
+            Some(frame) => frame.with_options(options),
             None => Ok(Input::files(paths, options)),
         }
     }

@@ -7,7 +7,7 @@ use clap::Args;
 use super::asked::Asked;
 use super::console::Console;
 use super::everywhere::Format;
-use crate::error::{counted, refuse};
+use crate::error::refuse;
 use crate::{Compat, ExportFormat, ExportOptions, Result, Time};
 
 #[derive(Args)]
@@ -73,15 +73,7 @@ impl Export {
             compat,
         };
         let report = table.open(console).await?.export(&dest, &options).await?;
-        console.notes(
-            [format!(
-                "wrote {} to {}",
-                counted(report.rows, "row"),
-                dest.display()
-            )]
-            .into_iter()
-            .chain(report.notes),
-        );
+        console.notes(report.notes);
         Ok(())
     }
 }

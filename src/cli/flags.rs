@@ -1,16 +1,15 @@
 //! The flags that several commands share.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::console::Console;
-use crate::error::{refusal, refuse};
+use crate::error::refusal;
 use crate::{
-    Compat, Grain, InputFormat, LoadOptions, OpenEnd, ReadOptions, Result, Table, TableOptions,
+    Compat, Grain, InputFormat, LoadOptions, OpenEnd, ReadOptions, Result, Selection, Table,
+    TableOptions,
 };
 
 #[derive(Args)]
@@ -24,6 +23,15 @@ impl Target {
         Ok(Table::open(&self.table)
             .await?
             .with_resources(console.resources.clone()))
+    }
+
+    pub(super) async fn open_or_create(
+        &self,
+        flags: TableFlags,
+        console: &Console,
+    ) -> Result<Table> {
+        let table = Table::open_or_create(&self.table, flags.options()).await?;
+        Ok(table.with_resources(console.resources.clone()))
     }
 }
 
@@ -142,16 +150,12 @@ fn assignment(text: &str) -> Result<(String, String)> {
 
 impl RowFlags {
     pub(super) fn options(self) -> LoadOptions {
-        self.added_to(LoadOptions::default())
-    }
-
-    pub(super) fn added_to(self, others: LoadOptions) -> LoadOptions {
         LoadOptions {
             set: self.set,
             filter: self.filter,
             deleted_when: self.deleted_when,
             exclude: names(&self.exclude),
-            ..others
+            ..LoadOptions::default()
         }
     }
 }
@@ -199,7 +203,8 @@ fn input_format() -> impl TypedValueParser<Value = InputFormat> {
     PossibleValuesParser::new(InputFormat::NAMES).try_map(|name| name.parse::<InputFormat>())
 }
 
-fn delimiter(text: &str) -> Result<u8> {
+/// A character between fields, or an escape for one.
+pub fn delimiter(text: &str) -> Result<u8> {
     let code = |prefix, radix| u8::from_str_radix(text.strip_prefix(prefix)?, radix).ok();
     let byte = match text.as_bytes() {
         [byte] => Some(*byte),
@@ -247,17 +252,25 @@ impl ReadFlags {
     }
 }
 
-/// One key, from a value for each of its columns.
-pub(super) fn key(table: &Table, values: &[String]) -> Result<RecordBatch> {
-    if values.len() != table.key().len() {
-        refuse!(
-            "the key is ({}), so give one value for each of its columns, not {}",
-            table.key().join(", "),
-            values.len()
-        );
+#[derive(Args)]
+pub(super) struct SelectionFlags {
+    /// Only the rows that meet this condition
+    #[arg(long = "where", value_name = "SQL")]
+    filter: Option<String>,
+    /// Only these columns, in this order
+    #[arg(long, value_name = "COLS")]
+    select: Vec<String>,
+    /// Only the first N rows
+    #[arg(long, value_name = "N")]
+    limit: Option<u32>,
+}
+
+impl SelectionFlags {
+    pub(super) fn options(self) -> Selection {
+        Selection {
+            filter: self.filter,
+            select: names(&self.select),
+            limit: self.limit,
+        }
     }
-    let column = |value: &String| Arc::new(StringArray::from(vec![value.as_str()])) as ArrayRef;
-    Ok(RecordBatch::try_from_iter(
-        table.key().iter().zip(values.iter().map(column)),
-    )?)
 }

@@ -4,11 +4,9 @@ use clap::Args;
 
 use super::asked::Asked;
 use super::console::{Console, TERMINAL_ROWS};
-use super::flags;
-use super::narrow::{self, Narrow};
+use super::flags::SelectionFlags;
 use super::{screen, timeline};
-use crate::sql::session;
-use crate::{Result, Time};
+use crate::{Result, Selection, Time};
 
 #[derive(Args)]
 pub(super) struct History {
@@ -24,25 +22,23 @@ pub(super) struct History {
     #[arg(long, value_name = "TIME")]
     to: Option<Time>,
     #[command(flatten)]
-    narrow: Narrow,
+    selection: SelectionFlags,
 }
 
 impl History {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let table = self.table.open(console).await?;
-        if self.key.is_empty() {
-            let versions =
-                narrow::by_key_and_time(&table, table.versions(self.from, self.to).await?)?;
-            return console.frame(self.narrow.apply(versions)?).await;
-        }
-        let layout = table.layout()?;
-        let key = flags::key(&table, &self.key)?;
-        let versions = table.history_of(key, self.from, self.to).await?;
-        if self.narrow.is_given() {
-            let session = session::new(&console.resources, layout.clock().zone.name())?;
-            let versions = narrow::by_key_and_time(&table, session.read_batch(versions)?)?;
-            return console.frame(self.narrow.apply(versions)?).await;
-        }
+        let (layout, selection) = (table.layout()?, self.selection.options());
+        let key = (!self.key.is_empty()).then(|| table.key_from(&self.key));
+        let versions = match key.transpose()? {
+            Some(key) if selection == Selection::default() => {
+                table.history_of(key, self.from, self.to).await?
+            }
+            key => {
+                let versions = table.history(key, self.from, self.to).await?;
+                return console.frame(selection.apply(versions)?).await;
+            }
+        };
         if !console.is_for_eyes() || versions.num_rows() == 0 {
             return console.batch(&versions);
         }

@@ -15,7 +15,6 @@ mod history;
 mod host;
 mod load;
 mod manual;
-mod narrow;
 mod recover;
 mod revise;
 mod screen;

@@ -23,7 +23,6 @@ impl Recover {
             Mode::Write
         };
         console.notes(Table::recover(&self.target.table, mode).await?.notes);
-        console.notes(self.dry_run.then_some("dry run: nothing was changed"));
         Ok(())
     }
 }

@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use clap::Args;
 
 use super::console::{Console, tell};
-use super::flags::{self, ReadFlags, Target};
+use super::flags::{ReadFlags, Target};
 use crate::error::{counted, listed, refuse};
-use crate::{Error, Mode, Result, Revision, Time};
+use crate::{Error, Mode, Result, Revision, Time, WithdrawOptions};
 
 #[derive(Args)]
 pub(super) struct Consent {
@@ -29,9 +30,8 @@ pub(super) struct Retain {
 }
 
 impl Retain {
-    pub(super) fn mode(&self) -> Mode {
-        self.retain
-            .map_or(Mode::Write, |time| Mode::WriteRetaining(time.into()))
+    pub(super) fn time(&self) -> Option<Duration> {
+        self.retain.map(Into::into)
     }
 }
 
@@ -45,11 +45,11 @@ struct Landing {
 }
 
 impl Landing {
-    fn mode(&self) -> Mode {
-        if self.defer {
-            Mode::Defer
-        } else {
-            self.retain.mode()
+    fn options(&self, mode: Mode) -> WithdrawOptions {
+        WithdrawOptions {
+            defer: self.defer,
+            retain: self.retain.time(),
+            ..mode.into()
         }
     }
 }
@@ -58,7 +58,6 @@ impl Consent {
     pub(super) async fn run(
         &self,
         command: &str,
-        mode: Mode,
         console: &mut Console,
         mut work: impl AsyncFnMut(Mode) -> Result<Revision>,
     ) -> Result<()> {
@@ -72,7 +71,11 @@ impl Consent {
                 ..
             } = work(Mode::DryRun).await?;
             let loads = if command == "alter" {
-                notes.iter().map(|steps| format!("{steps}, ")).collect()
+                notes
+                    .iter()
+                    .take(1)
+                    .map(|steps| format!("{steps}, "))
+                    .collect()
             } else if loads.is_empty() {
                 String::new()
             } else {
@@ -95,14 +98,13 @@ impl Consent {
                 refuse!("nothing was changed");
             }
         }
-        let revision = work(if self.dry_run { Mode::DryRun } else { mode }).await?;
-        console.notes(
-            revision
-                .notes
-                .iter()
-                .map(String::as_str)
-                .chain(self.dry_run.then_some("dry run: nothing was changed")),
-        );
+        let revision = work(if self.dry_run {
+            Mode::DryRun
+        } else {
+            Mode::Write
+        })
+        .await?;
+        console.notes(&revision.notes);
         let count = |count| Arc::new(UInt64Array::from(vec![count])) as ArrayRef;
         let loads = Arc::new(StringArray::from(vec![
             (!revision.loads.is_empty()).then(|| listed(&revision.loads)),
@@ -132,8 +134,8 @@ impl Undo {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
         self.consent
-            .run("undo", self.landing.mode(), console, async |mode| {
-                table.undo(self.load, mode).await
+            .run("undo", console, async |mode| {
+                table.undo(self.load, self.landing.options(mode)).await
             })
             .await
     }
@@ -156,8 +158,8 @@ impl Rollback {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
         self.consent
-            .run("rollback", self.landing.mode(), console, async |mode| {
-                table.rollback(self.to, mode).await
+            .run("rollback", console, async |mode| {
+                table.rollback(self.to, self.landing.options(mode)).await
             })
             .await
     }
@@ -191,12 +193,12 @@ impl Erase {
             None => self
                 .key
                 .chunks(table.key().len())
-                .map(|values| flags::key(&table, values))
+                .map(|values| table.key_from(values))
                 .collect::<Result<Vec<_>>>()?
                 .into(),
         };
         self.consent
-            .run("erase", Mode::Write, console, async |mode| {
+            .run("erase", console, async |mode| {
                 table.erase(keys.clone(), mode).await
             })
             .await
@@ -218,7 +220,7 @@ impl Expire {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
         self.consent
-            .run("expire", Mode::Write, console, async |mode| {
+            .run("expire", console, async |mode| {
                 table.expire(self.before, mode).await
             })
             .await
@@ -236,7 +238,7 @@ pub(super) struct Tidy {
 impl Tidy {
     pub(super) async fn publish(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
-        console.notes(table.publish(self.retain.mode()).await?.notes);
+        console.notes(table.publish(self.retain.time()).await?.notes);
         Ok(())
     }
 
@@ -245,7 +247,7 @@ impl Tidy {
             .target
             .open(console)
             .await?
-            .compact(self.retain.mode())
+            .compact(self.retain.time())
             .await?;
         console.notes(revision.notes);
         Ok(())

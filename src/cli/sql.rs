@@ -2,16 +2,11 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use arrow::array::AsArray;
 use arrow::util::pretty::pretty_format_batches;
 use clap::Args;
 use datafusion::dataframe::DataFrame;
-use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::{LogicalPlan, ident};
-use datafusion::physical_plan::execute_stream;
-use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 
 use super::asked::AsLoadedFlag;
@@ -19,10 +14,7 @@ use super::console::Console;
 use super::explain::ExplainFlag;
 use super::host::{Event, Rows};
 use crate::error::{refusal, refuse};
-use crate::exec::explain::Explain;
-use crate::model::is_among;
-use crate::sql::{plain, session};
-use crate::{AsLoaded, Error, Result, Table};
+use crate::{Relation, Result, Session};
 
 #[derive(Args)]
 pub(super) struct Sql {
@@ -47,24 +39,27 @@ pub(super) struct Sql {
 impl Sql {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let query = self.query()?;
-        let context = self.session(console).await?;
+        let paths = self.tables.iter().map(|table| named(table));
+        let paths = paths.map(|(name, path)| (name, Relation::Path(path.into())));
+        let frames = console.host.iter().flat_map(|host| host.tables.clone());
+        let paths = paths.chain(frames.map(|(name, frame)| (name, Relation::Provider(frame))));
+        let session =
+            Session::open(paths.collect(), self.when.as_loaded, &console.resources).await?;
+        console.notes(&session.notes);
+        let context = session.context();
         let frame = match self.over_time {
-            false => crate::sql(&context, &query).await?,
-            true if console.is_table() => in_order(crate::sql_over_time(&context, &query).await?)?,
-            true => crate::sql_over_time(&context, &query).await?,
+            false => crate::sql(context, &query).await?,
+            true if console.is_table() => in_order(crate::sql_over_time(context, &query).await?)?,
+            true => crate::sql_over_time(context, &query).await?,
         };
         let is_explain = matches!(
             frame.logical_plan(),
             LogicalPlan::Explain(_) | LogicalPlan::Analyze(_)
         );
-        match self.explain.wanted() {
-            Some(_) if is_explain => refuse!("write EXPLAIN or pass --explain, but not both"),
-            Some(explain) => {
-                let plan = described(frame, explain, console).await?;
-                console.text(&plan)
-            }
+        match self.explain.explain {
+            Some(explain) => console.text(&session.explain(frame, explain).await?),
             None if is_explain && console.is_table() => {
-                let rows: Vec<_> = run(frame, console).await?.try_collect().await?;
+                let rows: Vec<_> = session.stream(frame).await?.try_collect().await?;
                 console.text(&format!("{}\n", pretty_format_batches(&rows)?))
             }
             None => {
@@ -73,69 +68,10 @@ impl Sql {
                     host.tell(Event::Rows(rows.with_effects_done().await?));
                     return Ok(());
                 }
-                let rows = run(console.limited(frame)?, console).await?;
+                let rows = session.stream(console.limited(frame)?).await?;
                 console.stream(rows).await
             }
         }
-    }
-
-    /// A session with the tables in it, in the zone of the first zipper table.
-    async fn session(&self, console: &Console) -> Result<SessionContext> {
-        let mut names = Vec::new();
-        let mut tables = Vec::new();
-        let mut plains = Vec::new();
-        for (name, path) in self.tables.iter().map(|table| named(table)) {
-            if is_among(&name, &names) {
-                refuse!("two tables are named '{name}'; tell them apart with --table NAME=PATH");
-            }
-            names.push(name.clone());
-            match Table::open_if_there(path.into()).await? {
-                Some(table) => tables.push((name, table.with_resources(console.resources.clone()))),
-                None => plains.push((name, path)),
-            }
-        }
-        match (self.when.as_loaded, tables.len()) {
-            (Some(_), 0) => refuse!("--as-loaded needs a zipper table"),
-            (Some(AsLoaded::Load(_)), 2..) => {
-                refuse!(
-                    "each table numbers its own loads, so with several tables give --as-loaded a time"
-                )
-            }
-            _ => {}
-        }
-        let layout = tables
-            .first()
-            .map(|(_, table)| table.layout())
-            .transpose()?;
-        let zone = layout
-            .as_ref()
-            .map_or("UTC", |layout| layout.clock().zone.name());
-        let context = session::new(&console.resources, zone)?;
-        for (name, table) in tables {
-            let (table, notes) = self
-                .when
-                .apply(table)
-                .await
-                .map_err(|error| error.within(&name))?;
-            console.notes(notes.iter().map(|note| format!("{name}: {note}")));
-            table.register(&context, &name).await?;
-        }
-        for (name, path) in plains {
-            session::register(&context, &name, plain::provider(&context, path).await?)?;
-        }
-        for (name, frame) in console.host.iter().flat_map(|host| &host.tables) {
-            if is_among(name, &names) {
-                refuse!("two tables are named '{name}', and SQL does not tell cases apart");
-            }
-            if console.resources.remote.is_some() {
-                refuse!(
-                    "a cluster reads only files that its executors can reach, not the frame '{name}'"
-                );
-            }
-            names.push(name.clone());
-            session::register(&context, name, frame.clone())?;
-        }
-        Ok(context)
     }
 
     fn query(&self) -> Result<String> {
@@ -166,34 +102,6 @@ fn in_order(history: DataFrame) -> Result<DataFrame> {
     let flat = fields.filter(|field| !field.data_type().is_nested());
     let order = flat.map(|field| ident(field.name())).collect();
     Ok(history.sort_by(order)?)
-}
-
-async fn run(frame: DataFrame, console: &Console) -> Result<SendableRecordBatchStream> {
-    match &console.resources.remote {
-        Some(cluster) => cluster.query(frame).await,
-        None => Ok(frame.execute_stream().await?),
-    }
-}
-
-async fn described(frame: DataFrame, explain: Explain, console: &Console) -> Result<String> {
-    if console.resources.remote.is_some() {
-        // The scheduler makes the plan. Its last row has the stages.
-        let frame = frame.explain(false, explain == Explain::Analyze)?;
-        let rows: Vec<_> = run(frame, console).await?.try_collect().await?;
-        let stages = rows.iter().rev().find_map(|rows| {
-            let plans = rows.column_by_name("plan")?.as_string_opt::<i32>()?;
-            plans.iter().next_back()?
-        });
-        let stages = stages.ok_or_else(|| Error::bug("the scheduler gave no plan"))?;
-        return Ok(format!("{}\n", stages.trim_end()));
-    }
-    let context = Arc::new(frame.task_ctx());
-    let plan = frame.create_physical_plan().await?;
-    if explain == Explain::Analyze {
-        let mut rows = execute_stream(plan.clone(), context)?;
-        while rows.try_next().await?.is_some() {}
-    }
-    Ok(explain.describe(plan.as_ref()))
 }
 
 /// Splits `NAME=PATH`. A path may hold `=` too, as `dt=20240407` does.

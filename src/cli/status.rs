@@ -1,11 +1,5 @@
 //! `status` and `log`.
 
-use std::sync::Arc;
-
-use arrow::array::{
-    ArrayRef, BooleanArray, Date32Array, RecordBatch, StringArray, TimestampSecondArray,
-    UInt64Array,
-};
 use bytesize::ByteSize;
 use chrono::NaiveDate;
 use clap::Args;
@@ -34,24 +28,16 @@ impl Status {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let table = self.table.open(console).await?;
         if let Some(engine) = self.ddl {
-            let statement = table.ddl(engine)?;
-            console.notes(table.ddl_note(engine));
+            let (statement, notes) = table.ddl(engine)?;
+            console.notes(notes);
             return console.text(&(statement + "\n"));
         }
         let mut status = table.status().await?;
-        for (_, value) in status
-            .settings
-            .iter_mut()
-            .filter(|(name, _)| *name == "remembered")
-        {
-            *value = value
-                .take()
-                .map(|text| crate::spell_options(&text, super::console::flag));
-        }
+        status.spell_options(super::console::flag);
         let printed = if console.is_table() {
             console.text(&page(&status))
         } else {
-            console.batch(&row(&status)?)
+            console.batch(&status.row()?)
         };
         console.is_whole = printed.is_ok();
         // A closed pipe must not turn a failed check into success.
@@ -161,49 +147,4 @@ fn chart(status: &crate::Status) -> Option<String> {
         })
         .collect();
     Some(format!("{bars}  from {}, at most {most}", days[0]))
-}
-
-fn row(status: &crate::Status) -> Result<RecordBatch> {
-    let settings = status.settings.iter().map(|(name, value)| {
-        let column: ArrayRef = match *name {
-            "end_inclusive" => Arc::new(BooleanArray::from(vec![status.end_inclusive])),
-            _ => Arc::new(StringArray::from(vec![value.clone()])),
-        };
-        (*name, column)
-    });
-    // Scripts count on the places of the older columns.
-    let (settings, newer): (Vec<_>, Vec<_>) =
-        settings.partition(|(name, _)| !["latest", "remembered"].contains(name));
-    let day = |day: Option<NaiveDate>| {
-        Arc::new(Date32Array::from(vec![day.map(|day| day.to_epoch_days())])) as ArrayRef
-    };
-    let period = [
-        ("first_day", day(status.period.map(|period| period.0))),
-        ("last_day", day(status.period.map(|period| period.1))),
-    ];
-    let counts = [
-        ("loads", status.loads),
-        ("keys", status.keys),
-        ("open_keys", status.open_keys),
-        ("versions", status.versions),
-        ("files", status.files),
-        ("bytes", status.bytes),
-        ("latest_copy_bytes_estimate", status.latest_copy_bytes),
-        ("daily_copies_bytes_estimate", status.daily_copies_bytes),
-        ("waiting_loads", status.waiting_loads),
-    ];
-    let since = status.waiting_since.map(|since| since.timestamp());
-    let since: ArrayRef = Arc::new(TimestampSecondArray::from(vec![since]).with_timezone("UTC"));
-    Ok(RecordBatch::try_from_iter(
-        settings
-            .into_iter()
-            .chain(period)
-            .chain(
-                counts.map(|(name, count)| {
-                    (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef)
-                }),
-            )
-            .chain([("waiting_since", since)])
-            .chain(newer),
-    )?)
 }

@@ -8,7 +8,7 @@ use super::console::Console;
 use super::explain::ExplainFlag;
 use super::flags::{RowFlags, TableFlags, Target};
 use super::load;
-use crate::{LoadOptions, MaxDeletes, MaxUpdates, ReadOptions, Result, SyncOptions, Table, Time};
+use crate::{Limit, LoadOptions, ReadOptions, Result, SyncOptions, Time};
 
 #[derive(Args)]
 pub(super) struct Sync {
@@ -36,10 +36,10 @@ pub(super) struct Sync {
     no_deletes: bool,
     /// How many rows a run may delete [default: not all, nor both over 10% and over 100 rows]
     #[arg(long, value_name = "N|P%")]
-    max_deletes: Option<MaxDeletes>,
+    max_deletes: Option<Limit>,
     /// How many rows a run may update [default: any number]
     #[arg(long, value_name = "N|P%")]
-    max_updates: Option<MaxUpdates>,
+    max_updates: Option<Limit>,
     /// Keep the options for mending rows as this command's defaults for the table
     #[arg(long)]
     remember: bool,
@@ -74,10 +74,7 @@ impl Sync {
             ..ReadOptions::default()
         };
         let source = console.input(&[self.url], read)?;
-        let mut table =
-            Table::open_or_create_for(&self.target.table, self.table.options(), &source)
-                .await?
-                .with_resources(console.resources.clone());
+        let mut table = self.target.open_or_create(self.table, console).await?;
         let options = SyncOptions {
             load: LoadOptions {
                 at: self.at,
@@ -89,22 +86,14 @@ impl Sync {
                 dry_run: self.dry_run,
                 retain: self.retain.map(Into::into),
                 defer: self.defer,
-                explain: self.explain.wanted(),
+                explain: self.explain.explain,
                 ..self.rows.options()
             },
             full: self.full,
             overlap: self.overlap.map(Into::into),
             no_deletes: self.no_deletes,
         };
-        let existed = table.exists();
-        let report = table.sync(source, &options).await?;
-        let shown = self.target.table.display();
-        console.notes((!existed && table.exists()).then(|| format!("created the table {shown}")));
-        console.notes(load::notes(&report, self.dry_run));
-        console.notes(self.dry_run.then_some("dry run: nothing was changed"));
-        if report.plan.is_none() || console.host.is_some() {
-            console.batch(&load::rows(std::slice::from_ref(&report), None)?)?;
-        }
-        report.plan.iter().try_for_each(|plan| console.text(plan))
+        let outcome = table.sync(source, &options).await;
+        load::print(&table, outcome, console)
     }
 }

@@ -10,7 +10,7 @@ use super::asked::Asked;
 use super::console::Console;
 use super::flags::{ReadFlags, RowFlags};
 use super::grid::printable;
-use crate::{Error, ErrorKind, LoadOptions, Result, Time};
+use crate::{LoadOptions, Result, Time};
 
 #[derive(Args)]
 pub(super) struct Verify {
@@ -61,15 +61,6 @@ impl Verify {
         console.is_whole = printed.is_ok();
         console.notes(&found.notes);
         // A closed pipe must not turn a failed check into success.
-        match found.faults.first() {
-            Some(first) => Err(Error::new(
-                ErrorKind::Damaged,
-                format!(
-                    "{} failed verification; the first fault: {first}",
-                    self.table.target.table.display()
-                ),
-            )),
-            None => printed,
-        }
+        table.check_passed(&found).and(printed)
     }
 }

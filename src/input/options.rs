@@ -79,7 +79,7 @@ impl FromStr for InputFormat {
 
 /// How files are read. The defaults suit Parquet, ORC, JSON Lines and UTF-8 text with a header.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
+#[serde(default)]
 pub struct ReadOptions {
     /// By default, told from the file's name and first bytes.
     pub format: Option<InputFormat>,
@@ -126,82 +126,5 @@ impl ReadOptions {
     pub(super) fn time(&self, text: &str) -> Option<Time> {
         Time::read(text, self.date_format.as_deref())
             .or_else(|| Time::read(time::infinity(text).filter(|_| self.is_postgres())?, None))
-    }
-
-    /// Sets [`Self::enclosed`].
-    #[must_use]
-    pub fn with_enclosed(mut self, enclosed: bool) -> Self {
-        self.enclosed = Some(enclosed);
-        self
-    }
-
-    /// Sets [`Self::format`].
-    #[must_use]
-    pub fn with_format(mut self, format: InputFormat) -> Self {
-        self.format = Some(format);
-        self
-    }
-
-    /// Sets [`Self::delimiter`].
-    #[must_use]
-    pub fn with_delimiter(mut self, delimiter: u8) -> Self {
-        self.delimiter = Some(delimiter);
-        self
-    }
-
-    /// Sets [`Self::no_header`].
-    #[must_use]
-    pub fn with_no_header(mut self, no_header: bool) -> Self {
-        self.no_header = no_header;
-        self
-    }
-
-    /// Sets [`Self::null`].
-    #[must_use]
-    pub fn with_null(mut self, null: impl Into<String>) -> Self {
-        self.null = Some(null.into());
-        self
-    }
-
-    /// Sets [`Self::encoding`].
-    #[must_use]
-    pub fn with_encoding(mut self, encoding: impl Into<String>) -> Self {
-        self.encoding = Some(encoding.into());
-        self
-    }
-
-    /// Sets [`Self::date_format`].
-    #[must_use]
-    pub fn with_date_format(mut self, date_format: impl Into<String>) -> Self {
-        self.date_format = Some(date_format.into());
-        self
-    }
-
-    /// Sets [`Self::decimal_comma`].
-    #[must_use]
-    pub fn with_decimal_comma(mut self, decimal_comma: bool) -> Self {
-        self.decimal_comma = decimal_comma;
-        self
-    }
-
-    /// Sets [`Self::thousands`].
-    #[must_use]
-    pub fn with_thousands(mut self, thousands: char) -> Self {
-        self.thousands = Some(thousands);
-        self
-    }
-
-    /// Sets [`Self::source_table`].
-    #[must_use]
-    pub fn with_source_table(mut self, source_table: impl Into<String>) -> Self {
-        self.source_table = Some(source_table.into());
-        self
-    }
-
-    /// Sets [`Self::query`].
-    #[must_use]
-    pub fn with_query(mut self, query: impl Into<String>) -> Self {
-        self.query = Some(query.into());
-        self
     }
 }

@@ -129,8 +129,13 @@ impl Input {
         is_files.then_some(&mut self.options)
     }
 
-    pub(crate) fn with_options(self, options: ReadOptions) -> Self {
-        Self { options, ..self }
+    /// Sets how the text in a frame or in batches is read, such as its dates.
+    pub fn with_options(self, options: ReadOptions) -> Result<Self> {
+        let is_files = matches!(self.origin, Origin::Paths(..) | Origin::Files(_));
+        if options.format.is_some() && !is_files {
+            refuse!("a frame has no [`format`]; that option is for files");
+        }
+        Ok(Self { options, ..self })
     }
 
     pub(crate) fn is_change_log(&self) -> bool {

@@ -1,12 +1,17 @@
 //! What a table is, how large it is, and what it saves.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use arrow::array::{
+    ArrayRef, BooleanArray, Date32Array, RecordBatch, StringArray, TimestampSecondArray,
+    UInt64Array,
+};
 use chrono::{DateTime, NaiveDate, TimeDelta, Utc};
 use serde_json::Value;
 
 use super::chains;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, spell_options};
 use crate::model::clock::{OPEN, OpenEnd, Tick};
 use crate::model::layout::Layout;
 use crate::store::commit::state::State;
@@ -49,6 +54,64 @@ pub struct Status {
     pub daily_copies_bytes: u64,
     /// The inserts, updates and deletes of each day that has any.
     pub changes_per_day: BTreeMap<NaiveDate, u64>,
+}
+
+impl Status {
+    /// Names the remembered options as `spell` would have them typed; see [`spell_options`].
+    pub fn spell_options(&mut self, spell: impl Fn(&str) -> String) {
+        if let Some((_, Some(text))) = self
+            .settings
+            .iter_mut()
+            .find(|(name, _)| *name == "remembered")
+        {
+            *text = spell_options(text, spell);
+        }
+    }
+
+    /// The settings and the figures as one row.
+    pub fn row(&self) -> Result<RecordBatch> {
+        let settings = self.settings.iter().map(|(name, value)| {
+            let column: ArrayRef = match *name {
+                "end_inclusive" => Arc::new(BooleanArray::from(vec![self.end_inclusive])),
+                _ => Arc::new(StringArray::from(vec![value.clone()])),
+            };
+            (*name, column)
+        });
+        // Scripts count on the places of the older columns.
+        let (settings, newer): (Vec<_>, Vec<_>) =
+            settings.partition(|(name, _)| !["latest", "remembered"].contains(name));
+        let day = |day: Option<NaiveDate>| {
+            Arc::new(Date32Array::from(vec![day.map(|day| day.to_epoch_days())])) as ArrayRef
+        };
+        let period = [
+            ("first_day", day(self.period.map(|period| period.0))),
+            ("last_day", day(self.period.map(|period| period.1))),
+        ];
+        let counts = [
+            ("loads", self.loads),
+            ("keys", self.keys),
+            ("open_keys", self.open_keys),
+            ("versions", self.versions),
+            ("files", self.files),
+            ("bytes", self.bytes),
+            ("latest_copy_bytes_estimate", self.latest_copy_bytes),
+            ("daily_copies_bytes_estimate", self.daily_copies_bytes),
+            ("waiting_loads", self.waiting_loads),
+        ];
+        let since = self.waiting_since.map(|since| since.timestamp());
+        let since: ArrayRef =
+            Arc::new(TimestampSecondArray::from(vec![since]).with_timezone("UTC"));
+        Ok(RecordBatch::try_from_iter(
+            settings
+                .into_iter()
+                .chain(period)
+                .chain(counts.map(|(name, count)| {
+                    (name, Arc::new(UInt64Array::from(vec![count])) as ArrayRef)
+                }))
+                .chain([("waiting_since", since)])
+                .chain(newer),
+        )?)
+    }
 }
 
 #[derive(Default)]

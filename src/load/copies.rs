@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::landing::Load;
-use super::options::{LoadOptions, LoadReport};
+use super::options::{LoadOptions, Outcome};
 use super::stage::task::SortedRun;
 use super::stage::timing::Timing;
 use super::stage::{OpenInput, Request, StagedInput, StagedRows};
@@ -75,7 +75,7 @@ impl<'a> Copies<'a> {
         Some((self.staged.settings.clock.time(*date), self.runs.len() == 1))
     }
 
-    pub(crate) fn load_next(&mut self, draft: &mut Draft) -> Result<Decision<LoadReport>> {
+    pub(crate) fn load_next(&mut self, draft: &mut Draft) -> Result<Decision<Outcome>> {
         let (at, runs) = self
             .runs
             .pop_first()

@@ -56,9 +56,7 @@ pub(crate) fn drop_orphans(draft: &mut Draft) -> Result<Vec<String>> {
     settings
         .former_names
         .retain(|(_, name)| !is_among(name, &orphans));
-    if !draft.is_dry_run {
-        reshape(draft, settings)?;
-    }
+    reshape(draft, settings)?;
     Ok(orphans)
 }
 

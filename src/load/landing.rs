@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use super::admit::{Admission, Verdict};
 use super::merge::task::{Merged, NewLoad};
 use super::merge::{Goal, Merge};
-use super::options::{LoadReport, MissingKeys};
+use super::options::{LoadReport, MissingKeys, Outcome};
 use super::plan::Plan;
 use super::stage::{OpenInput, Request, StagedInput, StagedRows};
 use super::{evolve, record, refold};
@@ -36,7 +36,7 @@ impl<'a> Load<'a> {
         at: Tick,
         staged: &mut StagedInput,
         rows: StagedRows,
-    ) -> Result<Decision<LoadReport>> {
+    ) -> Result<Decision<Outcome>> {
         let decision = self.run(draft, at, staged, rows)?;
         decision.ok_or_else(|| Error::bug("a load without a sieve lost a row"))
     }
@@ -48,7 +48,7 @@ impl<'a> Load<'a> {
         at: Tick,
         staged: &mut StagedInput,
         rows: StagedRows,
-    ) -> Result<Option<Decision<LoadReport>>> {
+    ) -> Result<Option<Decision<Outcome>>> {
         let (kind, options) = (self.request.timing.kind, self.request.options);
         let before = draft.state.ledger.clone();
         let clock = draft.state.settings.clock.clone();
@@ -89,14 +89,12 @@ impl<'a> Load<'a> {
             ..LoadReport::new(new.number, merged.counts)
         };
         report.notes.extend(notes(&admission, &report, &merged));
-        if options.is_live {
-            report.missing = MissingKeys {
-                count: merged.unknown,
-                keys: std::mem::take(&mut merged.unknown_keys),
-            };
-        }
+        let missing = MissingKeys {
+            count: merged.unknown,
+            keys: std::mem::take(&mut merged.unknown_keys),
+        };
         record::finish(draft, merged, plan)?;
-        Ok(Some(Decision::Commit(report)))
+        Ok(Some(Decision::Commit(Outcome { report, missing })))
     }
 
     /// Admits the load, and withdraws from the draft's ledger the loads that it replaces.
@@ -199,13 +197,13 @@ fn skip(
     before: &Ledger,
     repeats: u64,
     replaced: Vec<u64>,
-) -> Result<Decision<LoadReport>> {
+) -> Result<Decision<Outcome>> {
     let report = LoadReport::skipped(repeats);
     if replaced.is_empty() {
-        return Ok(Decision::Discard(report));
+        return Ok(Decision::Discard(report.into()));
     }
     refold::draft(draft, before)?;
-    Ok(Decision::Commit(LoadReport { replaced, ..report }))
+    Ok(Decision::Commit(LoadReport { replaced, ..report }.into()))
 }
 
 fn merge(
@@ -218,17 +216,12 @@ fn merge(
     let opened = match rows {
         StagedRows::Opened(opened) => opened,
         StagedRows::Runs(runs) => {
-            let goal = if draft.is_dry_run {
-                Goal::Count
-            } else {
-                Goal::Write
-            };
             let merge = Merge::new(
                 &draft.workspace,
                 &draft.state,
                 before,
                 Some((new, staged)),
-                goal,
+                Goal::Write,
             )?;
             return merge.run(&mut draft.state.files, runs);
         }

@@ -23,7 +23,7 @@ pub(crate) mod stage;
 use self::landing::Load;
 use self::merge::task::NewLoad;
 use self::merge::{Goal, Merge};
-use self::options::{LoadOptions, LoadReport};
+use self::options::{LoadOptions, Outcome};
 use self::plan::Plan;
 use self::stage::sieve::Sieve;
 use self::stage::timing::Timing;
@@ -46,7 +46,7 @@ pub(crate) fn run(
     input: &Input,
     options: &LoadOptions,
     repeated: &TableOptions,
-) -> Result<Decision<LoadReport>> {
+) -> Result<Decision<Outcome>> {
     if options.replace && options.at.is_none() {
         refuse!("[`replace`] needs [`at`] or [`dated`], to say which day's load it replaces");
     }
@@ -56,14 +56,13 @@ pub(crate) fn run(
     let is_blank = state.files.is_empty()
         && state.ledger.in_force().next().is_none()
         && state.erased.is_none();
-    let only_counts = draft.is_dry_run && !draft.workspace.context.only_plans();
     let has_rows = kind == Kind::Snapshot && !options.keys_only;
     let request = Request {
         input,
         options,
         repeated,
         timing,
-        may_stream: has_rows && is_blank && !only_counts,
+        may_stream: has_rows && is_blank,
         may_repeat: admit::rivals(&state.ledger, kind, at).next().is_some(),
     };
     let input = OpenInput::new(&draft.workspace, &state.settings, request.clone())?;
@@ -109,7 +108,10 @@ pub(crate) fn against(
     check_kept(state.ledger.earliest, clock, new.at)?;
     let request = Request {
         input,
-        options: &options.clone().with_evolve(false),
+        options: &LoadOptions {
+            evolve: false,
+            ..options.clone()
+        },
         repeated: &TableOptions::default(),
         timing,
         may_stream: false,

@@ -3,26 +3,29 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use serde::Deserialize;
+
 use crate::error::{Error, Result, refusal, refuse};
 use crate::exec::explain::Explain;
 use crate::input::recipe::Recipe;
 use crate::model::expression::Expression;
 use crate::model::fold::Counts;
+use crate::model::from_text::deserialize_from_text;
 use crate::model::keys::KeyText;
 use crate::model::ledger::Kind;
 use crate::model::time::Time;
 
-/// How many rows a snapshot or an increment may delete before it is taken for a broken export.
+/// How many rows a load may delete or update before it is taken for a broken export.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
-pub enum MaxDeletes {
+pub enum Limit {
     /// A number of rows.
     Rows(u64),
-    /// A percentage of the rows that were valid at the snapshot's time.
+    /// A percentage of the rows that were valid at the load's time.
     Percent(f64),
 }
 
-impl FromStr for MaxDeletes {
+impl FromStr for Limit {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -41,10 +44,9 @@ impl FromStr for MaxDeletes {
     }
 }
 
-/// How many rows a load may update before it is taken for an export whose formatting changed.
-pub type MaxUpdates = MaxDeletes;
+deserialize_from_text!(Limit);
 
-impl MaxDeletes {
+impl Limit {
     pub(crate) fn is_exceeded(self, rows: u64, of_rows: u64) -> bool {
         match self {
             Self::Rows(most) => rows > most,
@@ -54,7 +56,8 @@ impl MaxDeletes {
 }
 
 /// Which columns a partial row does not hold, and so leaves as they were.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Partial {
     /// Those that the input lacks, that a JSON object or a row image leaves out, or that hold
@@ -62,6 +65,18 @@ pub enum Partial {
     Absent,
     /// Those, and the ones that are NULL.
     Nulls,
+}
+
+impl FromStr for Explain {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_lowercase().as_str() {
+            "plan" => Ok(Self::Plan),
+            "analyze" => Ok(Self::Analyze),
+            _ => Err(refusal!("'{text}' is neither plan nor analyze")),
+        }
+    }
 }
 
 impl FromStr for Partial {
@@ -76,9 +91,9 @@ impl FromStr for Partial {
     }
 }
 
-/// Options that hold for one load. Conditions and expressions are DataFusion SQL over the input's columns.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
+/// Options that every kind of load takes. Conditions and expressions are DataFusion SQL over the input's columns.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
 pub struct LoadOptions {
     /// The time of a snapshot, or of changes that have none of their own. By default, now.
     pub at: Option<Time>,
@@ -91,27 +106,15 @@ pub struct LoadOptions {
     /// Columns that expressions may read, but that are not stored.
     pub exclude: Vec<String>,
     /// By default a snapshot is refused if it is empty, or lacks both over 10% and over 100 of the rows.
-    pub max_deletes: Option<MaxDeletes>,
+    pub max_deletes: Option<Limit>,
     /// By default there is no limit.
-    pub max_updates: Option<MaxUpdates>,
-    /// Changes leave the columns that they do not hold as they were.
-    pub partial: Option<Partial>,
-    /// A snapshot deletes the keys that it lacks, and says nothing else.
-    pub keys_only: bool,
-    /// A snapshot speaks only of the rows that meet this condition on the table's columns.
-    pub scope: Option<String>,
+    pub max_updates: Option<Limit>,
     /// Keep the options for reading files and mending rows as this command's defaults for the table.
     pub remember: bool,
     /// Accept times that are more than a day ahead.
     pub allow_future: bool,
-    /// Withdraw the other loads of the same kind and `at`.
-    pub replace: bool,
-    /// Let `replace` withdraw more than one load.
-    pub replace_several: bool,
     /// Accept columns that came or went, and widen types.
     pub evolve: bool,
-    /// In an import, end each overlapping version at the next start and drop exact copies.
-    pub repair: bool,
     /// Report what would happen, and change nothing.
     pub dry_run: bool,
     /// Keep the files that this load replaces for so long, for readers that are still at them.
@@ -121,11 +124,84 @@ pub struct LoadOptions {
     /// is not deferred.
     pub defer: bool,
     /// Describe the load's plan in [`LoadReport::plan`].
+    #[serde(deserialize_with = "crate::model::from_text::some")]
     pub explain: Option<Explain>,
     /// Whether the rows were read from the source just now. Such a load follows the others of its time,
     /// and neither repeats nor rivals them.
+    #[serde(skip)]
     pub(crate) is_live: bool,
+    #[serde(skip)]
+    pub(crate) partial: Option<Partial>,
+    #[serde(skip)]
+    pub(crate) keys_only: bool,
+    #[serde(skip)]
+    pub(crate) scope: Option<String>,
+    #[serde(skip)]
+    pub(crate) replace: bool,
+    #[serde(skip)]
+    pub(crate) replace_several: bool,
+    #[serde(skip)]
+    pub(crate) repair: bool,
 }
+
+/// Options for [`Table::snapshot`](crate::Table::snapshot).
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SnapshotOptions {
+    /// What every kind of load is told.
+    pub load: LoadOptions,
+    /// It deletes the keys that it lacks, and says nothing else.
+    pub keys_only: bool,
+    /// It speaks only of the rows that meet this condition on the table's columns.
+    pub scope: Option<String>,
+    /// Make one load for each date in the input's paths, oldest first. If a date is refused, those
+    /// before it land, and [`Error::landed`] tells of them.
+    pub dated: bool,
+    /// Make one load for each date in this column, which is not stored. All of them land, or none.
+    pub dated_by: Option<String>,
+    /// Withdraw the other snapshots of the same time.
+    pub replace: bool,
+    /// Let `replace` withdraw more than one load.
+    pub replace_several: bool,
+}
+
+/// Options for [`Table::apply`](crate::Table::apply).
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ApplyOptions {
+    /// What every kind of load is told.
+    pub load: LoadOptions,
+    /// Changes leave the columns that they do not hold as they were.
+    pub partial: Option<Partial>,
+    /// As [`SnapshotOptions::dated`].
+    pub dated: bool,
+    /// Withdraw the other increments of the same `at`.
+    pub replace: bool,
+    /// Let `replace` withdraw more than one load.
+    pub replace_several: bool,
+}
+
+/// Options for [`Table::import`](crate::Table::import).
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ImportOptions {
+    /// What every kind of load is told.
+    pub load: LoadOptions,
+    /// End each overlapping version at the next start, and drop exact copies.
+    pub repair: bool,
+}
+
+macro_rules! from_load_options {
+    ($($kind:ty),+) => {$(
+        impl From<&LoadOptions> for $kind {
+            fn from(load: &LoadOptions) -> Self {
+                Self { load: load.clone(), ..Self::default() }
+            }
+        }
+    )+};
+}
+
+from_load_options!(SnapshotOptions, ApplyOptions, ImportOptions);
 
 impl LoadOptions {
     /// Default options for a load at this time.
@@ -136,154 +212,7 @@ impl LoadOptions {
         }
     }
 
-    /// Adds a column and its expression to [`Self::set`].
-    #[must_use]
-    pub fn with_set(mut self, column: impl Into<String>, expression: impl Into<String>) -> Self {
-        self.set.push((column.into(), expression.into()));
-        self
-    }
-
-    /// Sets [`Self::filter`].
-    #[must_use]
-    pub fn with_filter(mut self, filter: impl Into<String>) -> Self {
-        self.filter = Some(filter.into());
-        self
-    }
-
-    /// Sets [`Self::deleted_when`].
-    #[must_use]
-    pub fn with_deleted_when(mut self, deleted_when: impl Into<String>) -> Self {
-        self.deleted_when = Some(deleted_when.into());
-        self
-    }
-
-    /// Sets [`Self::exclude`].
-    #[must_use]
-    pub fn with_exclude(mut self, exclude: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.exclude = exclude.into_iter().map(Into::into).collect();
-        self
-    }
-
-    /// Sets [`Self::max_deletes`].
-    #[must_use]
-    pub fn with_max_deletes(mut self, max_deletes: MaxDeletes) -> Self {
-        self.max_deletes = Some(max_deletes);
-        self
-    }
-
-    /// Sets [`Self::max_updates`].
-    #[must_use]
-    pub fn with_max_updates(mut self, max_updates: MaxUpdates) -> Self {
-        self.max_updates = Some(max_updates);
-        self
-    }
-
-    /// Sets [`Self::partial`].
-    #[must_use]
-    pub fn with_partial(mut self, partial: Partial) -> Self {
-        self.partial = Some(partial);
-        self
-    }
-
-    /// Sets [`Self::keys_only`].
-    #[must_use]
-    pub fn with_keys_only(mut self, keys_only: bool) -> Self {
-        self.keys_only = keys_only;
-        self
-    }
-
-    /// Sets [`Self::scope`].
-    #[must_use]
-    pub fn with_scope(mut self, scope: impl Into<String>) -> Self {
-        self.scope = Some(scope.into());
-        self
-    }
-
-    /// Sets [`Self::remember`].
-    #[must_use]
-    pub fn with_remember(mut self, remember: bool) -> Self {
-        self.remember = remember;
-        self
-    }
-
-    /// Sets [`Self::retain`].
-    #[must_use]
-    pub fn with_retain(mut self, retain: Duration) -> Self {
-        self.retain = Some(retain);
-        self
-    }
-
-    /// Sets [`Self::explain`].
-    #[must_use]
-    pub fn with_explain(mut self, explain: Explain) -> Self {
-        self.explain = Some(explain);
-        self
-    }
-
-    /// Sets [`Self::allow_future`].
-    #[must_use]
-    pub fn with_allow_future(mut self, allow_future: bool) -> Self {
-        self.allow_future = allow_future;
-        self
-    }
-
-    /// Sets [`Self::replace`].
-    #[must_use]
-    pub fn with_replace(mut self, replace: bool) -> Self {
-        self.replace = replace;
-        self
-    }
-
-    /// Sets [`Self::replace_several`].
-    #[must_use]
-    pub fn with_replace_several(mut self, replace_several: bool) -> Self {
-        self.replace_several = replace_several;
-        self
-    }
-
-    /// Sets [`Self::evolve`].
-    #[must_use]
-    pub fn with_evolve(mut self, evolve: bool) -> Self {
-        self.evolve = evolve;
-        self
-    }
-
-    /// Sets [`Self::repair`].
-    #[must_use]
-    pub fn with_repair(mut self, repair: bool) -> Self {
-        self.repair = repair;
-        self
-    }
-
-    /// Sets [`Self::dry_run`].
-    #[must_use]
-    pub fn with_dry_run(mut self, dry_run: bool) -> Self {
-        self.dry_run = dry_run;
-        self
-    }
-
-    /// Sets [`Self::defer`].
-    #[must_use]
-    pub fn with_defer(mut self, defer: bool) -> Self {
-        self.defer = defer;
-        self
-    }
-
-    /// Refuses the options that are for another kind of load.
-    pub(crate) fn check_for(&self, kind: Kind) -> Result<()> {
-        let misplaced = [
-            ("partial", self.partial.is_some() && kind != Kind::Apply),
-            ("keys_only", self.keys_only && kind != Kind::Snapshot),
-            ("scope", self.scope.is_some() && kind != Kind::Snapshot),
-            (
-                "max_updates",
-                self.max_updates.is_some() && kind == Kind::Import,
-            ),
-            ("remember", self.remember && kind == Kind::Import),
-        ];
-        if let Some((option, _)) = misplaced.iter().find(|(_, is_misplaced)| *is_misplaced) {
-            refuse!("[`{option}`] is not for `{kind}`");
-        }
+    pub(crate) fn check_for(&self, _: Kind) -> Result<()> {
         if self.keys_only && self.evolve {
             refuse!("[`keys_only`] says nothing of columns, so leave out [`evolve`]");
         }
@@ -317,7 +246,7 @@ impl LoadOptions {
 pub struct LoadReport {
     /// The load's number; for a skipped one, that of the load that it repeats.
     pub load: u64,
-    /// Whether it repeats a load that is still in force, and was skipped.
+    /// Whether it repeats a load that is still in force, and was skipped; of several dates, whether all were.
     pub skipped: bool,
     /// Rows whose key did not exist at their time.
     pub inserted: u64,
@@ -335,11 +264,32 @@ pub struct LoadReport {
     pub notes: Vec<String>,
     /// The plan, a line for each operator, if [`LoadOptions::explain`] asked for it.
     pub plan: Option<String>,
-    pub(crate) missing: MissingKeys,
+    /// After `dated` or `dated_by`, each date's report, oldest first. The counts above are their totals.
+    pub dates: Vec<(Time, LoadReport)>,
 }
 
-/// The keys that a live snapshot of keys has, and the table lacks.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+/// What a load tells the rest of its transaction.
+pub(crate) struct Outcome {
+    pub report: LoadReport,
+    pub missing: MissingKeys,
+}
+
+impl From<LoadReport> for Outcome {
+    fn from(report: LoadReport) -> Self {
+        let missing = MissingKeys::default();
+        Self { report, missing }
+    }
+}
+
+impl Error {
+    /// The dates that a `dated` load landed before this one was refused.
+    pub fn landed(&self) -> Option<&LoadReport> {
+        self.done()
+    }
+}
+
+/// The keys that a snapshot of keys has, and the table lacks.
+#[derive(Default)]
 pub(crate) struct MissingKeys {
     pub count: u64,
     /// Fewer than `count` if there are very many.
@@ -347,6 +297,24 @@ pub(crate) struct MissingKeys {
 }
 
 impl LoadReport {
+    /// Adds a later load of the same command.
+    pub(crate) fn add(&mut self, next: Self) {
+        self.load = next.load;
+        self.inserted += next.inserted;
+        self.updated += next.updated;
+        self.deleted += next.deleted;
+        self.unchanged += next.unchanged;
+        self.late += next.late;
+        self.replaced.extend(next.replaced);
+        self.notes.extend(next.notes);
+    }
+
+    pub(crate) fn add_date(&mut self, date: Time, next: Self) {
+        self.skipped = next.skipped && (self.skipped || self.dates.is_empty());
+        self.add(next.clone());
+        self.dates.push((date, next));
+    }
+
     pub(crate) fn skipped(repeats: u64) -> Self {
         Self {
             load: repeats,

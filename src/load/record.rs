@@ -7,7 +7,7 @@ use super::splice;
 use super::stage::StagedInput;
 use crate::error::Result;
 use crate::model::fold::Counts;
-use crate::model::ledger::{Load, Standing, millis_since};
+use crate::model::ledger::{Load, Standing};
 use crate::store::commit::draft::Draft;
 use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
@@ -37,15 +37,10 @@ pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput, optio
 pub(super) fn finish(draft: &mut Draft, merged: Merged, plan: Plan) -> Result<()> {
     let digest = merged.digest();
     let counts = merged.counts;
-    if draft.is_dry_run && !draft.workspace.context.only_plans() {
-        draft.workspace.context.record(plan.as_ref());
-        return Ok(());
-    }
     write_files(&draft.workspace, &mut draft.state, merged, plan)?;
     if let Some(load) = draft.state.ledger.loads.last_mut() {
         load.digest = digest;
         load.counts = counts;
-        load.millis = millis_since(draft.began);
     }
     Ok(())
 }

@@ -11,25 +11,15 @@ use crate::store::workspace::Workspace;
 
 /// The draft's ledger differs from `before` by withdrawals.
 pub(crate) fn draft(draft: &mut Draft, before: &Ledger) -> Result<Revision> {
-    let goal = if draft.is_dry_run {
-        Goal::Count
-    } else {
-        Goal::Write
-    };
-    let mut revision = state(&draft.workspace, &mut draft.state, before, goal)?;
+    let mut revision = state(&draft.workspace, &mut draft.state, before)?;
     let note = |name| format!("the column '{name}' goes with the load that added it");
     revision.notes = evolve::drop_orphans(draft)?.into_iter().map(note).collect();
     Ok(revision)
 }
 
 /// The same for a state that need not be committed. Its columns stay.
-pub(crate) fn state(
-    workspace: &Workspace,
-    state: &mut State,
-    before: &Ledger,
-    goal: Goal,
-) -> Result<Revision> {
-    let merge = Merge::new(workspace, state, before, None, goal)?;
+pub(crate) fn state(workspace: &Workspace, state: &mut State, before: &Ledger) -> Result<Revision> {
+    let merge = Merge::new(workspace, state, before, None, Goal::Write)?;
     let (merged, plan) = merge.run(&mut state.files, Vec::new())?;
     let loads = before.loads.iter().zip(state.ledger.loads.iter());
     let touched = loads.filter(|(old, new)| old.standing != new.standing);
@@ -40,8 +30,6 @@ pub(crate) fn state(
         changed: merged.changed,
         notes: Vec::new(),
     };
-    if goal == Goal::Write {
-        record::write_files(workspace, state, merged, plan)?;
-    }
+    record::write_files(workspace, state, merged, plan)?;
     Ok(revision)
 }

@@ -27,13 +27,12 @@ impl Kept {
 }
 
 /// Fills in the options that a load leaves out, and keeps the outcome if the load asks for that.
-/// Says whether that changed `state`.
 pub(crate) fn complete(
     state: &mut State,
     kind: impl Display,
     input: &mut Input,
     options: &mut LoadOptions,
-) -> Result<bool> {
+) -> Result<()> {
     // A list of keys is another file than the full copy, with other columns.
     let command = match options.keys_only {
         true => format!("{kind} of keys"),
@@ -41,7 +40,7 @@ pub(crate) fn complete(
     };
     let before = state.remembered.get(&command).cloned().unwrap_or_default();
     if before.is_empty() && !options.remember {
-        return Ok(false);
+        return Ok(());
     }
     let given = Kept {
         set: options.set.clone(),
@@ -64,9 +63,8 @@ pub(crate) fn complete(
     if let Some(read) = input.read_options() {
         *read = kept.read;
     }
-    let changes = options.remember && chosen != before;
-    if changes {
+    if options.remember && chosen != before {
         state.remembered.insert(command, chosen);
     }
-    Ok(changes)
+    Ok(())
 }

@@ -9,6 +9,7 @@ pub(crate) mod expression;
 pub(crate) mod extent;
 pub(crate) mod fact;
 pub(crate) mod fold;
+pub(crate) mod from_text;
 pub(crate) mod hash;
 pub(crate) mod json;
 pub(crate) mod keys;

@@ -13,10 +13,10 @@ use crate::error::{Result, refusal, refuse};
 pub(crate) const MAX_COLUMNS: usize = 10_000;
 
 /// How a table keeps history. Fixed at creation; whatever is left unset takes its default.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
 pub struct TableOptions {
-    /// The columns that identify a row.
+    /// The columns that identify a row. By default, the primary key of the database's table that is loaded first.
     pub key: Vec<String>,
     /// The column that says when a change happened.
     pub time: Option<String>,
@@ -37,6 +37,7 @@ pub struct TableOptions {
     /// The name of the end column; `end_time` by default.
     pub end_column: Option<String>,
     /// What an open version's end holds.
+    #[serde(deserialize_with = "super::from_text::some")]
     pub open_end: Option<OpenEnd>,
     /// Whether the stored end is the last valid day, not the first invalid one; `false` by default.
     pub end_inclusive: Option<bool>,
@@ -51,90 +52,6 @@ impl TableOptions {
             key: key.into_iter().map(Into::into).collect(),
             ..Self::default()
         }
-    }
-
-    /// Sets [`Self::time`].
-    #[must_use]
-    pub fn with_time(mut self, time: impl Into<String>) -> Self {
-        self.time = Some(time.into());
-        self
-    }
-
-    /// Sets [`Self::sequence`].
-    #[must_use]
-    pub fn with_sequence(mut self, sequence: impl Into<String>) -> Self {
-        self.sequence = Some(sequence.into());
-        self
-    }
-
-    /// Sets [`Self::ignore`].
-    #[must_use]
-    pub fn with_ignore(mut self, ignore: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.ignore = ignore.into_iter().map(Into::into).collect();
-        self
-    }
-
-    /// Sets [`Self::latest`].
-    #[must_use]
-    pub fn with_latest(mut self, latest: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.latest = latest.into_iter().map(Into::into).collect();
-        self
-    }
-
-    /// Sets [`Self::columns`].
-    #[must_use]
-    pub fn with_columns(mut self, columns: impl Into<String>) -> Self {
-        self.columns = Some(columns.into());
-        self
-    }
-
-    /// Sets [`Self::grain`].
-    #[must_use]
-    pub fn with_grain(mut self, grain: Grain) -> Self {
-        self.grain = Some(grain);
-        self
-    }
-
-    /// Sets [`Self::timezone`].
-    #[must_use]
-    pub fn with_timezone(mut self, timezone: impl Into<String>) -> Self {
-        self.timezone = Some(timezone.into());
-        self
-    }
-
-    /// Sets [`Self::start_column`].
-    #[must_use]
-    pub fn with_start_column(mut self, start_column: impl Into<String>) -> Self {
-        self.start_column = Some(start_column.into());
-        self
-    }
-
-    /// Sets [`Self::end_column`].
-    #[must_use]
-    pub fn with_end_column(mut self, end_column: impl Into<String>) -> Self {
-        self.end_column = Some(end_column.into());
-        self
-    }
-
-    /// Sets [`Self::open_end`].
-    #[must_use]
-    pub fn with_open_end(mut self, open_end: OpenEnd) -> Self {
-        self.open_end = Some(open_end);
-        self
-    }
-
-    /// Sets [`Self::compat`].
-    #[must_use]
-    pub fn with_compat(mut self, compat: Compat) -> Self {
-        self.compat = Some(compat);
-        self
-    }
-
-    /// Sets [`Self::end_inclusive`].
-    #[must_use]
-    pub fn with_end_inclusive(mut self, end_inclusive: bool) -> Self {
-        self.end_inclusive = Some(end_inclusive);
-        self
     }
 }
 
@@ -165,9 +82,6 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn new(options: &TableOptions, seed: u64) -> Result<Self> {
-        if options.key.is_empty() {
-            refuse!("a new table needs [`key`], the columns that identify a row");
-        }
         let settings = Self {
             key: options.key.clone(),
             time: options.time.clone(),

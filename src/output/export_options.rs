@@ -4,7 +4,8 @@ use crate::model::compat::Compat;
 use crate::model::time::Time;
 
 /// The kind of files in an export.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum ExportFormat {
     /// Parquet, compressed with zstd unless it must suit Hive.
@@ -19,15 +20,8 @@ pub enum ExportFormat {
 }
 
 /// What to export, and how.
-///
-/// ```
-/// use zipper::{ExportFormat, ExportOptions};
-///
-/// let options = ExportOptions::default().with_format(ExportFormat::Csv).with_null("NULL");
-/// assert_eq!(options.null.as_deref(), Some("NULL"));
-/// ```
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default)]
 pub struct ExportOptions {
     /// The kind of files.
     pub format: ExportFormat,
@@ -47,75 +41,4 @@ pub struct ExportOptions {
     pub overwrite: bool,
     /// In Parquet, which readers it must suit; by default those that the table suits.
     pub compat: Option<Compat>,
-}
-
-impl ExportOptions {
-    /// Sets [`format`](Self::format).
-    #[must_use]
-    pub fn with_format(self, format: ExportFormat) -> Self {
-        Self { format, ..self }
-    }
-
-    /// Sets [`at`](Self::at).
-    #[must_use]
-    pub fn with_at(self, at: impl Into<Time>) -> Self {
-        Self {
-            at: Some(at.into()),
-            ..self
-        }
-    }
-
-    /// Sets [`versions`](Self::versions).
-    #[must_use]
-    pub fn with_versions(self, versions: bool) -> Self {
-        Self { versions, ..self }
-    }
-
-    /// Sets [`dimension`](Self::dimension).
-    #[must_use]
-    pub fn with_dimension(self, dimension: bool) -> Self {
-        Self { dimension, ..self }
-    }
-
-    /// Sets [`span_format`](Self::span_format).
-    #[must_use]
-    pub fn with_span_format(self, span_format: impl Into<String>) -> Self {
-        Self {
-            span_format: Some(span_format.into()),
-            ..self
-        }
-    }
-
-    /// Sets [`null`](Self::null).
-    #[must_use]
-    pub fn with_null(self, null: impl Into<String>) -> Self {
-        Self {
-            null: Some(null.into()),
-            ..self
-        }
-    }
-
-    /// Sets [`for_spreadsheet`](Self::for_spreadsheet).
-    #[must_use]
-    pub fn with_for_spreadsheet(self, for_spreadsheet: bool) -> Self {
-        Self {
-            for_spreadsheet,
-            ..self
-        }
-    }
-
-    /// Sets [`compat`](Self::compat).
-    #[must_use]
-    pub fn with_compat(self, compat: Compat) -> Self {
-        Self {
-            compat: Some(compat),
-            ..self
-        }
-    }
-
-    /// Sets [`overwrite`](Self::overwrite).
-    #[must_use]
-    pub fn with_overwrite(self, overwrite: bool) -> Self {
-        Self { overwrite, ..self }
-    }
 }

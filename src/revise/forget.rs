@@ -35,7 +35,7 @@ pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Decision<Revisio
     let order = UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row as u32));
     let wanted = layout.codec.keys(&take_arrays(&columns, &order, None)?)?;
 
-    let (workspace, is_dry_run) = (&draft.workspace, draft.is_dry_run);
+    let workspace = &draft.workspace;
     let outcomes = workspace
         .context
         .each("erasing", draft.state.files.clone(), |entry| {
@@ -56,7 +56,7 @@ pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Decision<Revisio
             };
             Ok((
                 versions,
-                if edits.is_empty() || is_dry_run {
+                if edits.is_empty() {
                     vec![entry]
                 } else {
                     splice::rewrite(workspace, &layout, &file, &edits.into())?
@@ -65,9 +65,7 @@ pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Decision<Revisio
         })?;
     let removed = outcomes.iter().map(|(versions, _)| versions).sum();
     draft.state.files = outcomes.into_iter().flat_map(|(_, files)| files).collect();
-    if !is_dry_run {
-        erased.write(draft)?;
-    }
+    erased.write(draft)?;
     leave_no_trace(
         draft,
         Kind::Erase,

@@ -2,7 +2,6 @@
 
 use crate::error::{Result, counted, listed, refuse};
 use crate::load::admit::check_withdrawable;
-use crate::load::merge::Goal;
 use crate::load::options::Revision;
 use crate::load::refold;
 use crate::model::ledger::{Kind, Load, Standing, check_kept, undo_note};
@@ -106,7 +105,7 @@ pub(crate) fn without_later_loads(
         load.standing = Standing::Undone;
     }
     if past.ledger.in_force().count() < state.ledger.in_force().count() {
-        refold::state(workspace, &mut past, &state.ledger, Goal::Write)?;
+        refold::state(workspace, &mut past, &state.ledger)?;
     }
     Ok(past)
 }

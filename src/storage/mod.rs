@@ -406,8 +406,12 @@ impl Storage {
     }
 
     pub(crate) fn delete<'a>(&self, files: impl IntoIterator<Item = &'a Listed>) -> Result<()> {
-        let files: Vec<_> = files.into_iter().collect();
+        let mut files: Vec<_> = files.into_iter().collect();
         let failed = |error| self.cannot("delete files in", "", error);
+        if let Access::DryRun(own) = &self.access {
+            let mut own = own.lock().unwrap_or_else(PoisonError::into_inner);
+            files.retain(|file| own.remove(&file.name).is_none());
+        }
         if files.is_empty() {
             return Ok(());
         }

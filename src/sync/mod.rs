@@ -25,16 +25,15 @@ use crate::input::database::Source;
 use crate::input::database::dating::{ChangeTimes, Dating, Tally};
 use crate::input::database::select::{SourceColumn, Wanted};
 use crate::input::database::spool::Spool;
-use crate::load;
 use crate::load::options::{LoadOptions, LoadReport, MissingKeys};
 use crate::model::ledger::{Kind, Standing, SyncMark};
 use crate::model::settings::{Settings, TableOptions};
 use crate::model::time::{Form, Time};
 use crate::model::types::Type;
 use crate::model::{is_among, same_name};
-use crate::store::commit::draft::{Decision, Draft};
+use crate::store::commit::draft::Draft;
 use crate::store::commit::state::State;
-use crate::store::workspace::Placement;
+use crate::transaction::{Transaction, Turn};
 
 const OVERLAP: Duration = Duration::from_secs(3600);
 /// 0001-01-01, before which no source has a time.
@@ -42,17 +41,13 @@ const FIRST_TIME: i64 = -62_135_596_800_000_000;
 
 /// `repeated` are the table options that came with the run.
 pub(crate) fn run(
-    draft: &mut Draft,
+    transaction: &mut Transaction<'_>,
     input: &Input,
     options: &SyncOptions,
     repeated: &TableOptions,
-) -> Result<Decision<LoadReport>> {
+) -> Result<LoadReport> {
     let load = &options.load;
-    if load.replace || load.keys_only || load.partial.is_some() || load.scope.is_some() {
-        refuse!(
-            "a sync chooses its own loads, so it takes none of [`replace`], [`keys_only`], [`partial`] and [`scope`]"
-        );
-    }
+    let draft = &*transaction.draft;
     draft.state.settings.repeated(repeated, load.evolve)?;
     let context = &draft.workspace.context;
     let source = context.wait_unless_cancelled(input.open_database())??;
@@ -62,7 +57,7 @@ pub(crate) fn run(
     let reached = watermark::of(&before.ledger, &run.fingerprint);
     let since = match (run.time.clone(), reached) {
         (Some(time), Some(since)) if !options.full => {
-            run.increment(draft, time, since)?;
+            run.increment(transaction, time, since)?;
             since
         }
         (time, _) => {
@@ -71,13 +66,15 @@ pub(crate) fn run(
                     "read every row, since no run in force has read this source with these columns";
                 run.report.notes.push(note.into());
             }
-            run.report = run.snapshot(draft).map(|report| run.with(report))?;
+            let report = run.snapshot(transaction, Turn::Last)?;
+            run.report.add(report);
             None
         }
     };
+    let draft = &mut *transaction.draft;
     if let Some(repeated) = run.repeats(&before, &draft.state, reached) {
-        draft.state = before;
-        return Ok(Decision::Discard(LoadReport::skipped(repeated)));
+        transaction.restart();
+        return Ok(LoadReport::skipped(repeated));
     }
     let mark = SyncMark {
         run: before.ledger.next_number(),
@@ -90,7 +87,7 @@ pub(crate) fn run(
     for place in before.ledger.loads.len()..draft.state.ledger.loads.len() {
         draft.state.ledger.loads[place].sync = Some(mark.clone().into());
     }
-    Ok(Decision::Commit(run.report))
+    Ok(run.report)
 }
 
 struct Run<'a> {
@@ -176,11 +173,18 @@ impl<'a> Run<'a> {
     }
 
     /// Makes one load of rows that have every column.
-    fn load(&mut self, draft: &mut Draft, kind: Kind, rows: &Arc<Spool>) -> Result<LoadReport> {
+    fn load(
+        &mut self,
+        transaction: &mut Transaction<'_>,
+        turn: Turn,
+        kind: Kind,
+        rows: &Arc<Spool>,
+    ) -> Result<LoadReport> {
         let input = Input::selected(rows);
-        let (Decision::Commit(mut report) | Decision::Discard(mut report)) =
-            load::run(draft, kind, &input, &self.load, self.repeated)?;
-        let context = &draft.workspace.context;
+        let mut report = transaction
+            .load(turn, kind, &input, &self.load, self.repeated)?
+            .report;
+        let context = &transaction.draft.workspace.context;
         let tally = match context.only_plans() && kind == Kind::Snapshot {
             true => Tally::default(),
             false => rows.finish(context)?,
@@ -197,11 +201,21 @@ impl<'a> Run<'a> {
         Ok(report)
     }
 
-    fn snapshot(&mut self, draft: &mut Draft) -> Result<LoadReport> {
-        self.load(draft, Kind::Snapshot, &self.rows(&Wanted::All, None)?)
+    fn snapshot(&mut self, transaction: &mut Transaction<'_>, turn: Turn) -> Result<LoadReport> {
+        self.load(
+            transaction,
+            turn,
+            Kind::Snapshot,
+            &self.rows(&Wanted::All, None)?,
+        )
     }
 
-    fn increment(&mut self, draft: &mut Draft, time: SourceColumn, since: Watermark) -> Result<()> {
+    fn increment(
+        &mut self,
+        transaction: &mut Transaction<'_>,
+        time: SourceColumn,
+        since: Watermark,
+    ) -> Result<()> {
         self.watermark = since;
         let overlap = self.options.overlap.unwrap_or(OVERLAP).as_micros();
         let first = since.and_then(|since| since.checked_sub(overlap.try_into().ok()?));
@@ -214,19 +228,11 @@ impl<'a> Run<'a> {
         let scan = (!self.options.no_deletes).then(|| self.key_scan());
         let scan = scan.transpose()?;
 
-        // Each load needs the files of the one before, which in a dry run are temporary.
-        let is_dry_run = std::mem::take(&mut draft.is_dry_run);
-        let placement = std::mem::replace(&mut draft.workspace.placement, Placement::Deferred);
-        let loaded = self.load(draft, Kind::Apply, &changed).and_then(|report| {
-            self.report = self.with(report);
-            scan.map_or(Ok(()), |(keys, options)| self.level(draft, &keys, &options))
-        });
-        draft.is_dry_run = is_dry_run;
-        // A load that changes the columns publishes.
-        if draft.workspace.placement == Placement::Deferred {
-            draft.workspace.placement = placement;
-        }
-        loaded
+        let report = self.load(transaction, Turn::Early, Kind::Apply, &changed)?;
+        self.report.add(report);
+        scan.map_or(Ok(()), |(keys, options)| {
+            self.level(transaction, &keys, &options)
+        })
     }
 
     /// The columns that decide which keys there are, and the options that read only those.
@@ -261,13 +267,17 @@ impl<'a> Run<'a> {
     }
 
     /// Ends the rows whose keys the source lacks, and fetches those whose keys the table lacks.
-    fn level(&mut self, draft: &mut Draft, keys: &Arc<Spool>, options: &LoadOptions) -> Result<()> {
+    fn level(
+        &mut self,
+        transaction: &mut Transaction<'_>,
+        keys: &Arc<Spool>,
+        options: &LoadOptions,
+    ) -> Result<()> {
         let (input, repeated) = (Input::selected(keys), TableOptions::default());
-        let (Decision::Commit(scan) | Decision::Discard(scan)) =
-            load::run(draft, Kind::Snapshot, &input, options, &repeated)?;
-        self.report = self.with(LoadReport {
-            deleted: scan.deleted,
-            load: scan.load,
+        let scan = transaction.load(Turn::Early, Kind::Snapshot, &input, options, &repeated)?;
+        self.report.add(LoadReport {
+            deleted: scan.report.deleted,
+            load: scan.report.load,
             ..LoadReport::default()
         });
         if scan.missing.count == 0 {
@@ -275,11 +285,11 @@ impl<'a> Run<'a> {
         }
         let found = counted(scan.missing.count, "row");
         let note = format!("fetched {found} that the table lacked at the time of the run");
-        let report = match self.missing_rows(draft, &scan.missing)? {
-            Some(rows) => self.load(draft, Kind::Apply, &rows)?,
-            None => self.snapshot(draft)?,
+        let report = match self.missing_rows(transaction.draft, &scan.missing)? {
+            Some(rows) => self.load(transaction, Turn::Early, Kind::Apply, &rows)?,
+            None => self.snapshot(transaction, Turn::Early)?,
         };
-        self.report = self.with(LoadReport {
+        self.report.add(LoadReport {
             unchanged: 0,
             notes: vec![note],
             ..report
@@ -312,20 +322,6 @@ impl<'a> Run<'a> {
         let rows = self.rows(&Wanted::Keys(keys.collect()), Some(at_the_run))?;
         let tally = rows.finish(&draft.workspace.context)?;
         Ok((tally.rows == missing.count).then_some(rows))
-    }
-
-    /// The run's report with one more load in it.
-    fn with(&self, next: LoadReport) -> LoadReport {
-        let so_far = &self.report;
-        LoadReport {
-            inserted: so_far.inserted + next.inserted,
-            updated: so_far.updated + next.updated,
-            deleted: so_far.deleted + next.deleted,
-            unchanged: so_far.unchanged + next.unchanged,
-            late: so_far.late + next.late,
-            notes: [&so_far.notes[..], &next.notes].concat(),
-            ..next
-        }
     }
 
     /// The table's last load, if that is of a run at the same time and this one has found nothing new.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::load::options::LoadOptions;
 
 /// Options for one run of [`Table::sync`](crate::Table::sync).
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default)]
 pub struct SyncOptions {
     /// What the run's loads are told. [`LoadOptions::at`] is the time of the run.
     pub load: LoadOptions,
@@ -16,34 +16,4 @@ pub struct SyncOptions {
     pub overlap: Option<Duration>,
     /// Skip the scan of the keys, which finds deletes and the rows that the table lacks.
     pub no_deletes: bool,
-}
-
-impl SyncOptions {
-    /// Sets [`Self::load`].
-    #[must_use]
-    pub fn with_load(mut self, load: LoadOptions) -> Self {
-        self.load = load;
-        self
-    }
-
-    /// Sets [`Self::full`].
-    #[must_use]
-    pub fn with_full(mut self, full: bool) -> Self {
-        self.full = full;
-        self
-    }
-
-    /// Sets [`Self::overlap`].
-    #[must_use]
-    pub fn with_overlap(mut self, overlap: Duration) -> Self {
-        self.overlap = Some(overlap);
-        self
-    }
-
-    /// Sets [`Self::no_deletes`].
-    #[must_use]
-    pub fn with_no_deletes(mut self, no_deletes: bool) -> Self {
-        self.no_deletes = no_deletes;
-        self
-    }
 }

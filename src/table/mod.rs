@@ -1,10 +1,10 @@
-//! The library's face. What changes a table is in `table/writing.rs`, what asks it in `table/reading.rs`.
+//! The library's face: opening a table, and a file each for loading, revising and asking it.
 
-mod copies;
-mod drafting;
+mod loading;
 mod past;
 mod reading;
-mod sync;
+mod selection;
+mod session;
 mod writing;
 
 use std::sync::Arc;
@@ -12,21 +12,24 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use tokio::runtime::Handle;
 
-pub use self::writing::Mode;
+pub use self::selection::{Selection, ShowOptions};
+pub use self::session::{Relation, Session};
+pub use self::writing::{Mode, WithdrawOptions};
 use crate::error::{Error, Result, refusal, refuse};
 use crate::exec::resources::Resources;
-use crate::input::Input;
+use crate::load::options::Revision;
 use crate::model::as_loaded::Moment;
 use crate::model::layout::Layout;
 use crate::model::settings::{Settings, TableOptions};
 use crate::storage::Storage;
 use crate::storage::location::Location;
 use crate::store::commit::command::Command;
-use crate::store::commit::draft::Decision;
+use crate::store::commit::draft::{Decision, Draft};
 use crate::store::commit::log::{self, Commit};
 use crate::store::commit::recover::{self, Recovery};
 use crate::store::commit::state::State;
 use crate::store::names::Stamp;
+use crate::transaction::Manner;
 
 /// A zipper table.
 ///
@@ -78,11 +81,6 @@ impl Table {
         if let Some(table) = Self::open_if_there(location.clone()).await? {
             return Ok(Self { options, ..table });
         }
-        if options.key.is_empty() {
-            refuse!(
-                "there is no table at {location}; to create one, pass [`key`] with the columns that identify a row"
-            );
-        }
         let (storage, state) = (
             Storage::new(&location, Handle::current())?,
             State::new(Settings::new(&options, rand::random())?),
@@ -94,26 +92,11 @@ impl Table {
         })
     }
 
-    /// As [`Table::open_or_create`], but if `input` is a database's table, a new table needs no key in
-    /// `options`: it takes the primary key.
-    pub async fn open_or_create_for(
-        location: impl Into<Location>,
-        mut options: TableOptions,
-        input: &Input,
-    ) -> Result<Self> {
-        let location = location.into();
-        if options.key.is_empty() {
-            if let Some(table) = Self::open_if_there(location.clone()).await? {
-                return Ok(Self { options, ..table });
-            }
-            options.key = input.primary_key().await?;
-        }
-        Self::open_or_create(location, options).await
-    }
-
     /// Creates an empty table. If one with the same options is there already, opens that.
     pub async fn create(location: impl Into<Location>, options: TableOptions) -> Result<Self> {
-        Self::open_or_create(location, options).await?.init().await
+        let mut table = Self::open_or_create(location, options).await?;
+        table.init().await?;
+        Ok(table)
     }
 
     /// Rebuilds a table's Delta log from the newest state file whose data files are all there. That
@@ -128,7 +111,8 @@ impl Table {
                     notes: vec!["the log is sound, and stays as it is".into()],
                 });
             };
-            let notes = plan.notes.clone();
+            let mut notes = plan.notes.clone();
+            notes.extend((mode == Mode::DryRun).then(|| writing::DRY_RUN.into()));
             // Until its checkpoint is written, other engines cannot read the new log.
             if mode != Mode::DryRun
                 && let Some(untidy) = plan.commit(&storage)?
@@ -143,26 +127,28 @@ impl Table {
         .await
     }
 
-    pub(crate) async fn init(mut self) -> Result<Self> {
+    /// Creates the table without any rows, unless it exists. A first load does the same.
+    pub async fn init(&mut self) -> Result<Revision> {
+        let (created, shown) = (self.creation_note(), self.shown());
         let options = self.options.clone();
-        let work = move |draft: &mut crate::store::commit::draft::Draft| {
+        let work = move |draft: &mut Draft| {
             let settings = &draft.state.settings;
             settings.repeated(&options, false)?;
             let mut lists = options.columns.iter();
             lists.try_for_each(|list| settings.check_repeated_columns(list, false))?;
             Ok(if draft.workspace.stamp.version == 0 {
-                Decision::Commit(())
+                Decision::Commit(Revision::noting(created))
             } else {
-                Decision::Discard(())
+                let note = format!("the table {shown} exists already, with these options");
+                Decision::Discard(Revision::noting(note))
             })
         };
-        self.write(Command::Init, drafting::Manner::default(), work)
-            .await?;
-        Ok(self)
+        self.revise(Command::Init, Manner::default(), work).await
     }
 
-    pub(crate) async fn open_if_there(location: Location) -> Result<Option<Self>> {
-        let storage = Arc::new(Storage::new(&location, Handle::current())?);
+    /// Opens a table, if there is one.
+    pub async fn open_if_there(location: impl Into<Location>) -> Result<Option<Self>> {
+        let storage = Arc::new(Storage::new(&location.into(), Handle::current())?);
         blocking(move || {
             Ok(log::latest(&storage)?
                 .map(|commit| Self::new(storage, Head::Committed(commit.into()))))
@@ -210,6 +196,14 @@ impl Table {
 
     pub(crate) fn layout(&self) -> Result<Layout> {
         Layout::new(&self.state().settings)
+    }
+
+    fn shown(&self) -> String {
+        self.storage.show("").trim_end_matches('/').into()
+    }
+
+    fn creation_note(&self) -> String {
+        format!("created the table {}", self.shown())
     }
 
     fn state(&self) -> &State {

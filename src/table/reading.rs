@@ -12,7 +12,7 @@ use futures::StreamExt;
 use tokio::runtime::Handle;
 
 use super::{Head, Table, blocking};
-use crate::error::{Error, Result, refusal, refuse};
+use crate::error::{Error, ErrorKind, Result, counted, refusal, refuse};
 use crate::input::Input;
 use crate::input::keys::read_keys;
 use crate::inspect::ddl::{self, Engine};
@@ -175,6 +175,17 @@ impl Table {
         self.read(check, |found| found.faults.is_empty()).await
     }
 
+    /// The error that stands for a verification of this table, if that found a fault.
+    pub fn check_passed(&self, found: &Verification) -> Result<()> {
+        found.faults.first().map_or(Ok(()), |first| {
+            let message = format!(
+                "{} failed verification; the first fault: {first}",
+                self.shown()
+            );
+            Err(Error::new(ErrorKind::Damaged, message))
+        })
+    }
+
     /// Compares the table at `options.at` with a full copy of the source, read as a snapshot would be.
     pub async fn verify_against(
         &self,
@@ -204,19 +215,16 @@ impl Table {
         })
     }
 
-    /// The statement that puts another engine on the table's files.
-    pub fn ddl(&self, engine: Engine) -> Result<String> {
+    /// The statement that puts another engine on the table's files, and notes on what keeps the
+    /// engine from reading them.
+    pub fn ddl(&self, engine: Engine) -> Result<(String, Vec<String>)> {
         self.check_present("another engine's statement")?;
-        Ok(ddl::statement(
-            engine,
-            &self.state().settings,
-            &self.storage.absolute("")?,
+        let settings = &self.state().settings;
+        let statement = ddl::statement(engine, settings, &self.storage.absolute("")?);
+        Ok((
+            statement,
+            ddl::obstacle(engine, settings).into_iter().collect(),
         ))
-    }
-
-    /// What keeps an engine from reading the table through [`Table::ddl`], and the cure.
-    pub fn ddl_note(&self, engine: Engine) -> Option<String> {
-        ddl::obstacle(engine, &self.state().settings)
     }
 
     /// Writes the history, or one time of it, as a folder of plain files that appears whole or not at all.
@@ -269,13 +277,14 @@ impl Table {
                 Some(batch) => batch.map(|batch| Ok(batch?)),
                 None => Some(Err(Error::cancelled())),
             };
-            export::run(
-                &table,
-                &folder,
-                &schema,
-                &mut std::iter::from_fn(next),
-                &options,
-            )
+            let batches = &mut std::iter::from_fn(next);
+            let mut report = export::run(&table, &folder, &schema, batches, &options)?;
+            let (rows, shown) = (counted(report.rows, "row"), folder.show(""));
+            report.notes.insert(
+                0,
+                format!("wrote {rows} to {}", shown.trim_end_matches('/')),
+            );
+            Ok(report)
         })
         .await
     }
@@ -289,11 +298,14 @@ impl Table {
     }
 
     fn frame(&self, plan: &LogicalPlan) -> Result<DataFrame> {
-        let state = match &self.session {
-            Some(session) => session.state(),
-            None => session::new(&self.resources, self.state().settings.clock.zone.name())?.state(),
-        };
-        Ok(DataFrame::new(state, plan.clone()))
+        Ok(DataFrame::new(self.context()?.state(), plan.clone()))
+    }
+
+    pub(super) fn context(&self) -> Result<SessionContext> {
+        match &self.session {
+            Some(session) => Ok(session.clone()),
+            None => session::new(&self.resources, self.state().settings.clock.zone.name()),
+        }
     }
 
     async fn history_now(&self) -> Result<History> {

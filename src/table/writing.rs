@@ -1,132 +1,141 @@
-//! The methods that change a table.
+//! The methods that revise a table, and the way of every write to its transaction.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::Table;
-use super::drafting::Manner;
-use crate::error::{Error, ErrorKind, Result, counted};
+use serde::Deserialize;
+
+use super::{Head, Table, blocking};
+use crate::error::{Error, Result, counted, refuse};
 use crate::input::Input;
-use crate::load::options::{LoadOptions, LoadReport, Revision};
-use crate::load::{self, import, remember};
-use crate::model::ledger::Kind;
+use crate::load::options::Revision;
 use crate::model::time::Time;
 use crate::revise::alter::options::Alteration;
 use crate::revise::{alter, compact, forget, withdraw};
 use crate::store::commit::command::Command;
 use crate::store::commit::draft::{Decision, Draft};
+use crate::transaction::{Manner, Receipt, Transaction, Turn};
+
+pub(super) const DRY_RUN: &str = "dry run: nothing was changed";
 
 /// Whether a command changes the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Mode {
     /// Do it.
     Write,
-    /// Do it, and keep the files that it replaces for so long. `erase` and `expire` keep none.
-    WriteRetaining(Duration),
     /// Report what it would do, and change nothing.
     DryRun,
-    /// Do it without rewriting any data file, as [`LoadOptions::defer`] does. Only `undo` and
-    /// `rollback` can wait; the other commands take it for [`Mode::Write`].
-    Defer,
 }
 
 impl Mode {
-    fn manner(self, command: Command) -> Manner {
+    fn manner(self) -> Manner {
         Manner {
             is_dry_run: self == Self::DryRun,
-            defers: self == Self::Defer && matches!(command, Command::Undo | Command::Rollback),
-            retain: match self {
-                Self::WriteRetaining(time) if !command.forgets() => Some(time),
-                _ => None,
-            },
+            ..Manner::default()
+        }
+    }
+}
+
+/// How the withdrawal of loads lands.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct WithdrawOptions {
+    /// Report what would happen, and change nothing.
+    pub dry_run: bool,
+    /// Keep the files that it replaces for so long, for readers that are still at them.
+    pub retain: Option<Duration>,
+    /// Commit without rewriting any data file, as [`LoadOptions::defer`](crate::LoadOptions::defer) does.
+    pub defer: bool,
+}
+
+impl From<Mode> for WithdrawOptions {
+    fn from(mode: Mode) -> Self {
+        Self {
+            dry_run: mode == Mode::DryRun,
+            ..Self::default()
+        }
+    }
+}
+
+impl WithdrawOptions {
+    fn manner(self) -> Manner {
+        Manner {
+            is_dry_run: self.dry_run,
+            defers: self.defer,
+            retain: self.retain,
             explain: None,
         }
     }
 }
 
 impl Table {
-    /// Loads a full copy of the source: at its time, the keys that it holds have its values and all others are deleted.
-    pub async fn snapshot(
+    /// Withdraws a load, as if it had never happened.
+    pub async fn undo(
         &mut self,
-        input: impl Into<Input>,
-        options: &LoadOptions,
-    ) -> Result<LoadReport> {
-        self.load(Kind::Snapshot, input.into(), options.clone())
+        load: u64,
+        options: impl Into<WithdrawOptions>,
+    ) -> Result<Revision> {
+        let work = move |draft: &mut Draft| withdraw::undo(draft, load);
+        self.revise(Command::Undo, options.into().manner(), work)
             .await
     }
 
-    /// Loads new, changed and deleted rows, each at its own time.
-    pub async fn apply(
-        &mut self,
-        input: impl Into<Input>,
-        options: &LoadOptions,
-    ) -> Result<LoadReport> {
-        self.load(Kind::Apply, input.into(), options.clone()).await
-    }
-
-    /// Starts the table from a history kept elsewhere, whose rows have a start and an end.
-    pub async fn import(
-        &mut self,
-        input: impl Into<Input>,
-        options: &LoadOptions,
-    ) -> Result<LoadReport> {
-        self.load(Kind::Import, input.into(), options.clone()).await
-    }
-
-    /// Withdraws a load, as if it had never happened.
-    pub async fn undo(&mut self, load: u64, mode: Mode) -> Result<Revision> {
-        let work = move |draft: &mut Draft| withdraw::undo(draft, load);
-        self.revise(Command::Undo, mode, work).await
-    }
-
     /// Forgets everything that is dated after `to`.
-    pub async fn rollback(&mut self, to: impl Into<Time>, mode: Mode) -> Result<Revision> {
+    pub async fn rollback(
+        &mut self,
+        to: impl Into<Time>,
+        options: impl Into<WithdrawOptions>,
+    ) -> Result<Revision> {
         let to = to.into();
         let work = move |draft: &mut Draft| withdraw::rollback(draft, to);
-        self.revise(Command::Rollback, mode, work).await
+        self.revise(Command::Rollback, options.into().manner(), work)
+            .await
     }
 
     /// Removes for good every trace of the keys in `keys`, which has the key columns. Later loads skip them.
     pub async fn erase(&mut self, keys: impl Into<Input>, mode: Mode) -> Result<Revision> {
         let keys = keys.into();
         let work = move |draft: &mut Draft| forget::erase(draft, &keys);
-        self.revise(Command::Erase, mode, work).await
+        self.revise(Command::Erase, mode.manner(), work).await
     }
 
     /// Drops the versions that ended by `before`. Earlier times are refused from then on.
     pub async fn expire(&mut self, before: impl Into<Time>, mode: Mode) -> Result<Revision> {
         let before = before.into();
         let work = move |draft: &mut Draft| forget::expire(draft, before);
-        self.revise(Command::Expire, mode, work).await
+        self.revise(Command::Expire, mode.manner(), work).await
     }
 
     /// Renames, adds or drops columns, or changes which of them are compared.
     pub async fn alter(&mut self, alteration: &Alteration, mode: Mode) -> Result<Revision> {
+        let manner = Manner {
+            retain: alteration.retain,
+            ..mode.manner()
+        };
         let alteration = alteration.clone();
         let work = move |draft: &mut Draft| alter::run(draft, &alteration);
-        self.revise(Command::Alter, mode, work).await
+        self.revise(Command::Alter, manner, work).await
     }
 
-    /// Brings the files that outside readers see up to date with the deferred writes.
-    pub async fn publish(&mut self, mode: Mode) -> Result<Revision> {
+    /// Brings the files that outside readers see up to date with the deferred writes. The files that
+    /// it replaces are kept for `retain`.
+    pub async fn publish(&mut self, retain: Option<Duration>) -> Result<Revision> {
         let work = |draft: &mut Draft| {
             let Some(waiting) = draft.state.waiting else {
                 return Ok(Decision::Discard(Revision::noting("nothing waits")));
             };
-            let verb = if draft.is_dry_run {
-                "would publish"
-            } else {
-                "published"
-            };
-            let note = format!("{verb} {}", counted(waiting.loads, "deferred load"));
+            let note = format!("published {}", counted(waiting.loads, "deferred load"));
             Ok(Decision::Commit(Revision::noting(note)))
         };
-        self.revise(Command::Publish, mode, work).await
+        let manner = Manner {
+            retain,
+            ..Manner::default()
+        };
+        self.revise(Command::Publish, manner, work).await
     }
 
     /// Merges live files by key, moves ended versions out of them, and joins small files. Loads do
-    /// the same when it pays. It changes no answer.
-    pub async fn compact(&mut self, mode: Mode) -> Result<Revision> {
+    /// the same when it pays. It changes no answer. The files that it replaces are kept for `retain`.
+    pub async fn compact(&mut self, retain: Option<Duration>) -> Result<Revision> {
         let work = |draft: &mut Draft| {
             let before = counted(draft.state.files.len(), "file");
             if !compact::fully(draft)? {
@@ -137,46 +146,79 @@ impl Table {
             let note = format!("{before} became {}", draft.state.files.len());
             Ok(Decision::Commit(Revision::noting(note)))
         };
-        self.revise(Command::Compact, mode, work).await
-    }
-
-    async fn load(
-        &mut self,
-        kind: Kind,
-        mut input: Input,
-        mut options: LoadOptions,
-    ) -> Result<LoadReport> {
-        let began = Instant::now();
-        let manner = options.manner();
-        let repeated = self.options.clone();
-        let work = move |draft: &mut Draft| {
-            if kind == Kind::Import {
-                return import::run(draft, &input, &options, &repeated);
-            }
-            let remembers = remember::complete(&mut draft.state, kind, &mut input, &mut options)?;
-            Ok(load::run(draft, kind, &input, &options, &repeated)?.or_commit(remembers))
+        let manner = Manner {
+            retain,
+            ..Manner::default()
         };
-        let mut written = self.write(kind.into(), manner, work).await?;
-        let mut report = std::mem::take(&mut written.result);
-        written.tell(&mut report, manner, began);
-        Ok(report)
+        self.revise(Command::Compact, manner, work).await
     }
 
-    async fn revise(
+    pub(super) async fn revise(
         &mut self,
         command: Command,
-        mode: Mode,
+        manner: Manner,
         work: impl FnOnce(&mut Draft) -> Result<Decision<Revision>> + Send + 'static,
     ) -> Result<Revision> {
-        let written = self.write(command, mode.manner(command), work).await?;
-        if let Some(untidy) = written.untidy.as_ref().filter(|_| command.forgets()) {
-            let message = format!("{untidy}; run this {command} again to finish it");
-            return Err(Error::new(ErrorKind::Failed, message));
+        let step = |transaction: &mut Transaction<'_>| transaction.step(Turn::Last, work);
+        let Receipt {
+            mut result, notes, ..
+        } = self.write(command, manner, step).await?;
+        result.notes.extend(notes);
+        Ok(result)
+    }
+
+    /// Runs a transaction on the latest commit. Dropping the future cancels it, unless its commit has begun.
+    pub(super) async fn write<T: Send + 'static>(
+        &mut self,
+        command: Command,
+        manner: Manner,
+        work: impl FnOnce(&mut Transaction<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<Receipt<T>> {
+        self.check_present("a write")?;
+        if self.key().is_empty() {
+            refuse!(
+                "there is no table at {}; to create one, pass [`key`] with the columns that identify a row",
+                self.shown()
+            );
         }
-        let mut revision = written.result;
-        revision
-            .notes
-            .extend(written.notes.into_iter().chain(written.untidy));
-        Ok(revision)
+        let mut table = self.clone();
+        let cancellation = table
+            .resources
+            .cancellation
+            .unwrap_or_default()
+            .child_token();
+        table.resources.cancellation = Some(cancellation.clone());
+        let _cancel_when_dropped = cancellation.drop_guard();
+        let span = tracing::info_span!("write", %command, table = self.shown());
+        let landed = blocking(move || {
+            let _span = span.entered();
+            let table = table.newer()?.unwrap_or(table);
+            let (base, state) = (table.commit(), table.state().clone());
+            let draft = Draft::begin(
+                &table.storage,
+                base,
+                state,
+                &table.resources,
+                manner.is_dry_run,
+            )?;
+            Transaction::run(draft, command, manner, work)
+        })
+        .await?;
+        if let Some(commit) = landed.commit {
+            self.head = Head::Committed(commit);
+        }
+        let mut receipt = landed.result;
+        if let Some(error) = landed.untidy {
+            let note =
+                format!("the write stands, but old files are left until the next one: {error}");
+            if command.forgets() {
+                let message = format!("{note}; run this {command} again to finish it");
+                return Err(Error::new(crate::ErrorKind::Failed, message));
+            }
+            receipt.notes.push(note);
+        }
+        let is_asked_dry = manner.is_dry_run && manner.explain != Some(crate::Explain::Plan);
+        receipt.notes.extend(is_asked_dry.then(|| DRY_RUN.into()));
+        Ok(receipt)
     }
 }

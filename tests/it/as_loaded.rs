@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
 use rand::Rng;
-use zipper::{AsLoaded, ErrorKind, LoadOptions, Location, MaxDeletes, Mode, Table, TableOptions};
+use zipper::{AsLoaded, ErrorKind, Limit, LoadOptions, Location, Mode, Table, TableOptions};
 
 use crate::rounds;
 use crate::support::rows::{self, day};
@@ -27,7 +27,7 @@ async fn each_load_and_time_gives_the_history_of_then() {
             );
             let changes = SessionContext::new().sql(&query).await.unwrap();
             let mut options = LoadOptions::at(day(number));
-            options.max_deletes = Some(MaxDeletes::Percent(100.0));
+            options.max_deletes = Some(Limit::Percent(100.0));
             options.defer = table.exists() && random.random();
             let report = match random.random() {
                 true => table.snapshot(changes, &options).await,
@@ -53,7 +53,7 @@ async fn each_load_and_time_gives_the_history_of_then() {
         // A writer replaces the files that the past was made from.
         let (when, history) = &moments[4];
         let (mut past, _) = table.as_loaded(*when).await.unwrap();
-        table.compact(Mode::Write).await.unwrap();
+        table.compact(None).await.unwrap();
         assert_eq!(&rows::history(&past).await, history, "seed {seed}");
         assert_eq!(
             past.undo(1, Mode::Write).await.unwrap_err().kind(),

@@ -101,9 +101,18 @@ async fn errors_carry_their_file_line_and_column() {
         (InputFormat::Orc, b"ORC", None, None),
     ] {
         sandbox.write("in", text);
-        let mut table =
-            in_memory(TableOptions::keyed_by(["id"]).with_columns("id int, v string")).await;
-        let input = Input::files([&path], ReadOptions::default().with_format(format));
+        let mut table = in_memory(TableOptions {
+            columns: Some("id int, v string".into()),
+            ..TableOptions::keyed_by(["id"])
+        })
+        .await;
+        let input = Input::files(
+            [&path],
+            ReadOptions {
+                format: Some(format),
+                ..Default::default()
+            },
+        );
         let error = table
             .snapshot(input, &LoadOptions::at(day(0)))
             .await
@@ -144,7 +153,11 @@ fn a_hexadecimal_sequence_orders_changes() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sequence_of_bytes_orders_changes() {
-    let mut table = in_memory(TableOptions::keyed_by(["id"]).with_sequence("lsn")).await;
+    let mut table = in_memory(TableOptions {
+        sequence: Some("lsn".into()),
+        ..TableOptions::keyed_by(["id"])
+    })
+    .await;
     let columns: [(_, ArrayRef); 3] = [
         ("id", Arc::new(Int64Array::from(vec![1, 1]))),
         ("v", Arc::new(StringArray::from(vec!["new", "old"]))),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use rand::Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
-use zipper::{LoadOptions, MaxDeletes, Mode, Partial, TableOptions};
+use zipper::{ApplyOptions, Limit, LoadOptions, Partial, TableOptions};
 
 use crate::rounds;
 use crate::support::rows::{self, day};
@@ -23,7 +23,10 @@ fn batch(columns: &[(&str, Vec<i64>)]) -> RecordBatch {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_version_shows_its_newest_row_in_whatever_order_the_rows_came() {
     for (seed, mut random) in rounds(12) {
-        let options = TableOptions::keyed_by(["id"]).with_latest(["seen"]);
+        let options = TableOptions {
+            latest: vec!["seen".into()],
+            ..TableOptions::keyed_by(["id"])
+        };
         let file_rows = *[2, 1000].choose(&mut random).unwrap();
         let table = rows::in_memory(options).await;
         let mut table = table.with_resources(rows::files_of(file_rows));
@@ -40,17 +43,21 @@ async fn a_version_shows_its_newest_row_in_whatever_order_the_rows_came() {
                 ("v", keys.iter().map(value).collect()),
                 ("seen", vec![number as i64; keys.len()]),
             ]);
-            let mut options = LoadOptions::at(day(number))
-                .with_defer(random.random_bool(0.4))
-                .with_max_deletes(MaxDeletes::Rows(0));
+            let mut options = LoadOptions::at(day(number));
+            options.defer = random.random_bool(0.4);
+            options.max_deletes = Some(Limit::Rows(0));
             if is_snapshot {
                 table.snapshot(input, &options).await.unwrap();
             } else {
-                options.partial = random.random_bool(0.3).then_some(Partial::Absent);
-                table.apply(input, &options).await.unwrap();
+                let partial = random.random_bool(0.3).then_some(Partial::Absent);
+                let options = ApplyOptions {
+                    partial,
+                    ..(&options).into()
+                };
+                table.apply(input, options).await.unwrap();
             }
             if random.random_bool(0.2) {
-                table.compact(Mode::Write).await.unwrap();
+                table.compact(None).await.unwrap();
             }
 
             for key in &keys {

@@ -106,9 +106,11 @@ async fn history_follows_the_log_wherever_it_is_cut() {
     let sandbox = Sandbox::new();
     for (seed, mut rng) in rounds(24) {
         let grain = [Grain::Day, Grain::Timestamp][seed as usize % 2];
-        let options = TableOptions::keyed_by(["id"])
-            .with_columns("id int, v int")
-            .with_grain(grain);
+        let options = TableOptions {
+            columns: Some("id int, v int".into()),
+            grain: Some(grain),
+            ..TableOptions::keyed_by(["id"])
+        };
         let mut table = in_memory(options).await;
         let log = random_log(&mut rng);
         let cuts: Vec<_> = log.iter().map(|_| rng.random_bool(0.4)).collect();
@@ -119,7 +121,10 @@ async fn history_follows_the_log_wherever_it_is_cut() {
         let mut in_force = Vec::new();
         for file in files {
             sandbox.write("log.json", file.iter().map(line).collect::<String>());
-            let debezium = ReadOptions::default().with_format(InputFormat::Debezium);
+            let debezium = ReadOptions {
+                format: Some(InputFormat::Debezium),
+                ..Default::default()
+            };
             let input = Input::files([sandbox.path("log.json")], debezium);
             let report = table.apply(input, &LoadOptions::at(day(0))).await.unwrap();
             assert_eq!(
@@ -132,7 +137,7 @@ async fn history_follows_the_log_wherever_it_is_cut() {
                 table.undo(load, Mode::Write).await.unwrap();
             }
             if rng.random_bool(0.2) {
-                table.compact(Mode::Write).await.unwrap();
+                table.compact(None).await.unwrap();
             }
             let events: Vec<_> = in_force.iter().flat_map(|(_, file)| *file).collect();
             assert_eq!(

@@ -37,7 +37,6 @@ mod questions;
 mod races;
 mod reads;
 mod recovery;
-mod released_api;
 mod resources;
 mod round_trip;
 mod s3;

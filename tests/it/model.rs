@@ -12,7 +12,8 @@ use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use zipper::{
-    Alteration, ErrorKind, Grain, LoadOptions, MaxDeletes, Mode, OpenEnd, Table, TableOptions,
+    Alteration, ErrorKind, Grain, Limit, LoadOptions, Mode, OpenEnd, Table, TableOptions,
+    WithdrawOptions,
 };
 
 use crate::rounds;
@@ -194,7 +195,7 @@ impl Trial {
     fn options(&self) -> LoadOptions {
         let mut options = LoadOptions::default();
         options.evolve = self.evolves;
-        options.max_deletes = Some(MaxDeletes::Percent(100.0));
+        options.max_deletes = Some(Limit::Percent(100.0));
         let unstored = ["at", "position", "gone", "id", "code", "shop", "item"].map(String::from);
         options.exclude = unstored
             .into_iter()
@@ -203,11 +204,10 @@ impl Trial {
         options
     }
 
-    fn mode(&mut self) -> Mode {
-        if self.random.random_bool(self.deferred) {
-            Mode::Defer
-        } else {
-            Mode::Write
+    fn mode(&mut self) -> WithdrawOptions {
+        WithdrawOptions {
+            defer: self.random.random_bool(self.deferred),
+            ..Default::default()
         }
     }
 
@@ -274,18 +274,12 @@ impl Trial {
         let mut options = self.options();
         options.at = Some(time(load.at));
         options.deleted_when = Some("gone".into());
-        options.replace =
-            (load.kind == Kind::Snapshot && !is_repeat) || self.random.random_bool(0.2);
-        options.replace_several = true;
-        options.defer = self.mode() == Mode::Defer;
-        load.extent.ask_for(&mut options);
+        let replace = (load.kind == Kind::Snapshot && !is_repeat) || self.random.random_bool(0.2);
+        options.defer = self.mode().defer;
         let input = batch(&load.rows, load.extent, &mut self.random, self.evolves);
-        let result = match load.kind {
-            Kind::Snapshot => self.table.snapshot(input, &options).await,
-            Kind::Apply | Kind::Import => self.table.apply(input, &options).await,
-        };
+        let result = load.send(&mut self.table, input, options, replace).await;
         let before = self.model.clone();
-        let change = if options.replace {
+        let change = if replace {
             Change::Replace(load.clone())
         } else {
             Change::Load(load.clone())
@@ -350,25 +344,25 @@ impl Trial {
 
     /// Later inputs keep the old names, and the column that is gone.
     async fn alter(&mut self) {
-        let alteration = Alteration::default();
-        let (change, alteration) = match self.random.random_range(0..4) {
+        let mut alteration = Alteration::default();
+        let change = match self.random.random_range(0..4) {
             0 if !self.evolves && !self.model.is_blind => {
-                (Change::ForgetColumn, alteration.with_drop(["w"]))
+                alteration.drop.push("w".into());
+                Change::ForgetColumn
             }
             1 if !self.evolves && !self.model.is_blind => {
-                (Change::ForgetColumn, alteration.with_ignore(["w"]))
+                alteration.ignore.push("w".into());
+                Change::ForgetColumn
             }
-            2 => (
-                Change::Alter,
-                alteration.with_add("tier int").with_default("7"),
-            ),
+            2 => {
+                (alteration.add, alteration.default) = (Some("tier int".into()), Some("7".into()));
+                Change::Alter
+            }
             _ => {
                 let names = [&self.model.options.key[0], "v", "at", "start_time"];
                 let name = *names.choose(&mut self.random).unwrap();
-                (
-                    Change::Alter,
-                    alteration.with_rename(name, format!("new_{name}")),
-                )
+                alteration.rename.push((name.into(), format!("new_{name}")));
+                Change::Alter
             }
         };
         self.story += &format!("\n{alteration:?}");
@@ -392,13 +386,13 @@ impl Trial {
                 self.follow(&Change::Rollback(to), result);
             }
             (4 | 5, Some(_), _) => {
-                let result = self.table.compact(Mode::Write).await;
+                let result = self.table.compact(None).await;
                 self.follow(&Change::Tidy, result);
             }
             (6, Some(_), _) => self.erase().await,
             (7, Some(_), _) if step > STEPS / 3 => self.expire().await,
             (10, Some(_), _) => {
-                let result = self.table.publish(Mode::Write).await;
+                let result = self.table.publish(None).await;
                 self.follow(&Change::Tidy, result);
             }
             (11, Some(_), _) => self.alter().await,

@@ -32,7 +32,11 @@ async fn only_late_keys_are_folded_one_by_one() {
     let mut table = rows::in_memory(TableOptions::keyed_by(["id"]))
         .await
         .with_resources(rows::files_of(100));
-    let at = |number| LoadOptions::at(day(number)).with_explain(Explain::Analyze);
+    let at = |number| {
+        let mut options = LoadOptions::at(day(number));
+        options.explain = Some(Explain::Analyze);
+        options
+    };
     table.snapshot(keys(0..500, |_| 0), &at(0)).await.unwrap();
 
     let plan = table
@@ -100,7 +104,11 @@ async fn a_load_keeps_to_the_callers_memory_pool_and_gives_it_all_back() {
     let mut table = rows::in_memory(TableOptions::keyed_by(["id"]))
         .await
         .with_resources(resources);
-    let options = LoadOptions::at(day(0)).with_explain(Explain::Analyze);
+    let options = {
+        let mut options = LoadOptions::at(day(0));
+        options.explain = Some(Explain::Analyze);
+        options
+    };
     let report = table
         .apply(keys((0..900).rev(), |id| id), &options)
         .await
@@ -193,7 +201,11 @@ async fn files_within_one_range_are_spliced_during_the_merge() {
     let mut table = rows::in_memory(TableOptions::keyed_by(["id"]))
         .await
         .with_resources(rows::files_of(100));
-    let at = |number| LoadOptions::at(day(number)).with_explain(Explain::Analyze);
+    let at = |number| {
+        let mut options = LoadOptions::at(day(number));
+        options.explain = Some(Explain::Analyze);
+        options
+    };
     table.snapshot(keys(0..4000, |_| 0), &at(0)).await.unwrap();
     let changes = keys((0..4000).step_by(50), |_| 1);
     let plan = table.apply(changes, &at(1)).await.unwrap().plan.unwrap();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use datafusion::prelude::SessionContext;
 use rand::Rng;
-use zipper::{Grain, LoadOptions, MaxDeletes, OpenEnd, TableOptions};
+use zipper::{Grain, Limit, LoadOptions, OpenEnd, TableOptions};
 
 use crate::rounds;
 use crate::support::rows::{self, NULL, day};
@@ -123,7 +123,7 @@ async fn every_snapshot_comes_back_and_a_day_plus_its_diff_is_the_next() {
                 .await
                 .unwrap();
             let mut options = LoadOptions::at(day(number));
-            options.max_deletes = Some(MaxDeletes::Percent(100.0));
+            options.max_deletes = Some(Limit::Percent(100.0));
             table.snapshot(copy.clone(), &options).await.unwrap();
             copies.insert(number, rows::sorted(copy).await);
         }

@@ -43,7 +43,7 @@ async fn table(keys: usize, file_rows: usize, loads: u64) -> (Table, Arc<Watched
             .await
             .unwrap();
     }
-    table.compact(Mode::Write).await.unwrap();
+    table.compact(None).await.unwrap();
     store.record().reads.clear();
     (table, store)
 }

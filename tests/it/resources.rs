@@ -25,7 +25,11 @@ async fn copy(day: u64, nth: u64) -> DataFrame {
 }
 
 fn analyzed(number: u64) -> LoadOptions {
-    LoadOptions::at(day(number)).with_explain(Explain::Analyze)
+    {
+        let mut options = LoadOptions::at(day(number));
+        options.explain = Some(Explain::Analyze);
+        options
+    }
 }
 
 async fn whole(table: Table) -> History {
@@ -42,7 +46,7 @@ async fn histories(resources: Resources) -> (Vec<History>, [bool; 3]) {
         .snapshot(copy(2, 5).await, &analyzed(2))
         .await
         .unwrap();
-    table.compact(Mode::Write).await.unwrap();
+    table.compact(None).await.unwrap();
     let mut imported = keyed().await.with_resources(resources);
     let versions = table.versions(None, None).await.unwrap();
     let import = imported.import(versions, &analyzed(4)).await;

@@ -6,7 +6,7 @@ use datafusion::datasource::MemTable;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use rand::Rng;
 use rand::seq::IndexedRandom;
-use zipper::{Grain, LoadOptions, Mode, OpenEnd, Table, TableOptions};
+use zipper::{Grain, LoadOptions, OpenEnd, Table, TableOptions, WithdrawOptions};
 
 use crate::rounds;
 use crate::support::rows::{self, day};
@@ -31,8 +31,11 @@ async fn table(seed: u64, keys: u64) -> Table {
         table.apply(rows, &LoadOptions::default()).await.unwrap();
     }
     // While the undo waits, its rows are still in the files.
-    let mode = [Mode::Defer, Mode::Write][seed as usize % 3 % 2];
-    table.undo(4, mode).await.unwrap();
+    let options = WithdrawOptions {
+        defer: seed % 3 != 1,
+        ..Default::default()
+    };
+    table.undo(4, options).await.unwrap();
     table
 }
 

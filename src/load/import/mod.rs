@@ -10,7 +10,7 @@ use super::admit::Admission;
 use super::merge::range_sort::RangeSort;
 use super::merge::task::{ImportFaults, Merged, NewLoad};
 use super::merge::{Reach, cut_into_ranges};
-use super::options::{LoadOptions, LoadReport};
+use super::options::{LoadOptions, LoadReport, Outcome};
 use super::plan::Pipeline;
 use super::stage::timing::Timing;
 use super::stage::{OpenInput, Request};
@@ -31,7 +31,7 @@ pub(crate) fn run(
     input: &Input,
     options: &LoadOptions,
     repeated: &TableOptions,
-) -> Result<Decision<LoadReport>> {
+) -> Result<Decision<Outcome>> {
     let workspace = draft.workspace.clone();
     let clock = draft.state.settings.clock.clone();
     let time = options.at.unwrap_or_else(|| clock.time(clock.now()));
@@ -54,7 +54,7 @@ fn import(
     options: &LoadOptions,
     time: Time,
     gap: Option<i64>,
-) -> Result<Decision<LoadReport>> {
+) -> Result<Decision<Outcome>> {
     let workspace = draft.workspace.clone();
     let clock = draft.state.settings.clock.clone();
     let (mut staged, rows) = input.stage(&workspace, None)?;
@@ -87,12 +87,11 @@ fn import(
         ranges: tasks.len(),
         thinning: None,
     };
-    let writes = is_fresh && !draft.is_dry_run;
     let chains = ImportChains {
         layout,
         load: new.number,
         gap,
-        writes,
+        writes: is_fresh,
     };
     let (reports, plan) = Pipeline::new(&workspace, tasks)
         .node(sort, [])
@@ -106,11 +105,9 @@ fn import(
     }
     // Only the whole input shows such a convention, and it is rare enough to be read twice.
     if let Some((gap, words)) = constant_gap(merged.faults).filter(|_| gap.is_none()) {
-        if writes {
-            sweep::attempt(&workspace.storage, workspace.stamp, None)?;
-        }
+        sweep::attempt(&workspace.storage, workspace.stamp, None)?;
         let mut decision = import(draft, input, options, time, Some(gap))?;
-        if let Decision::Commit(report) = &mut decision {
+        if let Decision::Commit(Outcome { report, .. }) = &mut decision {
             report.notes.push(format!(
                 "every version ends {words} before the next one starts, so they were made to touch"
             ));
@@ -135,7 +132,7 @@ fn import(
         ..LoadReport::new(new.number, merged.counts)
     };
     record::finish(draft, merged, plan)?;
-    Ok(Decision::Commit(report))
+    Ok(Decision::Commit(report.into()))
 }
 
 /// The gap that lies before every successor, in microseconds and in words.
@@ -148,7 +145,7 @@ fn constant_gap(faults: ImportFaults) -> Option<(i64, &'static str)> {
     }
 }
 
-fn skip_repeat(draft: &Draft, new: NewLoad, merged: &Merged) -> Result<Decision<LoadReport>> {
+fn skip_repeat(draft: &Draft, new: NewLoad, merged: &Merged) -> Result<Decision<Outcome>> {
     let repeat = draft.state.ledger.in_force().find(|load| {
         (load.kind, load.standing, load.at) == (Kind::Import, Standing::InForce, new.at)
             && load.digest == merged.digest()
@@ -159,7 +156,7 @@ fn skip_repeat(draft: &Draft, new: NewLoad, merged: &Merged) -> Result<Decision<
             "{table} already has a history, and an import starts one; import into a new folder"
         );
     };
-    Ok(Decision::Discard(LoadReport::skipped(load.number)))
+    Ok(Decision::Discard(LoadReport::skipped(load.number).into()))
 }
 
 /// Refuses a history that has faults, unless they are to be repaired. Returns notes.

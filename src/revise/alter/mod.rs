@@ -31,6 +31,7 @@ pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Rev
         track,
         compat,
         forget_options,
+        ..
     } = wanted;
     let names = rename.len() + drop.len() + ignore.len() + track.len();
     if names == 0 && add.is_none() && default.is_none() && compat.is_none() && !forget_options {
@@ -59,7 +60,7 @@ pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Rev
         let Compacted { joined, moved, .. } = recast(draft, old, new)?;
         revision.removed = joined;
         revision.changed = moved;
-    } else if !draft.is_dry_run {
+    } else {
         evolve::reshape(draft, settings)?;
     }
     draft
@@ -97,8 +98,7 @@ fn recast(draft: &mut Draft, old: Layout, new: Layout) -> Result<Compacted> {
             new: new.clone(),
             area,
         };
-        let writes = !draft.is_dry_run;
-        plan::rewrite(draft, &old, area, files, OPEN - 1, writes, |scan| {
+        plan::rewrite(draft, &old, area, files, OPEN - 1, true, |scan| {
             scan.then(recast)
         })
     };

@@ -26,8 +26,8 @@ pub(crate) struct Draft {
     pub began: DateTime<Utc>,
     /// How long the files that this write replaces are kept.
     pub retain: Option<Duration>,
-    /// Whether to work everything out, and write nothing. Its storage cannot change the table.
-    pub is_dry_run: bool,
+    /// Whether its new files are temporary, and it is dropped. Its storage cannot change the table.
+    is_dry_run: bool,
     base: Option<Arc<Commit>>,
     /// Set if there is no base.
     creation: Option<Creation>,
@@ -37,16 +37,6 @@ pub(crate) struct Draft {
 pub(crate) enum Decision<T> {
     Commit(T),
     Discard(T),
-}
-
-impl<T> Decision<T> {
-    /// Commits also if the draft `has_changed` in another way.
-    pub(crate) fn or_commit(self, has_changed: bool) -> Self {
-        match self {
-            Self::Discard(result) if has_changed => Self::Commit(result),
-            same => same,
-        }
-    }
 }
 
 pub(crate) struct Landed<T> {

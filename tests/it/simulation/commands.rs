@@ -5,7 +5,9 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Date32Array, Int64Array, RecordBatch};
 use rand::Rng;
 use rand::rngs::StdRng;
-use zipper::{Alteration, LoadOptions, Location, MaxDeletes, Mode, Result, Table, TableOptions};
+use zipper::{
+    Alteration, Limit, LoadOptions, Location, Mode, Result, Table, TableOptions, WithdrawOptions,
+};
 
 use crate::support::model::{
     Change, DAY, Extent, FIRST_DAY, Held, Kind, Load, Model, Row, Version, time,
@@ -123,9 +125,9 @@ impl Command {
         match self {
             Self::Init => drop(Table::create(location, options()).await?),
             Self::Recover => drop(Table::recover(location, Mode::Write).await?),
-            Self::Change(change) => make(change, location, Mode::Write).await?,
-            Self::Deferred(change) => make(change, location, Mode::Defer).await?,
-            Self::Publish => drop(Table::open(location).await?.publish(Mode::Write).await?),
+            Self::Change(change) => make(change, location, false).await?,
+            Self::Deferred(change) => make(change, location, true).await?,
+            Self::Publish => drop(Table::open(location).await?.publish(None).await?),
             Self::Read => {
                 let table = Table::open(location).await?.with_resources(files_of(2));
                 return Ok(Some(Model::new(options()).stored(&table).await?));
@@ -135,7 +137,11 @@ impl Command {
     }
 }
 
-async fn make(change: &Change, location: Location, mode: Mode) -> Result<()> {
+async fn make(change: &Change, location: Location, defer: bool) -> Result<()> {
+    let withdraw = WithdrawOptions {
+        defer,
+        ..Default::default()
+    };
     let table = match change {
         Change::Load(_) | Change::Replace(_) => Table::open_or_create(location, options()).await?,
         _ => Table::open(location).await?,
@@ -144,32 +150,32 @@ async fn make(change: &Change, location: Location, mode: Mode) -> Result<()> {
     match change {
         Change::Load(load) | Change::Replace(load) => {
             let mut options = LoadOptions::at(time(load.at));
-            options.replace = matches!(change, Change::Replace(_));
             options.evolve = true;
-            options.defer = mode == Mode::Defer;
-            options.max_deletes = Some(MaxDeletes::Percent(100.0));
-            load.extent.ask_for(&mut options);
-            let input = batch(load);
-            match load.kind {
-                Kind::Snapshot => table.snapshot(input, &options).await.map(drop),
-                Kind::Apply => table.apply(input, &options).await.map(drop),
-                Kind::Import => table.import(input, &options).await.map(drop),
-            }
+            options.defer = defer;
+            options.max_deletes = Some(Limit::Percent(100.0));
+            let replace = matches!(change, Change::Replace(_));
+            load.send(&mut table, batch(load), options, replace)
+                .await
+                .map(drop)
         }
-        Change::Undo(number) => table.undo(*number, mode).await.map(drop),
-        Change::Rollback(to) => table.rollback(time(*to), mode).await.map(drop),
+        Change::Undo(number) => table.undo(*number, withdraw).await.map(drop),
+        Change::Rollback(to) => table.rollback(time(*to), withdraw).await.map(drop),
         Change::Erase(key) => {
             let keys = Arc::new(Int64Array::from(vec![*key])) as ArrayRef;
             let keys = RecordBatch::try_from_iter([("n", keys)]).unwrap();
-            table.erase(keys, mode).await.map(drop)
+            table.erase(keys, Mode::Write).await.map(drop)
         }
-        Change::Expire(before) => table.expire(time(*before), mode).await.map(drop),
+        Change::Expire(before) => table.expire(time(*before), Mode::Write).await.map(drop),
         Change::Alter => {
-            let alteration = Alteration::default().with_add("tier int").with_default("7");
-            table.alter(&alteration, mode).await.map(drop)
+            let alteration = Alteration {
+                add: Some("tier int".into()),
+                default: Some("7".into()),
+                ..Default::default()
+            };
+            table.alter(&alteration, Mode::Write).await.map(drop)
         }
         Change::ForgetColumn => unreachable!("the column `w` may not have come"),
-        Change::Tidy => table.compact(mode).await.map(drop),
+        Change::Tidy => table.compact(None).await.map(drop),
     }
 }
 

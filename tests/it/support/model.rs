@@ -7,7 +7,11 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use chrono::DateTime;
-use zipper::{Grain, LoadOptions, OpenEnd, Partial, Table, TableOptions, Time};
+use zipper::arrow::array::RecordBatch;
+use zipper::{
+    ApplyOptions, Grain, LoadOptions, LoadReport, OpenEnd, Partial, SnapshotOptions, Table,
+    TableOptions, Time,
+};
 
 /// Times are microseconds since 1970.
 pub(crate) const DAY: i64 = 86_400_000_000;
@@ -73,15 +77,50 @@ impl Extent {
             Some(Held::NotNull) => values[column].is_some(),
         }
     }
+}
 
-    pub(crate) fn ask_for(self, options: &mut LoadOptions) {
-        options.partial = self.partial.map(|held| match held {
-            Held::Columns(_) => Partial::Absent,
-            Held::NotNull => Partial::Nulls,
-        });
-        options.keys_only = self.keys_only;
-        options.evolve &= !self.keys_only;
-        options.scope = self.scope.map(|least| format!("v >= {least}"));
+impl Load {
+    /// Makes this load of `input` in a real table.
+    pub(crate) async fn send(
+        &self,
+        table: &mut Table,
+        input: RecordBatch,
+        mut load: LoadOptions,
+        replace: bool,
+    ) -> zipper::Result<LoadReport> {
+        let Extent {
+            partial,
+            keys_only,
+            scope,
+        } = self.extent;
+        load.evolve &= !keys_only;
+        match self.kind {
+            Kind::Snapshot => {
+                let scope = scope.map(|least| format!("v >= {least}"));
+                let options = SnapshotOptions {
+                    keys_only,
+                    scope,
+                    replace,
+                    replace_several: true,
+                    ..(&load).into()
+                };
+                table.snapshot(input, options).await
+            }
+            Kind::Apply => {
+                let partial = partial.map(|held| match held {
+                    Held::Columns(_) => Partial::Absent,
+                    Held::NotNull => Partial::Nulls,
+                });
+                let options = ApplyOptions {
+                    partial,
+                    replace,
+                    replace_several: true,
+                    ..(&load).into()
+                };
+                table.apply(input, options).await
+            }
+            Kind::Import => table.import(input, &load).await,
+        }
     }
 }
 

@@ -1,6 +1,9 @@
 //! Every command that writes, on a table that has live, ended and journal files.
 
-use zipper::{Input, LoadOptions, Location, Mode, ReadOptions, Result, Table, TableOptions};
+use zipper::{
+    Input, LoadOptions, Location, Mode, ReadOptions, Result, SnapshotOptions, Table, TableOptions,
+    WithdrawOptions,
+};
 
 use super::backend::Backend;
 use super::rows::{self, day};
@@ -132,7 +135,7 @@ impl Write {
         });
         let at = |number| {
             let mut options = LoadOptions::at(day(number));
-            (options.replace, options.evolve) = (self == Replace, self == Evolve);
+            options.evolve = self == Evolve;
             options.defer = self == DeferredApply;
             options
         };
@@ -150,15 +153,27 @@ impl Write {
                 .map(drop),
             Apply | DeferredApply => table.apply(file("more.csv"), &at(4)).await.map(drop),
             LateSnapshot => table.snapshot(file("late.csv"), &at(1)).await.map(drop),
-            Replace => table.snapshot(file("late.csv"), &at(2)).await.map(drop),
+            Replace => {
+                let options = SnapshotOptions {
+                    replace: true,
+                    ..(&at(2)).into()
+                };
+                table.snapshot(file("late.csv"), options).await.map(drop)
+            }
             Evolve => table.apply(file("wider.csv"), &at(4)).await.map(drop),
             Undo => table.undo(2, Mode::Write).await.map(drop),
             Rollback => table.rollback(day(1), Mode::Write).await.map(drop),
             Erase => table.erase(file("keys.csv"), Mode::Write).await.map(drop),
             Expire => table.expire(day(3), Mode::Write).await.map(drop),
-            DeferredUndo => table.undo(3, Mode::Defer).await.map(drop),
-            Publish => table.publish(Mode::Write).await.map(drop),
-            Compact => table.compact(Mode::Write).await.map(drop),
+            DeferredUndo => {
+                let options = WithdrawOptions {
+                    defer: true,
+                    ..Default::default()
+                };
+                table.undo(3, options).await.map(drop)
+            }
+            Publish => table.publish(None).await.map(drop),
+            Compact => table.compact(None).await.map(drop),
         }
     }
 }
