@@ -118,24 +118,36 @@ impl Transaction<'_> {
         turn: Turn,
         work: impl FnOnce(&mut Draft) -> Result<Decision<T>>,
     ) -> Result<T> {
-        let (before, began) = (self.draft.state.clone(), Instant::now());
+        let before = self.draft.state.clone();
+        let stepped = self.try_step(turn, work);
+        match stepped {
+            Err(_) => self.draft.state = before,
+            Ok(_) if turn == Turn::Early => self.delete_own_replaced(&before)?,
+            Ok(_) => {}
+        }
+        stepped
+    }
+
+    fn try_step<T>(
+        &mut self,
+        turn: Turn,
+        work: impl FnOnce(&mut Draft) -> Result<Decision<T>>,
+    ) -> Result<T> {
+        let (earlier_loads, began) = (self.draft.state.ledger.loads.len(), Instant::now());
         self.draft.workspace.placement = Placement::Published;
         if self.may_wait(turn) {
             publish::defer(self.draft);
         }
         let has_room = self.draft.workspace.placement == Placement::Deferred;
-        let result = match work(self.draft) {
-            Ok(Decision::Commit(result)) => result,
-            Ok(Decision::Discard(result)) => return Ok(result),
-            Err(error) => {
-                self.draft.state = before;
-                return Err(error);
-            }
+        let result = match work(self.draft)? {
+            Decision::Commit(result) => result,
+            Decision::Discard(result) => return Ok(result),
         };
         let loads = &mut self.draft.state.ledger.loads;
-        for place in before.ledger.loads.len()..loads.len() {
+        for place in earlier_loads..loads.len() {
             loads[place].millis = began.elapsed().as_millis() as u64;
         }
+        self.settle()?;
         if self.manner.defers && self.draft.workspace.placement == Placement::Published {
             self.undeferred = Some(match has_room {
                 false => "so much was waiting that reading would slow",
@@ -143,10 +155,6 @@ impl Transaction<'_> {
             });
         }
         self.has_steps = true;
-        self.settle()?;
-        if turn == Turn::Early {
-            self.delete_own_replaced(&before)?;
-        }
         Ok(result)
     }
 

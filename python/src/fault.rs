@@ -2,8 +2,9 @@
 
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
-use zipper::cli::embedded;
 use zipper::{Error, ErrorKind};
+
+use crate::spelling::spell;
 
 pyo3::create_exception!(
     zipper._native,
@@ -17,7 +18,7 @@ pub fn raised(error: impl Into<Error>) -> PyErr {
     let owned = |text: Option<&str>| text.map(str::to_owned);
     Fault::new_err((
         format!("{:?}", error.kind()),
-        embedded::message(&error),
+        zipper::spell_options(&error.to_string(), spell),
         owned(error.file()),
         error.line(),
         owned(error.column()),

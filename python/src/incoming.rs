@@ -68,12 +68,12 @@ impl Frame {
     }
 
     /// Reads it to its end, since a query may scan it any number of times.
-    fn to_relation(&self, py: Python<'_>) -> PyResult<Relation> {
+    fn to_provider(&self, py: Python<'_>) -> PyResult<Provider> {
         let batches = self.take()?;
         job::run(py, None, async |link| {
             blocking(|| batches.into_table(link.cancellation)).await
         })
-        .map(Relation)
+        .map(Provider)
     }
 }
 
@@ -90,7 +90,7 @@ impl Frame {
 
 /// A frame as a table for SQL.
 #[pyclass(module = "zipper._native", frozen)]
-pub struct Relation(pub Arc<dyn TableProvider>);
+pub struct Provider(pub Arc<dyn TableProvider>);
 
 type Next = dyn FnMut(&CancellationToken) -> Result<Option<RecordBatch>, ArrowError> + Send;
 

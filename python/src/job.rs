@@ -1,17 +1,15 @@
 //! One call's work. It runs on a thread of its own while the caller waits without the interpreter's
-//! lock, so only the caller's thread ever runs Python: signal handlers, logging and the progress bar.
+//! lock, so only the caller's thread ever runs Python: signal handlers and the progress bar.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use pyo3::prelude::*;
-use zipper::cli::embedded::Event;
 use zipper::{CancellationToken, Progress, Result};
 
 use crate::engine::{Engine, STACK_BYTES};
 use crate::fault::{cancelled, failed, panicked, raised};
-use crate::rows::Rows;
 
 const TICK: Duration = Duration::from_millis(50);
 /// Cancelled work gets so long to tidy up. If a source or a server keeps it, it ends on its own later.
@@ -21,7 +19,6 @@ const GRACE: Duration = Duration::from_secs(2);
 pub struct Link {
     pub cancellation: CancellationToken,
     pub progress: Progress,
-    pub listener: Box<dyn Fn(Event) + Send + Sync>,
 }
 
 impl Link {
@@ -32,44 +29,38 @@ impl Link {
     }
 }
 
-enum Message<T> {
-    Event(Event),
-    Done(Result<T>),
-}
-
 type Step = Arc<Mutex<Option<(String, usize, usize)>>>;
 
 pub fn run<T: Send + 'static>(
     py: Python<'_>,
-    listener: Option<&Bound<'_, PyAny>>,
+    progress: Option<&Bound<'_, PyAny>>,
     work: impl AsyncFnOnce(Link) -> Result<T> + Send + 'static,
 ) -> PyResult<T> {
     let engine = Engine::get(py).map_err(raised)?;
     let (sender, mut messages) = mpsc::channel();
     let (cancellation, step) = (CancellationToken::new(), Step::default());
-    let (events, latest) = (sender.clone(), step.clone());
+    let latest = step.clone();
     let link = Link {
         cancellation: cancellation.clone(),
         progress: Arc::new(move |name, done, total| {
             *latest.lock().unwrap_or_else(PoisonError::into_inner) =
                 Some((name.into(), done, total));
         }),
-        listener: Box::new(move |event| _ = events.send(Message::Event(event))),
     };
     let own = engine.clone();
     let thread = std::thread::Builder::new()
         .name("zipper".into())
         .stack_size(STACK_BYTES)
-        .spawn(move || _ = sender.send(Message::Done(own.handle.block_on(work(link)))))
+        .spawn(move || _ = sender.send(own.handle.block_on(work(link))))
         .map_err(|error| raised(failed("cannot start", error)))?;
 
-    let outcome = attend(py, &mut messages, listener, &step);
+    let outcome = attend(py, &mut messages, progress, &step);
     let is_done = outcome.is_ok();
     py.detach(move || {
         if !is_done {
             cancellation.cancel();
         }
-        if is_done || ends_soon(&messages) {
+        if is_done || !matches!(messages.recv_timeout(GRACE), Err(RecvTimeoutError::Timeout)) {
             _ = thread.join();
         }
         drop((messages, engine));
@@ -80,24 +71,18 @@ pub fn run<T: Send + 'static>(
 /// The outer error is Python's own: an interrupt, or whatever a handler raised.
 fn attend<T: Send>(
     py: Python<'_>,
-    messages: &mut Receiver<Message<T>>,
-    listener: Option<&Bound<'_, PyAny>>,
+    answers: &mut Receiver<Result<T>>,
+    progress: Option<&Bound<'_, PyAny>>,
     step: &Step,
 ) -> PyResult<Result<T>> {
     loop {
-        match (next(py, messages)?, listener) {
-            (Err(RecvTimeoutError::Disconnected), _) => return Ok(Err(panicked())),
-            (Ok(Message::Done(result)), _) => return Ok(result),
-            (_, None) => {}
-            (Ok(Message::Event(event)), Some(listener)) => drop(match event {
-                Event::Note(note) => listener.call_method1("on_note", (note,))?,
-                Event::Text(text) => listener.call_method1("on_text", (text,))?,
-                Event::Rows(rows) => listener.call_method1("on_rows", (Rows::new(py, rows)?,))?,
-            }),
-            (Err(RecvTimeoutError::Timeout), Some(listener)) => {
+        match next(py, answers)? {
+            Ok(result) => return Ok(result),
+            Err(RecvTimeoutError::Disconnected) => return Ok(Err(panicked())),
+            Err(RecvTimeoutError::Timeout) => {
                 let step = step.lock().unwrap_or_else(PoisonError::into_inner).clone();
-                if let Some(step) = step {
-                    listener.call_method1("on_progress", step)?;
+                if let (Some(progress), Some(step)) = (progress, step) {
+                    progress.call1(step)?;
                 }
             }
         }
@@ -111,15 +96,4 @@ pub fn next<T: Send>(
 ) -> PyResult<Result<T, RecvTimeoutError>> {
     py.check_signals()?;
     Ok(py.detach(move || messages.recv_timeout(TICK)))
-}
-
-fn ends_soon<T>(messages: &Receiver<Message<T>>) -> bool {
-    let deadline = Instant::now() + GRACE;
-    loop {
-        match messages.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
-            Ok(Message::Event(_)) => {}
-            Ok(Message::Done(_)) | Err(RecvTimeoutError::Disconnected) => return true,
-            Err(RecvTimeoutError::Timeout) => return false,
-        }
-    }
 }

@@ -1,13 +1,16 @@
-//! The native module of the Python package. It runs the command line's own commands, so it knows
-//! none of their options. `zipper/_native.pyi` has its types.
+//! The native module of the Python package. `zipper/_native.pyi` has its types.
 
 mod c_stream;
+mod call;
+mod commands;
 mod engine;
 mod fault;
 mod incoming;
 mod job;
+mod keywords;
 mod outgoing;
 mod rows;
+mod spelling;
 mod values;
 
 #[pyo3::pymodule]
@@ -16,66 +19,60 @@ mod _native {
     use std::path::PathBuf;
 
     use pyo3::prelude::*;
-    use zipper::cli::embedded::{self, Host};
+    use pyo3::types::PyDict;
+    use zipper::Table;
+    use zipper::cli::embedded;
 
+    use crate::call::{Call, Reply};
     #[pymodule_export]
     use crate::fault::Fault;
     #[pymodule_export]
-    use crate::incoming::{Frame, Relation};
+    use crate::incoming::{Frame, Provider};
     use crate::job;
+    use crate::keywords::Keywords;
     #[pymodule_export]
     use crate::rows::Rows;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-    type Flag = (String, Option<String>, bool, bool, String);
+    type Flag = (String, Option<String>, String);
 
     /// Each command's name and options.
     #[pyfunction]
     fn commands() -> Vec<(String, Vec<Flag>)> {
-        let flat = |f: embedded::Flag| (f.name, f.value, f.stands_alone, f.repeats, f.help);
+        let flat = |f: embedded::Flag| (f.name, f.value, f.help);
         let commands = embedded::commands().into_iter();
         commands
             .map(|(name, flags)| (name, flags.into_iter().map(flat).collect()))
             .collect()
     }
 
-    /// Runs a command, and gives `listener` its output and its progress on this thread.
+    /// Calls the library, and gives `progress` its progress on this thread.
     #[pyfunction]
-    fn run(
-        words: Vec<OsString>,
-        frame: Option<PyRef<'_, Frame>>,
-        tables: Vec<(String, PyRef<'_, Relation>)>,
-        in_any_order: bool,
-        listener: &Bound<'_, PyAny>,
-    ) -> PyResult<()> {
-        let frame = frame.map(|frame| frame.take()).transpose()?;
-        let tables = tables
-            .into_iter()
-            .map(|(name, table)| (name, table.0.clone()))
-            .collect();
-        job::run(listener.py(), Some(listener), async move |link| {
-            let input = match frame {
-                Some(frame) => Some(frame.into_input(link.cancellation.clone()).await?),
-                None => None,
-            };
-            let host = Host {
-                input,
-                tables,
-                in_any_order,
-                cancellation: link.cancellation,
-                progress: link.progress,
-                listener: link.listener,
-            };
-            embedded::run(words, host).await
-        })
+    fn call<'py>(
+        command: &str,
+        location: PathBuf,
+        keywords: Bound<'py, PyDict>,
+        progress: Option<Bound<'py, PyAny>>,
+    ) -> PyResult<Reply<'py>> {
+        let keywords = Keywords(keywords);
+        crate::commands::run(
+            command,
+            Call {
+                keywords,
+                location,
+                progress,
+            },
+        )
     }
 
-    /// The key columns of the table at `location`, if there is one.
+    /// Whether there is a table at `location`.
     #[pyfunction]
-    fn key_of(py: Python<'_>, location: PathBuf) -> PyResult<Option<Vec<String>>> {
-        job::run(py, None, async |_| embedded::key_of(location.into()).await)
+    fn exists(py: Python<'_>, location: PathBuf) -> PyResult<bool> {
+        job::run(py, None, async |_| {
+            Ok(Table::open_if_there(location).await?.is_some())
+        })
     }
 
     /// Runs the `zipper` command as this process's one job, and gives its exit status.

@@ -2,17 +2,78 @@
 
 use std::sync::Arc;
 
+use futures::TryStreamExt;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use zipper::arrow::array::RecordBatch;
 use zipper::arrow::compute::concat_batches;
 use zipper::arrow::datatypes::SchemaRef;
-use zipper::cli::embedded::{self, Rows as Body};
+use zipper::cli::embedded;
+use zipper::datafusion::dataframe::DataFrame;
+use zipper::datafusion::execution::SendableRecordBatchStream;
+use zipper::datafusion::logical_expr::LogicalPlan;
+use zipper::{Result, Session};
 
 use crate::engine::Engine;
 use crate::fault::raised;
 use crate::outgoing::{self, Running};
 use crate::{job, values};
+
+#[derive(Clone)]
+pub enum Body {
+    Held(SchemaRef, Arc<[RecordBatch]>),
+    /// Rows that are worked out each time that they are read.
+    Planned(Arc<Query>),
+}
+
+/// A plan, and the session that runs it if it is not this process.
+pub struct Query(DataFrame, Option<Session>);
+
+impl Query {
+    async fn stream(&self, limit: Option<usize>) -> Result<SendableRecordBatchStream> {
+        let frame = match limit {
+            Some(_) => self.0.clone().limit(0, limit)?,
+            None => self.0.clone(),
+        };
+        match &self.1 {
+            Some(session) => session.stream(frame).await,
+            None => Ok(frame.execute_stream().await?),
+        }
+    }
+
+    async fn collect(&self, limit: Option<usize>) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+        let stream = self.stream(limit).await?;
+        Ok((stream.schema(), stream.try_collect().await?))
+    }
+}
+
+impl Body {
+    /// A statement such as `COPY` must run once, however often its rows are read.
+    pub async fn of_statement(frame: DataFrame, session: Session) -> Result<Self> {
+        use LogicalPlan::{Analyze, Copy, Dml, Explain};
+        let query = Query(frame, Some(session));
+        if !matches!(
+            query.0.logical_plan(),
+            Copy(_) | Dml(_) | Explain(_) | Analyze(_)
+        ) {
+            return Ok(Self::Planned(query.into()));
+        }
+        let (schema, batches) = query.collect(None).await?;
+        Ok(Self::Held(schema, batches.into()))
+    }
+}
+
+impl From<DataFrame> for Body {
+    fn from(frame: DataFrame) -> Self {
+        Self::Planned(Query(frame, None).into())
+    }
+}
+
+impl From<RecordBatch> for Body {
+    fn from(batch: RecordBatch) -> Self {
+        Self::Held(batch.schema(), [batch].into())
+    }
+}
 
 #[pyclass(module = "zipper._native", frozen)]
 pub struct Rows {
@@ -72,10 +133,11 @@ impl Rows {
 #[pymethods]
 impl Rows {
     fn columns(&self) -> Vec<String> {
-        match &self.body {
-            Body::Held(schema, _) => schema.fields().iter().map(|it| it.name().clone()).collect(),
-            Body::Planned(query) => query.columns(),
-        }
+        let fields = match &self.body {
+            Body::Held(schema, _) => schema.fields(),
+            Body::Planned(query) => query.0.schema().fields(),
+        };
+        fields.iter().map(|field| field.name().clone()).collect()
     }
 
     /// The first rows, or all, in memory.

@@ -35,7 +35,7 @@ def test_the_questions_give_the_command_lines_answers(table, binary):
 
 def test_revisions(table):
     assert table.undo(2, dry_run=True).loads == [2] and len(values(table.show())) == 2
-    with pytest.raises(zipper.Refused, match="would touch load 2.*pass yes=True"):
+    with pytest.raises(zipper.Refused, match="no method asks first"):
         table.undo(2, yes=False)
     table.undo(2, defer=True)
     assert table.status().waiting_loads == 1 and table.publish().notes == ["published 1 deferred load"]
@@ -57,7 +57,7 @@ def test_loads_that_say_less():
     table.apply(pa.table({"id": [1], "a": ["z"]}), partial=True, at="2024-01-03")
     table.apply(pa.table({"id": [1], "a": [None], "b": ["r"]}), partial="nulls", at="2024-01-04")
     assert values(table.show()) == [(1, "z", "r", 2), (2, "x", "q", 3)]
-    with pytest.raises(zipper.Refused, match="max_updates=1"):
+    with pytest.raises(zipper.Refused, match="`max_updates` 1"):
         table.apply(pa.table({"id": [1], "a": ["!"]}), partial=True, max_updates=0)
     assert table.snapshot(pa.table({"id": [2]}), keys_only=True, scope="id > 1", at="2024-01-05").deleted == 0
     assert table.snapshot(pa.table({"id": [2]}), keys_only=True, at="2024-01-06").deleted == 1
@@ -116,6 +116,33 @@ def test_values_that_look_like_options_stay_values():
     assert values(zipper.sql("-- a remark\nSELECT count(*) FROM t", t=table)) == [(1,)]
 
 
+def test_a_query_is_only_ever_sql(python):
+    Path("q.sql").write_text("SELECT 1")
+    program = """
+import os, zipper
+read, write = os.pipe()
+os.write(write, b"SELECT 1"), os.close(write), os.dup2(read, 0)
+for query in ("-", "q.sql"):
+    try:
+        zipper.sql(query)
+    except zipper.Refused:
+        print("refused")
+"""
+    assert python(program).split() == ["refused"] * 2
+
+
+def test_a_report_tells_what_was_skipped_and_replaced(table):
+    rows = table.show().to_arrow()
+    again, other = table.snapshot(rows, at="2024-01-02"), table.snapshot(rows[:1], at="2024-01-02", replace=True)
+    assert (again.skipped, again.load, again.replaced) == (True, 2, [])
+    assert (other.skipped, other.load, other.replaced) == (False, 3, [2])
+
+
+def test_a_value_in_a_message_is_not_taken_for_an_option(table):
+    with pytest.raises(zipper.Refused, match="pass --dry-run"):
+        table.apply(pa.table({"id": ["pass --dry-run"], "v": ["a"]}))
+
+
 def test_a_table_outlasts_a_change_of_folder_and_a_pickle(table, monkeypatch):
     monkeypatch.chdir("data")
     assert pickle.loads(pickle.dumps(table)).status().open_keys == 2
@@ -150,13 +177,15 @@ def test_an_error_has_its_place_and_survives_a_pickle(table):
     ("call", "advice"),
     [
         (lambda t: t.apply(t.show(), at="2999-01-01"), "pass allow_future=True"),
-        (lambda t: t.snapshot(t.show(limit=0)), "pass max_deletes=2"),
-        (lambda t: t.undo(9), "`log()` lists"),
-        (lambda t: t.show(at="--key"), "invalid value '--key' for `at`: '--key' is not a time"),
+        (lambda t: t.snapshot(t.show(limit=0)), "pass `max_deletes` 2"),
+        (lambda t: t.show(at="--key"), "'--key' is not a time"),
         (lambda t: t.show(select="nope"), "`select`: there is no column 'nope'"),
-        (lambda t: t.undo(1, defer=True, retain="1h"), "`defer` cannot be used with `retain`"),
+        (lambda t: t.apply("x", at="today", dated=True), "dated=True gives each load its time, so leave out `at`"),
+        (lambda t: t.publish(retain="soon"), "`retain`: "),
+        (lambda t: t.show(memory="1KiB"), "at least 64MiB"),
+        (lambda t: t.erase(), "either as arguments"),
         (lambda t: t.apply(t.show(), input_format="csv"), "a frame has no `input_format`"),
-        (lambda t: zipper.sql("SELECT * FROM u", t=t), "add it with the keyword `u`"),
+        (lambda t: zipper.sql("SELECT * FROM u", t=t), "add it with a keyword: u=PATH"),
         (lambda t: zipper.sql("SELECT 1", t=t, T=t.show()), "two tables are named 'T'"),
         (lambda t: zipper.Table("new").apply(t.show()), "pass `key` with the columns"),
     ],
@@ -173,6 +202,9 @@ def test_advice_is_in_terms_of_python(table, call, advice):
         lambda t: t.apply("x", dryrun=True),
         lambda t: t.apply("x", dry_run="false"),
         lambda t: t.apply("x", at=1.5),
+        lambda t: t.apply("x", set="v = 1"),
+        lambda t: t.show(limit=True),
+        lambda t: t.verify(at="today"),
         lambda t: t.apply([{"id": 1}]),
         lambda t: t.apply(t.show(), t.show()),
         lambda t: t.apply([]),

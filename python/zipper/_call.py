@@ -1,83 +1,46 @@
-"""One run of a command, and what it gave."""
+"""One call of the library, and what it gave."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from . import _native
-from ._errors import Error, native
-from ._keywords import in_python, words
+from ._errors import error_of, native
+from ._keywords import checked
 from ._progress import Progress
 from ._reports import LoadReport, Report, Revision
 from ._rows import Rows
 
 
 class Call:
-    def __init__(self, command: str, keywords: Mapping[str, object]) -> None:
-        """Checks the keywords, so that a wrong one is found before a stream is touched."""
-        self._words = [command, *words(command, keywords)]
-        self._is_quiet = bool(keywords.get("quiet"))
-        self._progress = Progress()
-        self._rows: _native.Rows | None = None
-        self.notes: list[str] = []
-        self.text = ""
-
-    def run(
-        self,
-        *arguments: str,
-        frame: _native.Frame | None = None,
-        tables: Sequence[tuple[str, _native.Relation]] = (),
-        in_any_order: bool = False,
-    ) -> Call:
-        try:
-            native(_native.run, [*self._words, "--", *arguments], frame, tables, in_any_order, self)
-        except Error as error:
-            error.rows = None if self._rows is None else self.records()
-            raise
-        finally:
-            self._progress.clear()
-        return self
-
-    # The engine calls these four, on the caller's thread.
-
-    def on_note(self, note: str) -> None:
+    def __init__(self, command: str, location: str, keywords: Mapping[str, object], **arguments: object) -> None:
+        """Runs a command. `keywords` are the user's options, and `arguments` are the command's other values."""
         import logging
 
-        self.notes.append(in_python(note))
-        if not self._is_quiet:
-            self._progress.clear()
-            logging.getLogger("zipper").info("%s", self.notes[-1])
-
-    def on_text(self, text: str) -> None:
-        self.text += text
-
-    def on_rows(self, rows: _native.Rows) -> None:
-        self._rows = rows
-
-    def on_progress(self, step: str, done: int, total: int) -> None:
-        if not self._is_quiet:
-            self._progress.show(step, done, total)
+        given = {**checked(command, keywords), **arguments}
+        is_quiet, progress = given.pop("quiet", False), Progress()
+        try:
+            reply = native(_native.call, command, location, given, None if is_quiet else progress.show)
+        finally:
+            progress.clear()
+        self.answer: Any = reply[0]
+        self.notes = reply[1]
+        for note in () if is_quiet else self.notes:
+            logging.getLogger("zipper").info("%s", note)
+        if reply[2] is not None:
+            shown = self.answer["dates"] if isinstance(self.answer, dict) else self.answer
+            raise error_of(reply[2], Rows(shown).to_list())
 
     def rows(self) -> Rows:
-        assert self._rows is not None
-        return Rows(self._rows, self.notes)
-
-    def records(self) -> list[dict[str, Any]]:
-        return self.rows().to_list()
+        return Rows(self.answer, self.notes)
 
     def report(self) -> Report:
         return Report(notes=self.notes)
 
     def load_report(self) -> LoadReport:
-        loads = self.records()
-        counts = {name: sum(load[name] for load in loads) for name in loads[0] if name not in ("load", "at")}
-        dates = loads if "at" in loads[0] else []
-        return LoadReport(load=loads[-1]["load"], **counts, dates=dates, plan=self.text or None, notes=self.notes)
+        dates = self.answer.pop("dates")
+        return LoadReport(**self.answer, dates=Rows(dates).to_list() if dates else [], notes=self.notes)
 
     def revision(self) -> Revision:
-        [row] = self.records()
-        # They come as `1, 4-9`.
-        runs = [run.split("-") for run in (row["loads"] or "").split(", ") if run]
-        row["loads"] = [load for run in runs for load in range(int(run[0]), int(run[-1]) + 1)]
-        return Revision(**row, notes=self.notes)
+        return Revision(**self.answer, notes=self.notes)

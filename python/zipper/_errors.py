@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from . import _native
-from ._keywords import in_python
 
 T = TypeVar("T")
 
@@ -47,11 +46,17 @@ def native(function: Callable[..., T], *arguments: object) -> T:
     try:
         return function(*arguments)
     except _native.Fault as fault:
-        kind, message, *culprit = fault.args
-    error = {"Refused": Refused, "Conflict": Conflict, "Damaged": Damaged}.get(kind, Failed)(in_python(message))
-    error.file, error.line, error.column, error.key = culprit
+        error = error_of(fault)
     try:
         raise error
     finally:
         # Or else the error and its traceback would keep each other, and the caller's frames, alive.
         del error
+
+
+def error_of(fault: _native.Fault, rows: list[dict[str, Any]] | None = None) -> Error:
+    kind, message, *culprit = fault.args
+    error = {"Refused": Refused, "Conflict": Conflict, "Damaged": Damaged}.get(kind, Failed)(message)
+    error.file, error.line, error.column, error.key = culprit
+    error.rows = rows
+    return error

@@ -16,8 +16,6 @@ from ._rows import Rows
 # Their rows are in memory already, so the engine may keep all their batches. Any other stream may be
 # endless or good for one reading, and goes through a temporary file.
 IN_MEMORY = [("pandas", "DataFrame"), ("polars", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")]
-# What a command is given as its input when the rows come from a frame.
-FRAME = "<frame>"
 
 
 def expanded(path: str | os.PathLike[str]) -> str:
@@ -37,7 +35,7 @@ def paths_or_frame(sources: Sequence[Any]) -> tuple[list[str], _native.Frame | N
     if len(sources) > 1:
         kinds = ", ".join(sorted({type(source).__name__ for source in sources}))
         raise TypeError(f"give one frame, or any number of paths, and not several of type {kinds}")
-    return [FRAME], frame(sources[0])
+    return [], frame(sources[0])
 
 
 def frame(source: Any) -> _native.Frame:

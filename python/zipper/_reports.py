@@ -14,7 +14,7 @@ class Report(SimpleNamespace):
     """Things worth knowing, which were logged too."""
 
     def __repr__(self) -> str:
-        long = ("notes", "dates", "plan")
+        long = ("notes", "dates", "plan", *(name for name in ("skipped", "replaced") if not vars(self).get(name)))
         fields = ", ".join(f"{name}={value!r}" for name, value in vars(self).items() if name not in long)
         return "\n".join([f"{type(self).__name__}({fields})", *(f"note: {note}" for note in self.notes)])
 
@@ -29,6 +29,10 @@ class LoadReport(Report):
     deleted: int
     unchanged: int
     late: int
+    skipped: bool
+    """Whether it repeats a load that is in force, and so changed nothing; of several dates, whether all do."""
+    replaced: list[int]
+    """The loads that `replace` withdrew."""
     dates: list[dict[str, Any]]
     """After `dated` or `dated_by`, each date's `at`, `load` and counts, oldest first."""
     plan: str | None

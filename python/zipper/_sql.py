@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from ._call import Call
-from ._errors import native
+from ._errors import Refused, native
 from ._inputs import expanded, frame
 from ._keywords import COMMANDS, documented
 from ._rows import Rows
@@ -54,17 +54,22 @@ def sql(query: o.Path, tables: Mapping[str, Source] | None = None, /, **named: A
     options = {
         name: named.pop(name) for name in list(named) if name in COMMANDS["sql"] and name not in ("table", "file")
     }
-    paths, frames = [], []
+    relations: list[tuple[str, object]] = []
     for name, source in [*(tables or {}).items(), *named.items()]:
-        if not name or set(name) & set("=/"):
-            raise ValueError(f"{name!r} cannot name a table")
+        if not name:
+            raise ValueError("a table needs a name")
         if isinstance(source, Table):
-            paths.append(f"{name}={source.location}")
+            relations.append((name, source.location))
         elif isinstance(source, (str, os.PathLike)):
-            paths.append(f"{name}={expanded(source)}")
+            relations.append((name, expanded(source)))
         else:
             # One after the other, because a DuckDB connection has only one stream open at a time.
-            frames.append((name, native(frame(source).to_relation)))
-    file, text = (expanded(query), []) if isinstance(query, os.PathLike) else (None, [query])
-    done = Call("sql", {**options, "table": paths, "file": file}).run(*text, tables=frames)
-    return done.text if options.get("explain") else done.rows()
+            relations.append((name, native(frame(source).to_provider)))
+    if isinstance(query, os.PathLike):
+        try:
+            with open(expanded(query), encoding="utf-8") as file:
+                query = file.read()
+        except (OSError, UnicodeError) as error:
+            raise Refused(f"cannot read the query: {error}") from error
+    done = Call("sql", "", options, query=query, tables=relations)
+    return done.answer if options.get("explain") else done.rows()

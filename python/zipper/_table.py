@@ -11,7 +11,7 @@ from . import _native
 from ._call import Call
 from ._errors import Refused, native
 from ._inputs import expanded, paths_or_frame
-from ._keywords import COMMANDS, documented, word, words
+from ._keywords import COMMANDS, checked, documented, text
 from ._reports import LoadReport, Report, Revision, Status
 from ._rows import Rows
 
@@ -41,19 +41,19 @@ class Table:
         path = expanded(location)
         self.location = path if "://" in path else os.path.join(os.getcwd(), path)
         self._options: dict[str, object] = dict(options)
-        list(words("init", options))
+        checked("init", options)
 
     def __repr__(self) -> str:
         return f"zipper.Table({self.location!r})"
 
     def exists(self) -> bool:
         """Whether the table has been created."""
-        return native(_native.key_of, self.location) is not None
+        return native(_native.exists, self.location)
 
     @documented("init")
     def init(self, **options: Unpack[o.Init]) -> Report:
         """Creates the table without any rows. A first load does the same."""
-        return self._call("init", options).run(self.location).report()
+        return self._call("init", options).report()
 
     @documented("snapshot")
     def snapshot(self, *inputs: o.Input, **options: Unpack[o.Snapshot]) -> LoadReport:
@@ -68,7 +68,7 @@ class Table:
     @documented("sync")
     def sync(self, url: str, **options: Unpack[o.Sync]) -> LoadReport:
         """Brings the table level with a table of PostgreSQL or MySQL, by reading what changed there."""
-        return self._call("sync", options).run(self.location, expanded(url)).load_report()
+        return self._load("sync", [expanded(url)], options)
 
     @documented("import")
     def import_(self, *inputs: o.Input, **options: Unpack[o.Import]) -> LoadReport:
@@ -78,33 +78,32 @@ class Table:
     @documented("show", "at")
     def as_of(self, at: o.Time, **options: Unpack[o.Show]) -> Rows:
         """The rows valid at a time, in no order, which lets them stream."""
-        return self._call("show", {**options, "at": word("at", at)}).run(self.location, in_any_order=True).rows()
+        return self._call("show", options, at=text("at", at), unsorted=True).rows()
 
     @documented("show")
     def show(self, at: o.Time | None = None, **options: Unpack[o.Show]) -> Rows:
         """The rows valid now, or at a time, sorted by key."""
-        return self._call("show", {**options, "at": at}).run(self.location).rows()
+        return self._call("show", {**options, "at": at}).rows()
 
     @documented("history")
     def history(self, *key: object, **options: Unpack[o.History]) -> Rows:
         """Versions with their start and end: those of one key, with a value for each of its columns, or all."""
-        values = _key_words(key[0] if len(key) == 1 else key)
-        return self._call("history", options).run(self.location, *values).rows()
+        return self._call("history", options, key=_key_texts(key[0] if len(key) == 1 else key)).rows()
 
     @documented("changes")
     def changes(self, from_: o.Time, to: o.Time, **options: Unpack[o.Narrowing]) -> Rows:
         """Every insert, update and delete of a period, which includes both of its ends."""
-        return self._call("changes", options).run(self.location, word("from_", from_), word("to", to)).rows()
+        return self._call("changes", options, from_=from_, to=to).rows()
 
     @documented("diff")
     def diff(self, from_: o.Time, to: o.Time, **options: Unpack[o.Narrowing]) -> Rows:
         """How the state at one time differs from that at another."""
-        return self._call("diff", options).run(self.location, word("from_", from_), word("to", to)).rows()
+        return self._call("diff", options, from_=from_, to=to).rows()
 
     @documented("export")
     def export(self, dest: o.Path, **options: Unpack[o.Export]) -> Report:
         """Writes the history, or one day of it, as a folder of plain files."""
-        return self._call("export", options).run(self.location, expanded(dest)).report()
+        return self._call("export", options, dest=expanded(dest)).report()
 
     @overload
     def status(self, *, ddl: None = None, **options: Unpack[o.Freshness]) -> Status: ...
@@ -113,17 +112,17 @@ class Table:
     @documented("status")
     def status(self, *, ddl: str | None = None, **options: Any) -> Status | str:
         """The table's settings and size. With `fresh`, it raises `Failed` if the table is stale."""
-        done = self._call("status", {**options, "ddl": ddl}).run(self.location)
+        done = self._call("status", {**options, "ddl": ddl})
         if not ddl:
-            return Status(**done.records()[0], notes=done.notes)
+            return Status(**done.rows().to_list()[0], notes=done.notes)
         for note in done.notes:
             warnings.warn(note, stacklevel=2)
-        return done.text.rstrip("\n")
+        return str(done.answer)
 
     @documented("log")
     def log(self, **options: Unpack[o.Asking]) -> Rows:
         """The loads and what each did."""
-        return self._call("log", options).run(self.location).rows()
+        return self._call("log", options).rows()
 
     @documented("verify")
     def verify(self, against: o.Input | None = None, **options: Unpack[o.Verify]) -> Report:
@@ -131,18 +130,18 @@ class Table:
 
         If anything is wrong it raises `Damaged`, whose `rows` are the faults.
         """
-        paths, frame = (None, None) if against is None else paths_or_frame([against])
-        return self._call("verify", {**options, "against": paths}).run(self.location, frame=frame).report()
+        source = {} if against is None else {"source": lambda: paths_or_frame([against])}
+        return self._call("verify", options, **source).report()
 
     @documented("undo", "yes")
     def undo(self, load: int, **options: Unpack[o.Withdraw]) -> Revision:
         """Withdraws a load, as if it had never happened."""
-        return self._call("undo", {"yes": True, **options}).run(self.location, word("load", load)).revision()
+        return self._revise("undo", options, load=load)
 
     @documented("rollback", "yes")
     def rollback(self, to: o.Time, **options: Unpack[o.Withdraw]) -> Revision:
         """Forgets everything that is dated after a time."""
-        return self._call("rollback", {"yes": True, **options, "to": to}).run(self.location).revision()
+        return self._revise("rollback", options, to=to)
 
     @documented("erase", "yes")
     def erase(self, *key: object, keys: o.Frame | o.Path | None = None, **options: Unpack[o.Erase]) -> Revision:
@@ -151,53 +150,58 @@ class Table:
         Each argument is one key: a value, or a tuple with a value for each key column. Or else `keys` is
         a frame or a file that has the key columns.
         """
-        each = [_key_words(one) for one in key]
-        names = native(_native.key_of, self.location)
-        if names and any(len(values) != len(names) for values in each):
-            raise Refused(f"the key is ({', '.join(names)}), so give each key as one argument with a value for each")
-        [path], frame = ([None], None) if keys is None else paths_or_frame([keys])
-        call = self._call("erase", {"yes": True, **options, "keys": path})
-        return call.run(self.location, *(value for values in each for value in values), frame=frame).revision()
+        if bool(key) == (keys is not None):
+            raise Refused("give the keys either as arguments or as `keys`")
+        source = None if keys is None else lambda: paths_or_frame([keys])
+        return self._revise("erase", options, key=[_key_texts(one) for one in key], source=source)
 
     @documented("expire", "yes")
     def expire(self, before: o.Time, **options: Unpack[o.Consent]) -> Revision:
         """Drops the versions that ended by a time. Earlier times are refused from then on."""
-        return self._call("expire", {"yes": True, **options, "before": before}).run(self.location).revision()
+        return self._revise("expire", options, before=before)
 
     @documented("alter", "yes")
     def alter(self, **options: Unpack[o.Alter]) -> Revision:
         """Renames, adds or drops columns, or changes which of them are compared."""
-        return self._call("alter", {"yes": True, **options}).run(self.location).revision()
+        return self._revise("alter", options)
 
     @documented("publish")
     def publish(self, **options: Unpack[o.Tidy]) -> Report:
         """Brings the files that other engines read up to date with the deferred loads."""
-        return self._call("publish", options).run(self.location).report()
+        return self._call("publish", options).report()
 
     @documented("compact")
     def compact(self, **options: Unpack[o.Tidy]) -> Report:
         """Tidies the files now. Loads do so on their own when it pays."""
-        return self._call("compact", options).run(self.location).report()
+        return self._call("compact", options).report()
 
     @documented("recover")
     def recover(self, **options: Unpack[o.Trial]) -> Report:
         """Rebuilds the table's log, if it is lost or damaged or another engine has cleaned it."""
-        return self._call("recover", options).run(self.location).report()
+        return self._call("recover", options).report()
 
-    def _call(self, command: str, options: Mapping[str, object]) -> Call:
+    def _call(self, command: str, options: Mapping[str, object], **arguments: object) -> Call:
         wanted = COMMANDS[command] if command in CREATING else RESOURCES
         own = {name: value for name, value in self._options.items() if name in wanted}
-        return Call(command, {**own, **options})
+        return Call(command, self.location, {**own, **options}, **arguments)
 
     def _load(self, command: str, inputs: Sequence[object], options: Mapping[str, object]) -> LoadReport:
-        call = self._call(command, options)
-        paths, frame = paths_or_frame(inputs)
-        return call.run(self.location, *paths, frame=frame).load_report()
+        return self._call(command, options, source=lambda: paths_or_frame(inputs)).load_report()
+
+    def _revise(self, command: str, options: Mapping[str, object], **arguments: object) -> Revision:
+        options = dict(options)
+        if not options.pop("yes", True) and not options.get("dry_run"):
+            raise Refused("no method asks first; pass dry_run=True to see what it would do, or pass yes=True")
+        return self._call(command, options, **arguments).revision()
 
 
-def _key_words(key: object) -> list[str]:
+def _key_texts(key: object) -> list[str]:
     from decimal import Decimal
     from uuid import UUID
 
-    values = key if isinstance(key, tuple) else [key]
-    return [str(value) if isinstance(value, (Decimal, UUID, float)) else word("a key", value) for value in values]
+    def one(value: object) -> str:
+        if isinstance(value, bool):
+            return str(value).lower()
+        return str(value) if isinstance(value, (Decimal, UUID, float)) else text("a key", value)
+
+    return [one(value) for value in (key if isinstance(key, tuple) else [key])]

@@ -15,11 +15,10 @@ use tempfile::NamedTempFile;
 
 use super::everywhere::{self, Everywhere, Format};
 use super::grid::Grid;
-use super::host::{Event, Host, Rows};
 use super::screen::{self, Fitted, Screen};
 use crate::error::{counted, refusal, refuse};
 use crate::output::writer::{OutputFormat, RowWriter, cannot_write};
-use crate::{Input, ReadOptions, Resources, Result};
+use crate::{Resources, Result};
 
 /// A terminal shows this many rows of a result.
 pub(super) const TERMINAL_ROWS: usize = 100;
@@ -31,8 +30,6 @@ pub(super) struct Console {
     pub resources: Resources,
     pub format: Option<Format>,
     pub for_spreadsheet: bool,
-    /// The program that runs the command within itself, and takes all that would be printed.
-    pub host: Option<Host>,
     out: Box<dyn Write>,
     /// The result so far, and the name that it gets when it is whole.
     draft: Option<(NamedTempFile, PathBuf)>,
@@ -113,7 +110,6 @@ impl Console {
             resources,
             format,
             for_spreadsheet: flags.spreadsheet,
-            host: None,
             out,
             draft,
             is_whole: false,
@@ -123,35 +119,9 @@ impl Console {
         })
     }
 
-    /// One that touches neither the terminal nor the standard streams.
-    pub(super) fn hosted(flags: Everywhere, host: Host) -> Result<Self> {
-        let flags = Everywhere {
-            quiet: true,
-            output: None,
-            ..flags
-        };
-        let mut console = Self::new(flags, true)?;
-        console.resources.cancellation = Some(host.cancellation.clone());
-        console.resources.progress = Some(host.progress.clone());
-        Ok(Self {
-            host: Some(host),
-            out: Box::new(io::sink()),
-            is_terminal: false,
-            ..console
-        })
-    }
-
-    /// The files at `paths`, or else the frame that the host gave in their place.
-    pub(super) fn input(&mut self, paths: &[PathBuf], options: ReadOptions) -> Result<Input> {
-        match self.host.as_mut().and_then(|host| host.input.take()) {
-            Some(frame) => frame.with_options(options),
-            None => Ok(Input::files(paths, options)),
-        }
-    }
-
     /// Whether a person is there to answer a question.
     pub(super) fn can_ask(&self) -> bool {
-        self.host.is_none() && io::stdin().is_terminal() && io::stderr().is_terminal()
+        io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
     pub(super) fn close(mut self, outcome: Result<()>) -> Result<()> {
@@ -171,7 +141,7 @@ impl Console {
     }
 
     pub(super) fn is_table(&self) -> bool {
-        self.host.is_none() && matches!(self.format, None | Some(Format::Table))
+        matches!(self.format, None | Some(Format::Table))
     }
 
     /// Whether a person is looking at the result, and should get the picture rather than the rows.
@@ -180,10 +150,6 @@ impl Console {
     }
 
     pub(super) fn notes(&self, notes: impl IntoIterator<Item = impl AsRef<str>>) {
-        if let Some(host) = &self.host {
-            let told = |note: &str| Event::Note(crate::spell_options(note, flag));
-            return (notes.into_iter()).for_each(|note| host.tell(told(note.as_ref())));
-        }
         for note in notes.into_iter().filter(|_| !self.is_quiet) {
             self.bar
                 .suspend(|| tell(console::style("note:").for_stderr().cyan(), note.as_ref()));
@@ -195,9 +161,6 @@ impl Console {
     }
 
     pub(super) fn text(&mut self, text: &str) -> Result<()> {
-        if let Some(host) = &self.host {
-            host.tell(Event::Text(text.into()));
-        }
         self.clear_progress();
         self.out.write_all(text.as_bytes()).map_err(cannot_write)
     }
@@ -230,20 +193,12 @@ impl Console {
     }
 
     pub(super) async fn frame(&mut self, frame: DataFrame) -> Result<()> {
-        if let Some(host) = &self.host {
-            host.tell(Event::Rows(Rows::planned(frame, None)));
-            return Ok(());
-        }
         self.stream(self.limited(frame)?.execute_stream().await?)
             .await
     }
 
     /// Prints rows that are few enough to hold, all of them.
     pub(super) fn batch(&mut self, batch: &RecordBatch) -> Result<()> {
-        if let Some(host) = &self.host {
-            host.tell(Event::Rows(batch.clone().into()));
-            return Ok(());
-        }
         self.clear_progress();
         match self.layout() {
             None if self.is_terminal => self.screen(Screen::of(batch)?.fit(screen::width())),

@@ -48,7 +48,8 @@ pub(super) struct Everywhere {
     pub quiet: bool,
 }
 
-fn memory(text: &str) -> Result<u64> {
+/// A size such as `2GiB`, in bytes.
+pub fn memory(text: &str) -> Result<u64> {
     let size = text
         .parse::<bytesize::ByteSize>()
         .map_err(|_| refusal!("write a size such as 512MiB or 2GiB"))?

@@ -34,7 +34,7 @@ pub(super) fn printable(text: &str) -> String {
 }
 
 /// Each row's values as text.
-pub(super) fn cells(batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
+pub fn cells(batch: &RecordBatch) -> Result<Vec<Vec<String>>> {
     let options = text::options().with_null("NULL");
     let readable =
         |values: &ArrayRef| Ok(text::intervals(values)?.unwrap_or_else(|| values.clone()));

@@ -159,8 +159,8 @@ impl Nightly {
 }
 
 impl LoadFlags {
-    async fn open(self, console: &mut Console) -> Result<(Table, Input, LoadOptions)> {
-        let input = console.input(&self.inputs, self.read.options())?;
+    async fn open(self, console: &Console) -> Result<(Table, Input, LoadOptions)> {
+        let input = Input::files(&self.inputs, self.read.options());
         let table = self.target.open_or_create(self.table, console).await?;
         let options = LoadOptions {
             at: self.at,
@@ -188,7 +188,7 @@ pub(super) fn print(
         .map_or_else(|error| error.landed(), Some)
         .map(|report| {
             console.notes(&report.notes);
-            if report.plan.is_none() || console.host.is_some() {
+            if report.plan.is_none() {
                 console.batch(&table.tabulate(report)?)?;
             }
             report.plan.iter().try_for_each(|plan| console.text(plan))

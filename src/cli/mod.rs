@@ -12,7 +12,6 @@ mod export;
 mod flags;
 mod grid;
 mod history;
-mod host;
 mod load;
 mod manual;
 mod recover;

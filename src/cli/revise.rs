@@ -10,7 +10,7 @@ use clap::Args;
 use super::console::{Console, tell};
 use super::flags::{ReadFlags, Target};
 use crate::error::{counted, listed, refuse};
-use crate::{Error, Mode, Result, Revision, Time, WithdrawOptions};
+use crate::{Error, Input, Mode, Result, Revision, Time, WithdrawOptions};
 
 #[derive(Args)]
 pub(super) struct Consent {
@@ -189,7 +189,7 @@ impl Erase {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
         let keys = match self.keys {
-            Some(path) => console.input(&[path], self.read.options())?,
+            Some(path) => Input::files([path], self.read.options()),
             None => self
                 .key
                 .chunks(table.key().len())

@@ -27,7 +27,7 @@ impl Show {
         let options = ShowOptions {
             at: self.at,
             versions: self.versions,
-            unsorted: console.host.as_ref().is_some_and(|host| host.in_any_order),
+            unsorted: false,
             selection: self.selection.options(),
         };
         console.frame(table.show(&options).await?).await

@@ -12,7 +12,6 @@ use futures::TryStreamExt;
 use super::asked::AsLoadedFlag;
 use super::console::Console;
 use super::explain::ExplainFlag;
-use super::host::{Event, Rows};
 use crate::error::{refusal, refuse};
 use crate::{Relation, Result, Session};
 
@@ -41,8 +40,6 @@ impl Sql {
         let query = self.query()?;
         let paths = self.tables.iter().map(|table| named(table));
         let paths = paths.map(|(name, path)| (name, Relation::Path(path.into())));
-        let frames = console.host.iter().flat_map(|host| host.tables.clone());
-        let paths = paths.chain(frames.map(|(name, frame)| (name, Relation::Provider(frame))));
         let session =
             Session::open(paths.collect(), self.when.as_loaded, &console.resources).await?;
         console.notes(&session.notes);
@@ -63,11 +60,6 @@ impl Sql {
                 console.text(&format!("{}\n", pretty_format_batches(&rows)?))
             }
             None => {
-                if let Some(host) = &console.host {
-                    let rows = Rows::planned(frame, console.resources.remote.clone());
-                    host.tell(Event::Rows(rows.with_effects_done().await?));
-                    return Ok(());
-                }
                 let rows = session.stream(console.limited(frame)?).await?;
                 console.stream(rows).await
             }

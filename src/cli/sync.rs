@@ -8,7 +8,7 @@ use super::console::Console;
 use super::explain::ExplainFlag;
 use super::flags::{RowFlags, TableFlags, Target};
 use super::load;
-use crate::{Limit, LoadOptions, ReadOptions, Result, SyncOptions, Time};
+use crate::{Input, Limit, LoadOptions, ReadOptions, Result, SyncOptions, Time};
 
 #[derive(Args)]
 pub(super) struct Sync {
@@ -73,7 +73,7 @@ impl Sync {
             query: self.query,
             ..ReadOptions::default()
         };
-        let source = console.input(&[self.url], read)?;
+        let source = Input::files([self.url], read);
         let mut table = self.target.open_or_create(self.table, console).await?;
         let options = SyncOptions {
             load: LoadOptions {

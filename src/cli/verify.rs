@@ -10,7 +10,7 @@ use super::asked::Asked;
 use super::console::Console;
 use super::flags::{ReadFlags, RowFlags};
 use super::grid::printable;
-use crate::{LoadOptions, Result, Time};
+use crate::{Input, LoadOptions, Result, Time};
 
 #[derive(Args)]
 pub(super) struct Verify {
@@ -36,7 +36,7 @@ impl Verify {
         } else {
             table
                 .verify_against(
-                    console.input(&self.against, self.read.options())?,
+                    Input::files(&self.against, self.read.options()),
                     &LoadOptions {
                         at: self.at,
                         ..self.rows.options()
