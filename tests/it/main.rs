@@ -43,6 +43,7 @@ mod s3;
 mod saved_files;
 mod scans;
 mod simulation;
+mod transactions;
 mod transcripts;
 
 use rand::SeedableRng;
