@@ -198,7 +198,7 @@ fn verify(call: Call<'_>) -> PyResult<Reply<'_>> {
 fn sql(call: Call<'_>) -> PyResult<Reply<'_>> {
     let keywords = &call.keywords;
     let query: String = keywords.one("query")?;
-    let over_time = keywords.one("over_time")? == Some(true);
+    let over_time = keywords.one::<Option<bool>>("over_time")? == Some(true);
     let explain = keywords
         .one::<Option<String>>("explain")?
         .map(|text| text.parse::<Explain>());

@@ -140,7 +140,7 @@ impl Table {
             ("unchanged", column(|report| report.unchanged)),
             ("late", column(|report| report.late)),
         ];
-        let dates = (!dates.is_empty()).then(|| ("at", clock.column(dates)));
+        let dates = (!dates.is_empty()).then(|| ("at", clock.column(dates.into())));
         Ok(RecordBatch::try_from_iter(counts.into_iter().chain(dates))?)
     }
 
