@@ -8,7 +8,7 @@ use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
-use zipper::{LoadOptions, Location, Mode, Table, TableOptions};
+use zipper::{LoadOptions, Location, Table, TableOptions};
 
 use crate::support::rows::{self, day};
 use crate::support::watched::Watched;

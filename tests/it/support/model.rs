@@ -7,7 +7,6 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use chrono::DateTime;
-use zipper::arrow::array::RecordBatch;
 use zipper::{
     ApplyOptions, Grain, LoadOptions, LoadReport, OpenEnd, Partial, SnapshotOptions, Table,
     TableOptions, Time,
