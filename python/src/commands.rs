@@ -8,8 +8,8 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use zipper::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use zipper::{
-    ApplyOptions, Engine, Explain, ImportOptions, Input, Mode, Relation, Result, Selection,
-    Session, SnapshotOptions, Table, Time, WithdrawOptions,
+    ApplyOptions, Engine, Explain, ImportOptions, Mode, Relation, Result, Selection, Session,
+    SnapshotOptions, Table, Time, WithdrawOptions,
 };
 
 use crate::call::{Answer, Call, Reply};
@@ -63,15 +63,13 @@ pub fn run<'py>(command: &str, call: Call<'py>) -> PyResult<Reply<'py>> {
             let (keys, mode) = (keywords.one::<Vec<Vec<String>>>("key")?, mode(keywords)?);
             let source = call.source()?;
             call.revise(async move |table, place| {
-                let keys = match source {
-                    Some(_) => place.input(source).await?,
-                    None => Input::from(
-                        keys.iter()
-                            .map(|key| table.key_from(key))
-                            .collect::<Result<Vec<_>>>()?,
-                    ),
-                };
-                table.erase(keys, mode).await
+                if source.is_some() {
+                    return table.erase(place.input(source).await?, mode).await;
+                }
+                let keys = keys.iter().map(|key| table.key_from(key));
+                table
+                    .erase_held(keys.collect::<Result<Vec<_>>>()?, mode)
+                    .await
             })
         }
         "expire" => {

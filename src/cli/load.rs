@@ -22,7 +22,7 @@ struct LoadFlags {
     /// The time of a snapshot, or of changes that have none of their own [default: today, or now at timestamp grain; for an import, its latest start or end]
     #[arg(long, value_name = "TIME")]
     at: Option<Time>,
-    /// How many rows a snapshot or an increment may delete [default: a snapshot may not be empty, nor lack both over 10% and over 100 rows]
+    /// How many rows a snapshot or an increment may delete [default: a snapshot may not be empty, nor lack over 10% and 100 rows, nor over half and 10 rows]
     #[arg(long, value_name = "N|P%")]
     max_deletes: Option<Limit>,
     /// Accept times that are more than a day ahead

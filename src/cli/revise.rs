@@ -188,6 +188,7 @@ pub(super) struct Erase {
 impl Erase {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
+        let is_typed = self.keys.is_none();
         let keys = match self.keys {
             Some(path) => Input::files([path], self.read.options()),
             None => self
@@ -198,8 +199,9 @@ impl Erase {
                 .into(),
         };
         self.consent
-            .run("erase", console, async |mode| {
-                table.erase(keys.clone(), mode).await
+            .run("erase", console, async |mode| match is_typed {
+                true => table.erase_held(keys.clone(), mode).await,
+                false => table.erase(keys.clone(), mode).await,
             })
             .await
     }

@@ -8,9 +8,8 @@ use crate::model::extent::Extent;
 use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Ledger, Load, Standing, check_kept};
 
-/// By default a snapshot may not lack both more rows and a greater percentage than these.
-const PLAUSIBLE_DELETES: u64 = 100;
-const PLAUSIBLE_PERCENT: u64 = 10;
+/// By default a snapshot may not lack both more rows and a greater percentage than any of these.
+const PLAUSIBLE_DELETES: [(u64, u64); 2] = [(100, 10), (10, 50)];
 
 /// A load at the door.
 pub(super) struct Admission<'a> {
@@ -158,9 +157,8 @@ impl Admission<'_> {
             Some(most) => most.is_exceeded(deleted, valid),
             None if is_empty => deleted > 0,
             None => {
-                is_snapshot
-                    && deleted > PLAUSIBLE_DELETES
-                    && deleted * 100 > valid * PLAUSIBLE_PERCENT
+                let exceeds = |(rows, percent)| deleted > rows && deleted * 100 > valid * percent;
+                is_snapshot && PLAUSIBLE_DELETES.into_iter().any(exceeds)
             }
         };
         if !is_too_many {

@@ -64,17 +64,24 @@ pub(crate) fn reshape(draft: &mut Draft, settings: Settings) -> Result<()> {
     let new = Layout::new(&settings)?;
     let old = draft.layout()?;
     let differs = new.data_file != old.data_file || settings.compat != old.settings.compat;
-    if differs && !draft.state.files.is_empty() {
-        // Every file is written again, so nothing is gained by waiting.
-        publish::now(draft)?;
-        let tasks = draft.state.files.drain(..).map(FileToReshape).collect();
-        let reshape = Pipeline::new(&draft.workspace, tasks).node(Reshape { old, new }, []);
-        let (files, plan) = reshape.run()?;
-        draft.state.files = files.into_iter().flatten().collect();
-        draft.workspace.context.record(plan.as_ref());
+    if !differs || draft.state.files.is_empty() {
+        draft.state.settings = settings;
+        return Ok(());
     }
-    draft.state.settings = settings;
+    let tasks = switch(draft, settings)?.into_iter().map(FileToReshape);
+    let reshape = Pipeline::new(&draft.workspace, tasks.collect()).node(Reshape { old, new }, []);
+    let (files, plan) = reshape.run()?;
+    draft.state.files = files.into_iter().flatten().collect();
+    draft.workspace.context.record(plan.as_ref());
     Ok(())
+}
+
+/// Gives the table other settings, and takes out of it the files, which are of the old ones. What waits
+/// is published first. So the draft never holds a file that its settings do not describe.
+pub(crate) fn switch(draft: &mut Draft, settings: Settings) -> Result<Vec<FileEntry>> {
+    publish::now(draft)?;
+    draft.state.settings = settings;
+    Ok(std::mem::take(&mut draft.state.files))
 }
 
 #[derive(Serialize, Deserialize)]

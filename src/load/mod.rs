@@ -95,7 +95,9 @@ pub(crate) fn against(
     input: &Input,
     options: &LoadOptions,
 ) -> Result<(Counts, Vec<String>)> {
-    let clock = &state.settings.clock;
+    let (mut input, mut options) = (input.clone(), options.clone());
+    remember::complete(&mut state.clone(), Kind::Snapshot, &mut input, &mut options)?;
+    let (input, clock) = (&input, &state.settings.clock);
     let time = options.at.unwrap_or_else(|| clock.time(clock.now()));
     let timing = Timing::new(clock, Kind::Snapshot, time, true)?;
     let new = NewLoad {

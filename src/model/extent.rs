@@ -5,8 +5,10 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::SessionState;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::{CastExpr, TryCastExpr};
 use serde::{Deserialize, Serialize};
 
 use super::expression::{self, Expression};
@@ -141,7 +143,17 @@ impl Scope {
         if predicate.data_type(schema)? != DataType::Boolean {
             return Err(expression.blame("it is not a condition; compare the column with a value"));
         }
-        Ok(predicate)
+        // Late data asks it of rows that came later, whose text may not spell a number.
+        let lenient = |part: Arc<dyn PhysicalExpr>| {
+            Ok(match part.downcast_ref::<CastExpr>() {
+                Some(cast) => {
+                    let cast = TryCastExpr::new(cast.expr().clone(), cast.cast_type().clone());
+                    Transformed::yes(Arc::new(cast) as Arc<dyn PhysicalExpr>)
+                }
+                None => Transformed::no(part),
+            })
+        };
+        Ok(predicate.transform_up(lenient)?.data)
     }
 
     pub(crate) fn condition(&self, layout: &Layout) -> Result<Condition> {

@@ -4,7 +4,7 @@ use arrow::array::UInt32Array;
 use arrow::compute::take_arrays;
 
 use super::compact;
-use crate::error::{Result, counted, refuse};
+use crate::error::{Result, counted, refusal, refuse};
 use crate::input::Input;
 use crate::input::keys::read_keys;
 use crate::load::options::Revision;
@@ -16,12 +16,34 @@ use crate::model::ledger::Kind;
 use crate::model::time::Time;
 use crate::store::commit::draft::{Decision, Draft};
 use crate::store::commit::erased::Erased;
+use crate::store::file::data_file::Hit;
+use crate::store::file::entry::FileEntry;
 use crate::store::names::Area;
 
-pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Decision<Revision>> {
+/// What `erase` does with a key that the table does not hold.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unknown {
+    /// Later loads skip it all the same.
+    Bar,
+    /// It may be mistyped, and another's key one day.
+    Refuse,
+}
+
+pub(crate) fn erase(
+    draft: &mut Draft,
+    input: &Input,
+    unknown: Unknown,
+) -> Result<Decision<Revision>> {
     let layout = draft.layout()?;
     let columns = read_keys(&draft.workspace.context, &layout, input)?;
+    let keys = layout.codec.keys(&columns)?;
+    let mut order = sorted_places(std::slice::from_ref(&keys));
+    order.dedup_by_key(|(_, row)| keys.get(*row));
+    let order = UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row as u32));
+    let columns = take_arrays(&columns, &order, None)?;
+    let wanted = layout.codec.keys(&columns)?;
     let mut erased = Erased::read(&draft.workspace.storage, draft.state.erased.as_ref())?;
+    let mut is_known = erased.holds(&layout, &columns)?;
     let new = erased.add(&layout, &columns)?;
     if new == 0 {
         return Ok(Decision::Discard(Revision::noting(
@@ -29,42 +51,48 @@ pub(crate) fn erase(draft: &mut Draft, input: &Input) -> Result<Decision<Revisio
         )));
     }
     publish::now(draft)?;
-    let keys = layout.codec.keys(&columns)?;
-    let mut order = sorted_places(std::slice::from_ref(&keys));
-    order.dedup_by_key(|(_, row)| keys.get(*row));
-    let order = UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row as u32));
-    let wanted = layout.codec.keys(&take_arrays(&columns, &order, None)?)?;
 
     let workspace = &draft.workspace;
+    let erase_in = |entry: FileEntry| {
+        let file = workspace.open(&entry)?;
+        let hits = file.find(&workspace.storage, &layout, &wanted)?;
+        let removal = |hit: &Hit| Edit {
+            row: hit.row,
+            end: None,
+            was_open: false,
+        };
+        let edits: Vec<_> = hits.iter().map(removal).collect();
+        let versions = if entry.is_history() {
+            hits.len() as u64
+        } else {
+            0
+        };
+        let files = match edits.is_empty() {
+            true => vec![entry],
+            false => splice::rewrite(workspace, &layout, &file, &edits.into())?,
+        };
+        Ok((versions, files, hits))
+    };
     let outcomes = workspace
         .context
-        .each("erasing", draft.state.files.clone(), |entry| {
-            let file = workspace.open(&entry)?;
-            let edits: Vec<_> = file
-                .find(&workspace.storage, &layout, &wanted)?
-                .iter()
-                .map(|hit| Edit {
-                    row: hit.row,
-                    end: None,
-                    was_open: false,
-                })
-                .collect();
-            let versions = if entry.is_history() {
-                edits.len() as u64
-            } else {
-                0
-            };
-            Ok((
-                versions,
-                if edits.is_empty() {
-                    vec![entry]
-                } else {
-                    splice::rewrite(workspace, &layout, &file, &edits.into())?
-                },
-            ))
-        })?;
-    let removed = outcomes.iter().map(|(versions, _)| versions).sum();
-    draft.state.files = outcomes.into_iter().flat_map(|(_, files)| files).collect();
+        .each("erasing", draft.state.files.clone(), erase_in)?;
+    for hit in outcomes.iter().flat_map(|(_, _, hits)| hits) {
+        is_known[hit.key] = true;
+    }
+    if let Some(row) = is_known.iter().position(|is_known| !is_known)
+        && unknown == Unknown::Refuse
+    {
+        let key = layout.codec.describe(&columns, row);
+        let error = refusal!(
+            "the table does not hold the key {key}; if later loads are to skip it all the same, name it in a file with [`keys`]"
+        );
+        return Err(error.of_key(key));
+    }
+    let removed = outcomes.iter().map(|(versions, ..)| versions).sum();
+    draft.state.files = outcomes
+        .into_iter()
+        .flat_map(|(_, files, _)| files)
+        .collect();
     erased.write(draft)?;
     leave_no_trace(
         draft,
@@ -110,7 +138,7 @@ pub(crate) fn expire(draft: &mut Draft, before: Time) -> Result<Decision<Revisio
         } else {
             earliest
         };
-        let first = |file: &crate::store::file::entry::FileEntry| {
+        let first = |file: &FileEntry| {
             if area == Area::Journal {
                 file.starts.0
             } else {

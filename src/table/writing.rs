@@ -10,6 +10,7 @@ use crate::input::Input;
 use crate::load::options::Revision;
 use crate::model::time::Time;
 use crate::revise::alter::options::Alteration;
+use crate::revise::forget::Unknown;
 use crate::revise::{alter, compact, forget, withdraw};
 use crate::store::commit::command::Command;
 use crate::store::commit::draft::{Decision, Draft};
@@ -94,7 +95,14 @@ impl Table {
     /// Removes for good every trace of the keys in `keys`, which has the key columns. Later loads skip them.
     pub async fn erase(&mut self, keys: impl Into<Input>, mode: Mode) -> Result<Revision> {
         let keys = keys.into();
-        let work = move |draft: &mut Draft| forget::erase(draft, &keys);
+        let work = move |draft: &mut Draft| forget::erase(draft, &keys, Unknown::Bar);
+        self.revise(Command::Erase, mode.manner(), work).await
+    }
+
+    /// As [`Table::erase`], for keys that someone typed: it refuses one that the table does not hold.
+    pub async fn erase_held(&mut self, keys: impl Into<Input>, mode: Mode) -> Result<Revision> {
+        let keys = keys.into();
+        let work = move |draft: &mut Draft| forget::erase(draft, &keys, Unknown::Refuse);
         self.revise(Command::Erase, mode.manner(), work).await
     }
 

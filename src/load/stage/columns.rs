@@ -267,8 +267,20 @@ pub(crate) fn check_names(
             .iter()
             .all(|reader| !is_among(column, recipe.names(reader)))
     };
+    // A slip here would store the very column that was to stay out.
+    let is_ordering = |column: &&String| is_among(column, table.time.iter().chain(&table.sequence));
+    if let Some(column) = recipe
+        .excluded
+        .iter()
+        .find(|c| is_unknown(c) && !is_ordering(c))
+    {
+        let error = refusal!(
+            "{name} has no column '{column}', which [`exclude`] names; it has {}. Check the name, or leave it out of this first load",
+            recipe.names(&readers[0]).join(", ")
+        );
+        return Err(error.in_file(name).in_column(column));
+    }
     let named = [
-        ("[`exclude`]", &recipe.excluded[..]),
         ("[`time`]", table.time.as_slice()),
         ("[`sequence`]", table.sequence.as_slice()),
     ];

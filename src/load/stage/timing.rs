@@ -287,18 +287,12 @@ impl Timing {
             })?
             .clone();
         if !values.data_type().is_temporal() {
-            let is_open = |text: &&str| {
-                text.trim().starts_with("9999")
-                    || text.contains("/9999")
-                    || text.contains(".9999 ")
-                    || text.ends_with("-9999")
-            };
             let texts = cast(&values, &DataType::Utf8)?;
             values = Arc::new(
                 texts
                     .as_string::<i32>()
                     .iter()
-                    .map(|text| text.filter(|text| !is_open(text)))
+                    .map(|text| text.filter(|text| !is_of_9999(text)))
                     .collect::<StringArray>(),
             );
         }
@@ -357,6 +351,41 @@ impl Timing {
     }
 }
 
+/// Whether a time's year is 9999, in whatever order its date is written. No date format need read it.
+fn is_of_9999(text: &str) -> bool {
+    let numbers = text.split(|c: char| !c.is_ascii_digit());
+    let mut date = numbers.filter(|digits| !digits.is_empty()).take(3);
+    match date.clone().next() {
+        Some(packed) if packed.len() >= 8 => packed.starts_with("99991231"),
+        _ => date.any(|digits| digits == "9999"),
+    }
+}
+
 fn integers(values: Vec<i64>) -> ArrayRef {
     Arc::new(Int64Array::from(values))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_of_9999;
+
+    #[test]
+    fn only_the_year_makes_an_end_open() {
+        for open in [
+            "9999-12-31",
+            "12/31/9999",
+            "31.12.9999 00:00",
+            "31-Dec-9999",
+            "99991231",
+        ] {
+            assert!(is_of_9999(open), "{open}");
+        }
+        for ended in [
+            "2024-03-01 23:59:59.9999 +00:00",
+            "20240301235959.9999",
+            "999912000",
+        ] {
+            assert!(!is_of_9999(ended), "{ended}");
+        }
+    }
 }

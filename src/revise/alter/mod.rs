@@ -57,6 +57,9 @@ pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Rev
     let mut revision = Revision::noting(&note);
     let (old, new) = (draft.layout()?, Layout::new(&settings)?);
     if needs_recast(&old, &new) {
+        let state = &mut draft.state;
+        let era = (state.ledger.loads.len() as u64, old.settings.clone());
+        state.former_settings.push(era);
         let Compacted { joined, moved, .. } = recast(draft, old, new)?;
         revision.removed = joined;
         revision.changed = moved;
@@ -82,16 +85,8 @@ fn needs_recast(old: &Layout, new: &Layout) -> bool {
 }
 
 fn recast(draft: &mut Draft, old: Layout, new: Layout) -> Result<Compacted> {
-    let state = &mut draft.state;
-    let former = std::mem::replace(&mut state.settings, new.settings.clone());
-    state
-        .former_settings
-        .push((state.ledger.loads.len() as u64, former));
-    let (versions, lines) = state
-        .files
-        .iter()
-        .cloned()
-        .partition(|file| file.is_history());
+    let files = evolve::switch(draft, new.settings.clone())?;
+    let (versions, lines) = files.into_iter().partition(|file| file.is_history());
     let mut rewrite = |area, files| {
         let recast = Recast {
             old: old.clone(),
