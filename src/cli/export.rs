@@ -11,7 +11,7 @@ use crate::error::refuse;
 use crate::{Compat, ExportFormat, ExportOptions, Result, Time};
 
 #[derive(Args)]
-pub(super) struct Export {
+pub(super) struct ExportFlags {
     #[command(flatten)]
     table: Asked,
     /// The folder to create, or an s3:// or hdfs:// URL
@@ -39,7 +39,7 @@ pub(super) struct Export {
     overwrite: bool,
 }
 
-impl Export {
+impl ExportFlags {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let format = match console.format {
             None | Some(Format::Parquet) => ExportFormat::Parquet,

@@ -9,7 +9,7 @@ use super::{screen, timeline};
 use crate::{Result, Selection, Time};
 
 #[derive(Args)]
-pub(super) struct History {
+pub(super) struct HistoryFlags {
     #[command(flatten)]
     table: Asked,
     /// One key, a value for each of its columns [default: every key]
@@ -25,7 +25,7 @@ pub(super) struct History {
     selection: SelectionFlags,
 }
 
-impl History {
+impl HistoryFlags {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let table = self.table.open(console).await?;
         let (layout, selection) = (table.layout()?, self.selection.options());

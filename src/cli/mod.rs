@@ -91,7 +91,7 @@ enum Command {
     Show(show::Show),
     /// Print versions with their start and end, of one key or of all
     #[command(after_help = "Example:\n  zipper history members 42 --from 2024-01-01")]
-    History(history::History),
+    History(history::HistoryFlags),
     /// Print every insert, update and delete of a period
     #[command(after_help = "Example:\n  zipper changes members 2024-04-01 2024-04-30")]
     Changes(changes::Period),
@@ -107,12 +107,12 @@ enum Command {
     #[command(
         after_help = "Example:\n  zipper export members out --format hive --span-format %Y%m%d"
     )]
-    Export(export::Export),
+    Export(export::ExportFlags),
     /// Print a table's settings, size and the space that it saves
     #[command(
         after_help = "Example:\n  zipper status members\n  zipper status members --ddl spark"
     )]
-    Status(status::Status),
+    Status(status::StatusFlags),
     /// Print the loads and what each did
     #[command(after_help = "Example:\n  zipper log members")]
     Log(asked::Asked),

@@ -36,7 +36,7 @@ impl Retain {
 }
 
 #[derive(Args)]
-struct Landing {
+struct WithdrawFlags {
     /// Commit without rewriting any data file; other engines see it after `zipper publish`
     #[arg(long, conflicts_with = "retain")]
     defer: bool,
@@ -44,7 +44,7 @@ struct Landing {
     retain: Retain,
 }
 
-impl Landing {
+impl WithdrawFlags {
     fn options(&self, mode: Mode) -> WithdrawOptions {
         WithdrawOptions {
             defer: self.defer,
@@ -127,7 +127,7 @@ pub(super) struct Undo {
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
-    landing: Landing,
+    landing: WithdrawFlags,
 }
 
 impl Undo {
@@ -151,7 +151,7 @@ pub(super) struct Rollback {
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
-    landing: Landing,
+    landing: WithdrawFlags,
 }
 
 impl Rollback {

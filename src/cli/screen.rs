@@ -85,7 +85,7 @@ impl Cell {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Content {
+pub(super) enum CellKind {
     /// May be cut.
     Text,
     /// Stands on the right, whole.
@@ -94,7 +94,7 @@ pub(super) enum Content {
     Whole,
 }
 
-impl Content {
+impl CellKind {
     pub(super) fn of(kind: &DataType) -> Self {
         match kind {
             _ if kind.is_numeric() => Self::Number,
@@ -104,15 +104,15 @@ impl Content {
     }
 }
 
-pub(super) struct Column {
+pub(super) struct ScreenColumn {
     pub name: String,
-    pub content: Content,
+    pub content: CellKind,
     /// The columns that matter least are the first to be left out, from the right.
     pub importance: u8,
 }
 
 pub(super) struct Screen {
-    pub columns: Vec<Column>,
+    pub columns: Vec<ScreenColumn>,
     /// A row may be shorter than the others.
     pub rows: Vec<Vec<Cell>>,
 }
@@ -134,9 +134,9 @@ impl Screen {
     /// The first column and the last two, which are often a key and a period, matter most.
     pub(super) fn of(batch: &RecordBatch) -> Result<Self> {
         let fields = batch.schema_ref().fields();
-        let column = |(place, field): (usize, &FieldRef)| Column {
+        let column = |(place, field): (usize, &FieldRef)| ScreenColumn {
             name: grid::printable(field.name()),
-            content: Content::of(field.data_type()),
+            content: CellKind::of(field.data_type()),
             importance: match place {
                 0 => 2,
                 _ => u8::from(place + 2 >= fields.len()),
@@ -164,14 +164,14 @@ impl Screen {
         } else {
             usize::MAX
         };
-        let width = |(place, column): (usize, &Column)| {
+        let width = |(place, column): (usize, &ScreenColumn)| {
             let cells = self
                 .rows
                 .iter()
                 .filter_map(|row| row.get(place))
                 .map(Cell::width);
             let widest = cells.fold(measure_text_width(&column.name), usize::max);
-            if column.content == Content::Text {
+            if column.content == CellKind::Text {
                 widest.min(most)
             } else {
                 widest
@@ -183,7 +183,7 @@ impl Screen {
     pub(super) fn grid(&self, width: usize) -> Fitted {
         let widths = self.widths();
         let capped = |place: usize, cap: usize| match self.columns[place].content {
-            Content::Text => {
+            CellKind::Text => {
                 widths[place].min(cap.max(measure_text_width(&self.columns[place].name)))
             }
             _ => widths[place],
@@ -213,7 +213,7 @@ impl Screen {
         };
         let columns = || shown.iter().map(|place| &self.columns[*place]);
         let header = columns().map(|column| console::style(&column.name).bold().to_string());
-        let is_number = columns().map(|column| column.content == Content::Number);
+        let is_number = columns().map(|column| column.content == CellKind::Number);
         Fitted {
             text: Grid::of(
                 header.collect(),

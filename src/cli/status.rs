@@ -13,7 +13,7 @@ const CHART_DAYS: usize = 60;
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 #[derive(Args)]
-pub(super) struct Status {
+pub(super) struct StatusFlags {
     #[command(flatten)]
     table: Asked,
     /// Print instead the statement that puts an engine on the table
@@ -24,7 +24,7 @@ pub(super) struct Status {
     fresh: Option<humantime::Duration>,
 }
 
-impl Status {
+impl StatusFlags {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let table = self.table.open(console).await?;
         if let Some(engine) = self.ddl {

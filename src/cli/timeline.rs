@@ -5,7 +5,7 @@ use arrow::array::RecordBatch;
 use console::Style;
 
 use super::grid;
-use super::screen::{Cell, Column, Content, Screen};
+use super::screen::{Cell, CellKind, Screen, ScreenColumn};
 use crate::Result;
 use crate::model::clock::{OPEN, Tick};
 use crate::model::layout::Layout;
@@ -15,13 +15,13 @@ const WIDEST_LANE: usize = 24;
 const ENDED_SHARE: f64 = 0.8;
 
 /// Where times lie across the first column.
-struct Lane {
+struct TimeAxis {
     first: Tick,
     last: Tick,
     width: usize,
 }
 
-impl Lane {
+impl TimeAxis {
     fn place(&self, tick: Tick) -> usize {
         if tick == OPEN {
             return self.width;
@@ -53,7 +53,7 @@ pub(super) fn draw(layout: &Layout, versions: &RecordBatch, screen_width: usize)
         .chain(&ends)
         .copied()
         .filter(|tick| *tick != OPEN);
-    let lane = Lane {
+    let lane = TimeAxis {
         first: starts[0],
         last: ticks.max().unwrap_or(starts[0]),
         width: WIDEST_LANE.min(screen_width / 6),
@@ -106,18 +106,18 @@ pub(super) fn draw(layout: &Layout, versions: &RecordBatch, screen_width: usize)
     }
 
     // When room is short, what changed matters more than the bar, and the bar more than what did not.
-    let key = Column {
+    let key = ScreenColumn {
         name: grid::printable(&layout.codec.describe(&layout.key_arrays(versions), 0)),
-        content: Content::Whole,
+        content: CellKind::Whole,
         importance: 1,
     };
     let column = |column: usize| {
         let field = layout.history.field(column);
-        Column {
+        ScreenColumn {
             name: grid::printable(field.name()),
-            content: match Content::of(field.data_type()) {
-                Content::Text => Content::Text,
-                _ => Content::Whole,
+            content: match CellKind::of(field.data_type()) {
+                CellKind::Text => CellKind::Text,
+                _ => CellKind::Whole,
             },
             importance: match column {
                 _ if column == layout.start() => 4,

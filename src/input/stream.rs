@@ -20,14 +20,14 @@ pub(super) enum Batches {
     Stream(SendableRecordBatchStream),
 }
 
-enum State {
+enum StreamState {
     Unread(Batches),
     Copied(InputFile),
     /// What is left of it would pass for the whole.
     Broken,
 }
 
-pub(super) struct OneShot(Mutex<State>);
+pub(super) struct OneShot(Mutex<StreamState>);
 
 impl fmt::Debug for OneShot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -37,25 +37,25 @@ impl fmt::Debug for OneShot {
 
 impl OneShot {
     pub(super) fn new(batches: Batches) -> Self {
-        Self(Mutex::new(State::Unread(batches)))
+        Self(Mutex::new(StreamState::Unread(batches)))
     }
 
     /// The copy, which the first call makes.
     pub(super) fn file(&self, context: &Context) -> Result<InputFile> {
         let mut state = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let file = match std::mem::replace(&mut *state, State::Broken) {
-            State::Unread(Batches::Reader(reader)) => {
+        let file = match std::mem::replace(&mut *state, StreamState::Broken) {
+            StreamState::Unread(Batches::Reader(reader)) => {
                 copy(&reader.schema(), reader.map(|batch| Ok(batch?)))?
             }
-            State::Unread(Batches::Stream(mut stream)) => {
+            StreamState::Unread(Batches::Stream(mut stream)) => {
                 let schema = stream.schema();
                 let batches = std::iter::from_fn(|| context.wait(stream.next()));
                 copy(&schema, batches.map(|batch| Ok(batch?)))?
             }
-            State::Copied(file) => file,
-            State::Broken => refuse!("{NAME} failed when it was first read; open it anew"),
+            StreamState::Copied(file) => file,
+            StreamState::Broken => refuse!("{NAME} failed when it was first read; open it anew"),
         };
-        *state = State::Copied(file.clone());
+        *state = StreamState::Copied(file.clone());
         Ok(file)
     }
 }

@@ -13,7 +13,7 @@ use crate::model::clock::{Clock, Tick};
 use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Ledger, Load, Standing};
 
-struct Line<'a> {
+struct LogRow<'a> {
     load: Option<&'a Load>,
     kind: Kind,
     at: Option<i64>,
@@ -40,7 +40,7 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
             .reduce(|a, b| format!("{a}; {b}"));
         (
             load.number,
-            Line {
+            LogRow {
                 load: Some(load),
                 kind: load.kind,
                 at: meant_at(load, clock),
@@ -53,7 +53,7 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
     let events = ledger.events.iter().map(|event| {
         (
             event.after_load,
-            Line {
+            LogRow {
                 load: None,
                 kind: event.kind,
                 at: event.at,

@@ -115,7 +115,7 @@ impl Status {
 }
 
 #[derive(Default)]
-struct Tally {
+struct ChainTally {
     keys: u64,
     row_days: u64,
     changes: BTreeMap<NaiveDate, u64>,
@@ -133,7 +133,7 @@ pub(crate) fn run(workspace: &Workspace, state: &State) -> Result<Status> {
         .zip(ledger.horizon())
         .map(|(first, last)| (first, last.max(first)));
     let (first, last) = period.unwrap_or_default();
-    let visit = |tally: &mut Tally, chain: &[(Tick, Tick)], _: &dyn Fn() -> String| {
+    let visit = |tally: &mut ChainTally, chain: &[(Tick, Tick)], _: &dyn Fn() -> String| {
         tally.keys += 1;
         let mut lasting = chain.iter().filter(|(start, end)| start < end).peekable();
         while let Some(&(start, end)) = lasting.next() {

@@ -11,7 +11,7 @@ use crate::model::clock::{Clock, OPEN, Tick};
 use crate::model::layout::Layout;
 use crate::store::commit::delta;
 use crate::store::commit::erased::Erased;
-use crate::store::commit::log::{self, Author, Change, Commit, Versions};
+use crate::store::commit::log::{self, Author, Commit, ForeignChange, Versions};
 use crate::store::commit::sweep;
 use crate::store::file::entry::FileEntry;
 use crate::store::names::{self, Area, LOG_FOLDER, Stamp};
@@ -92,7 +92,7 @@ fn check_log(workspace: &Workspace, commit: &Commit, faults: &mut Vec<String>) -
     )?) {
         match author {
             Ok(Some(Author::Other(change)))
-                if change != Change::Nothing || *version > commit.token.version =>
+                if change != ForeignChange::Nothing || *version > commit.token.version =>
             {
                 faults.push(format!(
                     "{} is a commit by another engine",

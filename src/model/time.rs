@@ -67,7 +67,7 @@ impl Time {
         let text = text.trim();
         format
             .and_then(|format| Self::formatted(text, format))
-            .or_else(|| Cursor(text.as_bytes()).year_first())
+            .or_else(|| TextCursor(text.as_bytes()).year_first())
     }
 
     /// A shortcut for `2024-04-07` and `2024-04-07 09:30:00`.
@@ -132,7 +132,7 @@ impl Time {
         }
         let date = Self::from(parsed.to_naive_date().ok()?);
         if parsed.hour_mod_12().is_none() {
-            return Cursor(rest.as_bytes()).time_of(date);
+            return TextCursor(rest.as_bytes()).time_of(date);
         }
         parsed
             .set_minute(parsed.minute().unwrap_or(0).into())
@@ -173,7 +173,7 @@ pub(crate) fn has_month_name(text: &str) -> bool {
 
 /// Whether `text` is a date that starts with its day or its month.
 pub(crate) fn is_day_or_month_first(text: &str) -> bool {
-    let mut cursor = Cursor(text.trim().as_bytes());
+    let mut cursor = TextCursor(text.trim().as_bytes());
     let mut part = || cursor.number(1, 2).is_some() && cursor.any(&["/", "-", "."]);
     part()
         && part()
@@ -181,9 +181,9 @@ pub(crate) fn is_day_or_month_first(text: &str) -> bool {
         && matches!(cursor.0.first(), None | Some(b' ' | b'T'))
 }
 
-struct Cursor<'a>(&'a [u8]);
+struct TextCursor<'a>(&'a [u8]);
 
-impl Cursor<'_> {
+impl TextCursor<'_> {
     fn number(&mut self, least: usize, most: usize) -> Option<u32> {
         let digits = self
             .0

@@ -13,14 +13,14 @@ use super::{names, text};
 use crate::error::Result;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Framing {
+enum JsonShape {
     Array,
     Lines,
 }
 
 pub(super) struct Json {
     fields: Fields,
-    framing: Framing,
+    framing: JsonShape,
     has_rows: bool,
 }
 
@@ -28,14 +28,14 @@ impl Json {
     pub(super) fn array(schema: &Schema) -> Self {
         Self {
             fields: names::distinct_fields(schema),
-            framing: Framing::Array,
+            framing: JsonShape::Array,
             has_rows: false,
         }
     }
 
     pub(super) fn lines(schema: &Schema) -> Self {
         Self {
-            framing: Framing::Lines,
+            framing: JsonShape::Lines,
             ..Self::array(schema)
         }
     }
@@ -51,11 +51,11 @@ impl Json {
         let mut encoder = make_encoder(&field, &rows, &options)?;
         let mut bytes = Vec::new();
         for row in 0..batch.num_rows() {
-            if self.framing == Framing::Array {
+            if self.framing == JsonShape::Array {
                 bytes.extend(if self.has_rows { b",\n" } else { b"[\n" });
             }
             encoder.encode(row, &mut bytes);
-            bytes.extend((self.framing == Framing::Lines).then_some(b'\n'));
+            bytes.extend((self.framing == JsonShape::Lines).then_some(b'\n'));
             self.has_rows = true;
         }
         Ok(bytes)
@@ -63,9 +63,9 @@ impl Json {
 
     pub(super) fn finish(self) -> &'static str {
         match (self.framing, self.has_rows) {
-            (Framing::Lines, _) => "",
-            (Framing::Array, true) => "\n]\n",
-            (Framing::Array, false) => "[]\n",
+            (JsonShape::Lines, _) => "",
+            (JsonShape::Array, true) => "\n]\n",
+            (JsonShape::Array, false) => "[]\n",
         }
     }
 }

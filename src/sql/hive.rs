@@ -15,7 +15,7 @@ use datafusion::scalar::ScalarValue;
 use crate::error::{Result, refusal, refuse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Function {
+enum HiveFunction {
     DateDiff,
     DateAdd,
     DateSub,
@@ -25,38 +25,38 @@ enum Function {
 }
 
 pub(super) fn all() -> [ScalarUDF; 6] {
-    use Function::*;
+    use HiveFunction::*;
     [DateDiff, DateAdd, DateSub, AddMonths, LastDay, DateFormat].map(scalar)
 }
 
 /// Unlike `to_char` it keeps a timestamp's unit, and so can spell 9999-12-31.
 pub(crate) fn date_format() -> ScalarUDF {
-    scalar(Function::DateFormat)
+    scalar(HiveFunction::DateFormat)
 }
 
-fn scalar(function: Function) -> ScalarUDF {
+fn scalar(function: HiveFunction) -> ScalarUDF {
     Hive(function, Signature::user_defined(Volatility::Immutable)).into()
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Hive(Function, Signature);
+struct Hive(HiveFunction, Signature);
 
 impl ScalarUDFImpl for Hive {
     fn name(&self) -> &str {
         match self.0 {
-            Function::DateDiff => "datediff",
-            Function::DateAdd => "date_add",
-            Function::DateSub => "date_sub",
-            Function::AddMonths => "add_months",
-            Function::LastDay => "last_day",
+            HiveFunction::DateDiff => "datediff",
+            HiveFunction::DateAdd => "date_add",
+            HiveFunction::DateSub => "date_sub",
+            HiveFunction::AddMonths => "add_months",
+            HiveFunction::LastDay => "last_day",
             // A plan names it to a cluster, where `date_format` may mean `to_char`.
-            Function::DateFormat => "hive_date_format",
+            HiveFunction::DateFormat => "hive_date_format",
         }
     }
 
     fn aliases(&self) -> &[String] {
         static DATE_FORMAT: LazyLock<[String; 1]> = LazyLock::new(|| ["date_format".into()]);
-        if self.0 == Function::DateFormat {
+        if self.0 == HiveFunction::DateFormat {
             &*DATE_FORMAT
         } else {
             &[]
@@ -69,7 +69,7 @@ impl ScalarUDFImpl for Hive {
 
     fn coerce_types(&self, given: &[DataType]) -> PlanResult<Vec<DataType>> {
         use DataType::{Date32, Date64, Int32, Timestamp, Utf8};
-        use Function::*;
+        use HiveFunction::*;
         let is_text = |kind: &DataType| kind.is_string() || kind.is_null();
         let is_date = |kind: &DataType| is_text(kind) || matches!(kind, Date32 | Date64);
         let is_time = |kind: &DataType| is_date(kind) || matches!(kind, Timestamp(..));
@@ -100,8 +100,8 @@ impl ScalarUDFImpl for Hive {
 
     fn return_type(&self, _: &[DataType]) -> PlanResult<DataType> {
         Ok(match self.0 {
-            Function::DateDiff => DataType::Int32,
-            Function::DateFormat => DataType::Utf8,
+            HiveFunction::DateDiff => DataType::Int32,
+            HiveFunction::DateFormat => DataType::Utf8,
             _ => DataType::Date32,
         })
     }
@@ -122,18 +122,18 @@ impl ScalarUDFImpl for Hive {
             Ok(Arc::new(pairs.map(shift).collect::<Date32Array>()))
         };
         let values = match self.0 {
-            Function::DateFormat => return formatted(call),
-            Function::DateAdd => shifted(add_days, argument(1)?)?,
-            Function::DateSub => shifted(
+            HiveFunction::DateFormat => return formatted(call),
+            HiveFunction::DateAdd => shifted(add_days, argument(1)?)?,
+            HiveFunction::DateSub => shifted(
                 |day, count| add_days(day, count.checked_neg()?),
                 argument(1)?,
             )?,
-            Function::AddMonths => shifted(add_months, argument(1)?)?,
-            Function::LastDay => shifted(
+            HiveFunction::AddMonths => shifted(add_months, argument(1)?)?,
+            HiveFunction::LastDay => shifted(
                 |day, _| last_day(day),
                 Arc::new(Int32Array::from_value(0, call.number_rows)),
             )?,
-            Function::DateDiff => {
+            HiveFunction::DateDiff => {
                 let (ends, starts) = (argument(0)?, argument(1)?);
                 let pairs = ends
                     .as_primitive::<Date32Type>()

@@ -13,9 +13,9 @@ use super::hdfs::{Hdfs, NewFile};
 /// S3 allows 10,000 parts, so a file can reach 625 GiB.
 const PART_BYTES: usize = 64 << 20;
 
-pub(crate) struct Upload<'a>(Target<'a>);
+pub(crate) struct Upload<'a>(UploadTarget<'a>);
 
-enum Target<'a> {
+enum UploadTarget<'a> {
     Object(Box<BufWriter>, &'a Handle),
     File(Box<NewFile<'a>>),
 }
@@ -24,27 +24,27 @@ impl<'a> Upload<'a> {
     pub(super) fn to_bucket(bucket: &Bucket, name: &str, runtime: &'a Handle) -> Self {
         let key = key(&bucket.prefix, name);
         let writer = BufWriter::with_capacity(bucket.store.clone(), key, PART_BYTES);
-        Self(Target::Object(
+        Self(UploadTarget::Object(
             writer.with_max_concurrency(2).into(),
             runtime,
         ))
     }
 
     pub(super) fn to_hdfs(hdfs: &'a Hdfs, name: &str) -> io::Result<Self> {
-        Ok(Self(Target::File(hdfs.begin(name)?.into())))
+        Ok(Self(UploadTarget::File(hdfs.begin(name)?.into())))
     }
 
     pub(crate) fn finish(self) -> io::Result<()> {
         match self.0 {
-            Target::Object(mut writer, runtime) => runtime.block_on(writer.shutdown()),
-            Target::File(mut file) => file.finish(),
+            UploadTarget::Object(mut writer, runtime) => runtime.block_on(writer.shutdown()),
+            UploadTarget::File(mut file) => file.finish(),
         }
     }
 
     pub(crate) fn abort(self) -> io::Result<()> {
         match self.0 {
-            Target::Object(mut writer, runtime) => Ok(runtime.block_on(writer.abort())?),
-            Target::File(file) => file.abort(),
+            UploadTarget::Object(mut writer, runtime) => Ok(runtime.block_on(writer.abort())?),
+            UploadTarget::File(file) => file.abort(),
         }
     }
 }
@@ -53,8 +53,8 @@ impl Write for Upload<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let owned = Bytes::copy_from_slice(bytes);
         match &mut self.0 {
-            Target::Object(writer, runtime) => runtime.block_on(writer.put(owned))?,
-            Target::File(file) => file.push(owned)?,
+            UploadTarget::Object(writer, runtime) => runtime.block_on(writer.put(owned))?,
+            UploadTarget::File(file) => file.push(owned)?,
         }
         Ok(bytes.len())
     }

@@ -52,11 +52,11 @@ enum Head {
     Committed(Arc<Commit>),
     /// The first load will create it.
     Planned(Arc<State>),
-    Past(Arc<Past>),
+    Past(Arc<PastTable>),
 }
 
 /// A table without the loads that came after a moment.
-struct Past {
+struct PastTable {
     present: Table,
     moment: Moment,
     state: State,

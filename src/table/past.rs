@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Head, Past, Table, blocking};
+use super::{Head, PastTable, Table, blocking};
 use crate::error::{Result, refuse};
 use crate::model::as_loaded::{AsLoaded, Moment};
 use crate::revise::withdraw;
@@ -40,7 +40,7 @@ impl Table {
                     let present = self.clone();
                     return Ok(Self {
                         storage: workspace.storage,
-                        head: Head::Past(Arc::new(Past {
+                        head: Head::Past(Arc::new(PastTable {
                             present,
                             moment,
                             state,

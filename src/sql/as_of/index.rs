@@ -29,14 +29,14 @@ pub(super) enum HashUse {
     Index = 0x1d3c_5eed,
 }
 
-pub(super) struct Hashes {
+pub(super) struct KeyHashes {
     pub values: Vec<u64>,
     /// A key with a NULL in it matches nothing.
     nulls: Option<NullBuffer>,
 }
 
 impl Side<Expression> {
-    pub(super) fn hashes(&self, rows: &RecordBatch, purpose: HashUse) -> PlanResult<Hashes> {
+    pub(super) fn hashes(&self, rows: &RecordBatch, purpose: HashUse) -> PlanResult<KeyHashes> {
         let keys = self.keys.iter();
         let keys = keys.map(|key| key.evaluate(rows)?.into_array(rows.num_rows()));
         let keys = keys.collect::<PlanResult<Vec<_>>>()?;
@@ -45,7 +45,7 @@ impl Side<Expression> {
         let nulls = keys.iter().fold(None, |nulls, key| {
             NullBuffer::union(nulls.as_ref(), key.logical_nulls().as_ref())
         });
-        Ok(Hashes { values, nulls })
+        Ok(KeyHashes { values, nulls })
     }
 
     pub(super) fn periods(&self, rows: &RecordBatch) -> PlanResult<Periods> {
@@ -74,7 +74,7 @@ impl Side<Expression> {
     }
 }
 
-impl Hashes {
+impl KeyHashes {
     #[inline]
     pub(super) fn is_valid(&self, row: usize) -> bool {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))

@@ -33,7 +33,7 @@ pub(crate) fn with_operator(state: SessionState) -> SessionState {
     let id = state.session_id().to_owned();
     SessionStateBuilder::new_from_existing(state)
         .with_session_id(id)
-        .with_query_planner(Arc::new(Planner { usual }))
+        .with_query_planner(Arc::new(AsOfPlanner { usual }))
         .build()
 }
 
@@ -72,12 +72,12 @@ fn overlap_arguments(expr: &Expr) -> Option<&[Expr]> {
 }
 
 #[derive(Debug)]
-struct Planner {
+struct AsOfPlanner {
     usual: Arc<dyn QueryPlanner + Send + Sync>,
 }
 
 #[async_trait]
-impl QueryPlanner for Planner {
+impl QueryPlanner for AsOfPlanner {
     async fn create_physical_plan(
         &self,
         plan: &LogicalPlan,

@@ -6,7 +6,7 @@
 use arrow::array::{ArrayRef, AsArray, LargeBinaryBuilder};
 use datafusion::common::HashMap;
 
-use super::grid::{Extent, Grid, ROWS};
+use super::grid::{GridSize, ROWS, TickGrid};
 use crate::model::clock::{OPEN, Tick};
 
 /// Beyond this many, a table would no longer fit in the processor's cache.
@@ -16,7 +16,7 @@ const MOST_CELLS_PER_ROW: u64 = 8;
 const PACKED_BYTES: usize = size_of::<Tick>() + size_of::<u32>() + size_of::<i128>();
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Change {
+pub(super) struct TimedChange {
     pub tick: Tick,
     pub counter: u32,
     pub amount: i128,
@@ -27,10 +27,10 @@ pub(super) struct Change {
 #[derive(Debug, Default)]
 pub(super) struct Changes {
     /// Recent changes, with those of one group, counter and tick added up.
-    grid: Option<Grid>,
+    grid: Option<TickGrid>,
     /// The same, while no grid has room for them.
     netted: HashMap<(u32, u32, Tick), i128>,
-    listed: Vec<Change>,
+    listed: Vec<TimedChange>,
     /// Places in the list, from the last group to the first. Empty until groups are taken.
     order: Vec<usize>,
     /// How much of the list `order` was made from.
@@ -64,7 +64,7 @@ impl Changes {
 
     fn fit_grid(&mut self, from: &[Tick], until: &[Tick]) {
         self.rows += from.len() as u64;
-        let needed = Extent::of(self.groups, from, until);
+        let needed = GridSize::of(self.groups, from, until);
         let Some(needed) = needed.filter(|_| !self.never_nets) else {
             return;
         };
@@ -74,10 +74,10 @@ impl Changes {
             return;
         }
         let fits = extent.cells() <= (self.rows * MOST_CELLS_PER_ROW).min(MOST_NETTED as u64);
-        self.replace_grid(fits.then(|| Grid::new(extent)));
+        self.replace_grid(fits.then(|| TickGrid::new(extent)));
     }
 
-    fn replace_grid(&mut self, new: Option<Grid>) {
+    fn replace_grid(&mut self, new: Option<TickGrid>) {
         if let Some(old) = std::mem::replace(&mut self.grid, new) {
             old.drain(|group, counter, tick, amount| self.add_at(group, counter, tick, amount));
         }
@@ -119,7 +119,7 @@ impl Changes {
     }
 
     fn list(&mut self, group: usize, counter: u32, tick: Tick, amount: i128) {
-        self.listed.push(Change {
+        self.listed.push(TimedChange {
             tick,
             counter,
             amount,
@@ -158,7 +158,7 @@ impl Changes {
     }
 
     /// Gives `visit` the changes of each of the first `count` groups, by tick, and forgets them.
-    pub(super) fn take(&mut self, count: usize, mut visit: impl FnMut(&[Change])) {
+    pub(super) fn take(&mut self, count: usize, mut visit: impl FnMut(&[TimedChange])) {
         if let Some(grid) = self.grid.take() {
             grid.drain(|group, counter, tick, amount| self.list(group, counter, tick, amount));
         }
@@ -206,7 +206,7 @@ impl Changes {
         let unpack = |bytes: &[u8], group: usize| {
             let (tick, rest) = bytes.split_first_chunk()?;
             let (counter, rest) = rest.split_first_chunk()?;
-            Some(Change {
+            Some(TimedChange {
                 tick: Tick::from_le_bytes(*tick),
                 counter: u32::from_le_bytes(*counter),
                 amount: i128::from_le_bytes(*rest.first_chunk()?),
@@ -221,10 +221,10 @@ impl Changes {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let listed = self.listed.capacity() * (size_of::<Change>() + size_of::<usize>());
+        let listed = self.listed.capacity() * (size_of::<TimedChange>() + size_of::<usize>());
         listed
-            + self.netted.capacity() * size_of::<Change>()
-            + self.grid.as_ref().map_or(0, Grid::bytes)
+            + self.netted.capacity() * size_of::<TimedChange>()
+            + self.grid.as_ref().map_or(0, TickGrid::bytes)
     }
 }
 

@@ -10,13 +10,13 @@ pub(super) const ROWS: u32 = 0;
 
 /// How many groups and which ticks a grid has room for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Extent {
+pub(super) struct GridSize {
     groups: usize,
     first: Tick,
     last: Tick,
 }
 
-impl Extent {
+impl GridSize {
     pub(super) fn of(groups: usize, from: &[Tick], until: &[Tick]) -> Option<Self> {
         let ends = from.iter().zip(until);
         let ends = ends.map(|(&from, &until)| if until == OPEN { from } else { until });
@@ -57,8 +57,8 @@ impl Extent {
 }
 
 #[derive(Debug)]
-pub(super) struct Grid {
-    pub extent: Extent,
+pub(super) struct TickGrid {
+    pub extent: GridSize,
     width: usize,
     /// The cells of [`ROWS`], which every row changes. They are narrower, to stay in the cache.
     rows: Vec<i64>,
@@ -66,8 +66,8 @@ pub(super) struct Grid {
     counters: Vec<Vec<i128>>,
 }
 
-impl Grid {
-    pub(super) fn new(extent: Extent) -> Self {
+impl TickGrid {
+    pub(super) fn new(extent: GridSize) -> Self {
         Self {
             extent,
             width: extent.width() as usize,

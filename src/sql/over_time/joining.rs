@@ -52,7 +52,7 @@ pub(super) fn lift(join: &Join, left: Timed, right: Timed, names: &Names) -> Res
 }
 
 /// A value of the left side that must equal one of the right.
-struct Key {
+struct JoinKey {
     left: Expr,
     equals: Operator,
     right: Expr,
@@ -82,7 +82,7 @@ fn with_gaps(
             && let Some((left, right)) =
                 find_valid_equijoin_key_pair(left, right, left_schema, right_schema)?
         {
-            keys.push(Key {
+            keys.push(JoinKey {
                 left,
                 equals: Operator::Eq,
                 right,
@@ -125,7 +125,7 @@ fn paired_with_left_values(
     left: &Timed,
     right: Timed,
     mut conditions: Vec<Expr>,
-    keys: &mut Vec<Key>,
+    keys: &mut Vec<JoinKey>,
     names: &Names,
 ) -> Result<Timed> {
     conditions.extend(
@@ -149,7 +149,7 @@ fn paired_with_left_values(
         originals
             .into_iter()
             .zip(idents(&copies))
-            .map(|(left, right)| Key {
+            .map(|(left, right)| JoinKey {
                 left,
                 equals: Operator::IsNotDistinctFrom,
                 right,

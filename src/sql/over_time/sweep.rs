@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::scalar::ScalarValue;
 
-use super::changes::{Change, Changes};
+use super::changes::{Changes, TimedChange};
 use super::grid::ROWS;
 use super::totals::{self, COUNTERS, Totals};
 use crate::model::clock::{OPEN, Tick};
@@ -210,7 +210,7 @@ impl GroupsAccumulator for Groups {
     }
 
     fn evaluate(&mut self, wanted: EmitTo) -> PlanResult<ArrayRef> {
-        let mut periods = Periods::new(&self.columns);
+        let mut periods = GroupPeriods::new(&self.columns);
         let mut lengths = Vec::new();
         self.changes.take(self.count(wanted), |changes| {
             let before = periods.from.len();
@@ -244,7 +244,7 @@ impl GroupsAccumulator for Groups {
 
 /// The periods of one group after another.
 #[derive(Default)]
-struct Periods {
+struct GroupPeriods {
     from: Vec<Tick>,
     until: Vec<Tick>,
     rows: Vec<i64>,
@@ -254,7 +254,7 @@ struct Periods {
     started: Vec<Tick>,
 }
 
-impl Periods {
+impl GroupPeriods {
     fn new(columns: &[DataType]) -> Self {
         Self {
             columns: columns.iter().map(Totals::new).collect(),
@@ -264,7 +264,7 @@ impl Periods {
     }
 
     /// Periods that cover each tick as often as `depth` says for its number of rows.
-    fn layers(&mut self, changes: &[Change], depth: impl Fn(i128) -> usize) {
+    fn layers(&mut self, changes: &[TimedChange], depth: impl Fn(i128) -> usize) {
         let mut rows = 0;
         self.settle(Tick::MIN, depth(rows));
         for at_once in changes.chunk_by(|a, b| a.tick == b.tick) {
@@ -284,7 +284,7 @@ impl Periods {
         self.started.resize(depth, tick);
     }
 
-    fn totals(&mut self, changes: &[Change]) {
+    fn totals(&mut self, changes: &[TimedChange]) {
         self.counters.fill(0);
         let mut ticks = changes.chunk_by(|a, b| a.tick == b.tick).peekable();
         while let Some(at_once) = ticks.next() {

@@ -17,7 +17,7 @@ use parquet::arrow::arrow_reader::RowSelection;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::file::metadata::ParquetMetaData;
 
-use super::validity::{Bounds, RowTest};
+use super::validity::{RowTest, TickBounds};
 use crate::error::Result;
 use crate::model::layout::Layout;
 
@@ -41,7 +41,7 @@ pub(super) fn select(
     if let Some(wanted) = test.starts
         && let Some(pages) = start_pages(layout, footer)?
     {
-        let pages_where = |holds: &dyn Fn(Bounds) -> bool| {
+        let pages_where = |holds: &dyn Fn(TickBounds) -> bool| {
             let pages = pages.iter().filter(|(_, starts)| holds(*starts));
             select(pages.map(|(rows, _)| rows.clone()).collect())
         };
@@ -83,7 +83,7 @@ fn by_predicate(
     plan.into_inner().pop().unwrap_or(RowGroupAccess::Scan)
 }
 
-type Page = (Range<usize>, Bounds);
+type Page = (Range<usize>, TickBounds);
 
 /// The rows and the starts of each page, if the file records them.
 fn start_pages(layout: &Layout, footer: &ParquetMetaData) -> Result<Option<Vec<Page>>> {
@@ -104,7 +104,10 @@ fn start_pages(layout: &Layout, footer: &ParquetMetaData) -> Result<Option<Vec<P
     let mut next = 0;
     let page = |(count, (least, greatest)): (&u64, _)| {
         next += *count as usize;
-        (next - *count as usize..next, Bounds::new(least, greatest))
+        (
+            next - *count as usize..next,
+            TickBounds::new(least, greatest),
+        )
     };
     Ok(Some(counts.values().iter().zip(starts).map(page).collect()))
 }

@@ -15,12 +15,12 @@ use crate::store::file::entry::FileEntry;
 
 /// Stored starts or ends from `least` to `greatest`. A NULL end counts as its type's greatest value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Bounds {
+pub(super) struct TickBounds {
     pub least: i64,
     pub greatest: i64,
 }
 
-impl Bounds {
+impl TickBounds {
     const ANY: Self = Self::new(i64::MIN, i64::MAX);
 
     pub(super) const fn new(least: i64, greatest: i64) -> Self {
@@ -46,8 +46,8 @@ impl Bounds {
 /// Which versions a scan gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Validity {
-    starts: Bounds,
-    ends: Bounds,
+    starts: TickBounds,
+    ends: TickBounds,
     /// Whether the start must be less than the end.
     must_last: bool,
 }
@@ -55,8 +55,8 @@ pub(crate) struct Validity {
 /// What is left to test in the rows of one file, once statistics have proved what they can.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RowTest {
-    pub starts: Option<Bounds>,
-    pub ends: Option<Bounds>,
+    pub starts: Option<TickBounds>,
+    pub ends: Option<TickBounds>,
     pub must_last: bool,
 }
 
@@ -69,8 +69,8 @@ fn null_end(clock: &Clock) -> i64 {
 
 impl Validity {
     pub(crate) const ANY: Self = Self {
-        starts: Bounds::ANY,
-        ends: Bounds::ANY,
+        starts: TickBounds::ANY,
+        ends: TickBounds::ANY,
         must_last: false,
     };
 
@@ -80,7 +80,7 @@ impl Validity {
         let is_end = |expr: &Expr| is_column(expr, &layout.settings.end_column);
         let is_null_end = |expr: &Expr| matches!(expr, Expr::IsNull(end) if is_end(end));
         if is_null_end(filter) {
-            let ends = Bounds::new(null, null);
+            let ends = TickBounds::new(null, null);
             return Some(Self { ends, ..Self::ANY });
         }
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = filter else {
@@ -91,7 +91,7 @@ impl Validity {
                 .or_else(|| Self::comparison(right, op.swap()?, left, layout));
         }
         let mut ended = Self::of(left, layout).filter(|_| is_null_end(right))?;
-        let is_unbounded = ended.starts == Bounds::ANY && ended.ends.greatest == null - 1;
+        let is_unbounded = ended.starts == TickBounds::ANY && ended.ends.greatest == null - 1;
         ended.ends.greatest = null;
         is_unbounded.then_some(ended)
     }
@@ -99,7 +99,7 @@ impl Validity {
     fn comparison(column: &Expr, op: Operator, other: &Expr, layout: &Layout) -> Option<Self> {
         let (settings, clock) = (&layout.settings, layout.clock());
         let is_start = is_column(column, &settings.start_column);
-        let not_null = Bounds::new(i64::MIN, null_end(clock) - 1);
+        let not_null = TickBounds::new(i64::MIN, null_end(clock) - 1);
         if is_start && op == Operator::Lt && is_column(other, &settings.end_column) {
             return Some(Self {
                 ends: not_null,
@@ -113,11 +113,11 @@ impl Validity {
             _ => return None,
         };
         let bounds = match op {
-            Operator::Eq => Bounds::new(value, value),
-            Operator::Lt => Bounds::new(i64::MIN, value.checked_sub(1)?),
-            Operator::LtEq => Bounds::new(i64::MIN, value),
-            Operator::Gt => Bounds::new(value.checked_add(1)?, i64::MAX),
-            Operator::GtEq => Bounds::new(value, i64::MAX),
+            Operator::Eq => TickBounds::new(value, value),
+            Operator::Lt => TickBounds::new(i64::MIN, value.checked_sub(1)?),
+            Operator::LtEq => TickBounds::new(i64::MIN, value),
+            Operator::Gt => TickBounds::new(value.checked_add(1)?, i64::MAX),
+            Operator::GtEq => TickBounds::new(value, i64::MAX),
             _ => return None,
         };
         if is_start {
@@ -143,14 +143,16 @@ impl Validity {
     /// What the state file leaves open about a file's rows, or `None` if it rules them all out.
     pub(super) fn in_file(self, file: &FileEntry, clock: &Clock) -> Option<RowTest> {
         let stored = |end| clock.stored_end(end).unwrap_or(null_end(clock));
-        let starts = Bounds::new(file.starts.0, file.starts.1);
+        let starts = TickBounds::new(file.starts.0, file.starts.1);
         let least_end = match file.removed_rows {
             0 => file.ends.map_or(OPEN, |ends| ends.0),
             _ => clock.removed_end(),
         };
-        let ends = Bounds::new(stored(least_end), stored(file.reach()));
+        let ends = TickBounds::new(stored(least_end), stored(file.reach()));
         // A row that ends before any start has been removed, and is no version.
-        let wanted_ends = self.ends.and(Bounds::new(stored(starts.least), i64::MAX));
+        let wanted_ends = self
+            .ends
+            .and(TickBounds::new(stored(starts.least), i64::MAX));
         let kept_starts = self.starts.and(starts);
         let kept_ends = wanted_ends.and(ends);
         (!kept_starts.is_empty() && !kept_ends.is_empty()).then(|| RowTest {

@@ -9,7 +9,7 @@ use chrono::{DateTime, Utc};
 use super::attempt::{Attempt, Base, Committed, Failure};
 use super::command::Command;
 use super::creation::Creation;
-use super::log::{Change, Commit};
+use super::log::{Commit, ForeignChange};
 use super::state::State;
 use super::{delta, sweep};
 use crate::error::{Error, Result, refuse};
@@ -197,11 +197,11 @@ fn check_foreign(storage: &Storage, base: &Commit) -> Result<()> {
     };
     let entry = storage.show(&names::log_entry(foreign.version));
     match foreign.change {
-        Change::Nothing => Ok(()),
-        Change::Layout => refuse!(
+        ForeignChange::Nothing => Ok(()),
+        ForeignChange::Layout => refuse!(
             "another engine changed the table's files or properties in {entry}; take it back with `zipper recover`"
         ),
-        Change::Rows => refuse!(
+        ForeignChange::Rows => refuse!(
             "another engine changed the table in {entry}; zipper still reads it as of its own last commit, so `zipper export` it \
              and `zipper import` that into a new folder"
         ),

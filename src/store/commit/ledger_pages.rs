@@ -29,7 +29,7 @@ pub(crate) struct LedgerPage {
 
 /// A load as a JSON array, which is read several times as fast as an object.
 #[derive(Serialize, Deserialize)]
-struct Row(
+struct PagedLoad(
     Kind,
     Tick,
     (Tick, Tick),
@@ -61,7 +61,7 @@ impl Rare {
     }
 }
 
-impl Row {
+impl PagedLoad {
     fn of(load: &Load) -> Self {
         let Load {
             number: _,
@@ -168,7 +168,7 @@ pub(super) fn write(
             return Ok(old.clone());
         }
         let name = stamp.side_file("loads", "json.zst");
-        let rows: Vec<_> = range.map(|index| Row::of(&loads[index])).collect();
+        let rows: Vec<_> = range.map(|index| PagedLoad::of(&loads[index])).collect();
         let bytes = zstd::bulk::compress(&serde_json::to_vec(&rows)?, 0)
             .map_err(|error| storage.cannot("write", &name, error))?;
         let checksum = crc32fast::hash(&bytes);
@@ -189,7 +189,7 @@ pub(super) fn read(
     latest: &SharedList<Load>,
 ) -> Result<SharedList<Load>> {
     let names: Vec<_> = pages.iter().map(|page| page.name.as_str()).collect();
-    let decode = |(page, bytes): (&LedgerPage, Option<Bytes>)| -> Result<Vec<Row>> {
+    let decode = |(page, bytes): (&LedgerPage, Option<Bytes>)| -> Result<Vec<PagedLoad>> {
         let damaged = |why: &str| Error::damaged(storage.show(&page.name), why);
         let bytes = bytes.ok_or_else(|| damaged("is missing"))?;
         if crc32fast::hash(&bytes) != page.checksum {

@@ -25,12 +25,12 @@ pub(crate) struct Commit {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Foreign {
     pub version: u64,
-    pub change: Change,
+    pub change: ForeignChange,
 }
 
 /// What another engine's commit did to the table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Change {
+pub(crate) enum ForeignChange {
     /// As a vacuum does.
     Nothing,
     /// It moved rows between files, or changed the table's properties.
@@ -69,7 +69,7 @@ impl Commit {
 
 pub(crate) enum Author {
     Zipper(Token),
-    Other(Change),
+    Other(ForeignChange),
 }
 
 #[derive(Deserialize)]
@@ -102,12 +102,12 @@ struct FileAction {
 }
 
 impl Line {
-    fn change(&self) -> Change {
+    fn change(&self) -> ForeignChange {
         match self.add.as_ref().or(self.remove.as_ref()) {
-            Some(action) if action.data_change == Some(false) => Change::Layout,
-            Some(_) => Change::Rows,
-            None if self.meta_data.or(self.protocol).is_some() => Change::Layout,
-            None => Change::Nothing,
+            Some(action) if action.data_change == Some(false) => ForeignChange::Layout,
+            Some(_) => ForeignChange::Rows,
+            None if self.meta_data.or(self.protocol).is_some() => ForeignChange::Layout,
+            None => ForeignChange::Nothing,
         }
     }
 }

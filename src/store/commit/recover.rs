@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::attempt::{Attempt, Base, Committed, Failure};
 use super::erased::Erased;
-use super::log::{self, Author, Change, Commit, Versions};
+use super::log::{self, Author, Commit, ForeignChange, Versions};
 use super::state::State;
 use super::{delta, state_file, sweep};
 use crate::error::{Error, ErrorKind, Result, counted, refuse};
@@ -26,7 +26,7 @@ pub struct Recovery {
 }
 
 /// What is left of the log, and the state to rebuild it from.
-pub(crate) struct Plan {
+pub(crate) struct RecoveryPlan {
     head: Option<u64>,
     /// The files that other engines read, if they can replay the log.
     published: Option<HashSet<String>>,
@@ -36,7 +36,7 @@ pub(crate) struct Plan {
 }
 
 /// `None` if the log is sound.
-pub(crate) fn plan(storage: &Storage) -> Result<Option<Plan>> {
+pub(crate) fn plan(storage: &Storage) -> Result<Option<RecoveryPlan>> {
     loop {
         let versions = Versions::list(storage)?;
         let plan = plan_from(storage, &versions);
@@ -47,7 +47,7 @@ pub(crate) fn plan(storage: &Storage) -> Result<Option<Plan>> {
     }
 }
 
-fn plan_from(storage: &Storage, versions: &Versions) -> Result<Option<Plan>> {
+fn plan_from(storage: &Storage, versions: &Versions) -> Result<Option<RecoveryPlan>> {
     let head = versions.head();
     let published = match head {
         Some(head) => finding(delta::files(storage, head))?.ok(),
@@ -88,7 +88,7 @@ fn plan_from(storage: &Storage, versions: &Versions) -> Result<Option<Plan>> {
         storage.show(&token.state_file()),
         counted(state.ledger.loads.len(), "load")
     ));
-    Ok(Some(Plan {
+    Ok(Some(RecoveryPlan {
         head,
         published,
         token,
@@ -97,7 +97,7 @@ fn plan_from(storage: &Storage, versions: &Versions) -> Result<Option<Plan>> {
     }))
 }
 
-impl Plan {
+impl RecoveryPlan {
     /// Returns why tidying up failed, if it did.
     pub(crate) fn commit(self, storage: &Storage) -> Result<Option<Error>> {
         let mut state = self.state;
@@ -158,7 +158,7 @@ fn last_word(storage: &Storage, versions: &Versions) -> Result<LastWord> {
     let mut expected = versions.head();
     for &version in versions.entries.iter().rev() {
         match finding(log::author(storage, version))? {
-            Ok(Some(Author::Other(Change::Rows))) => {
+            Ok(Some(Author::Other(ForeignChange::Rows))) => {
                 return refuse_changed(storage, &names::log_entry(version));
             }
             _ if expected != Some(version) => return Ok(LastWord::Lost),

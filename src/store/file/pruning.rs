@@ -28,7 +28,7 @@ pub(crate) fn files<'a>(
     });
     let may_match = pruner.map_or_else(
         || Ok(vec![true; files.len()]),
-        |pruner| pruner.prune(&Bounds { layout, files }),
+        |pruner| pruner.prune(&FileBounds { layout, files }),
     )?;
     Ok(files
         .iter()
@@ -37,21 +37,21 @@ pub(crate) fn files<'a>(
         .collect())
 }
 
-struct Bounds<'a> {
+struct FileBounds<'a> {
     layout: &'a Layout,
     files: &'a [FileEntry],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
+enum Edge {
     Least,
     Greatest,
 }
 
-impl Bounds<'_> {
-    fn values(&self, column: &Column, side: Side) -> Option<ArrayRef> {
+impl FileBounds<'_> {
+    fn values(&self, column: &Column, side: Edge) -> Option<ArrayRef> {
         let (layout, clock, files) = (self.layout, self.layout.clock(), self.files.iter());
-        let pick = |(least, greatest)| if side == Side::Least { least } else { greatest };
+        let pick = |(least, greatest)| if side == Edge::Least { least } else { greatest };
         match layout.history.index_of(&column.name).ok()? {
             place if place == layout.start() => {
                 Some(clock.column(files.map(|file| pick(file.starts)).collect()))
@@ -64,7 +64,7 @@ impl Bounds<'_> {
                         .into_iter()
                         .chain((file.open_rows > 0).then_some(OPEN))
                         .filter_map(|end| clock.stored_end(end));
-                    if side == Side::Least {
+                    if side == Edge::Least {
                         ends.min()
                     } else {
                         ends.max()
@@ -75,7 +75,7 @@ impl Bounds<'_> {
             place if layout.key_columns.first() == Some(&place) => layout
                 .codec
                 .arrays(files.map(|file| {
-                    if side == Side::Least {
+                    if side == Edge::Least {
                         &file.first_key
                     } else {
                         &file.last_key
@@ -95,13 +95,13 @@ impl Bounds<'_> {
     }
 }
 
-impl PruningStatistics for Bounds<'_> {
+impl PruningStatistics for FileBounds<'_> {
     fn min_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.values(column, Side::Least)
+        self.values(column, Edge::Least)
     }
 
     fn max_values(&self, column: &Column) -> Option<ArrayRef> {
-        self.values(column, Side::Greatest)
+        self.values(column, Edge::Greatest)
     }
 
     fn num_containers(&self) -> usize {
