@@ -18,14 +18,13 @@ def compute_seconds(run: Run, operators: str) -> Run:
 
 
 def shortcuts(bench: Bench) -> None:
-    """Each runs with and without. `--other` names a build that is not linked at a fixed address."""
+    """Each runs with and without."""
     source = bench.workload(Shape(bench.rows))
     table, trial = bench.keepers(source.shape, [ZIPPER, "zipper trial"])
     first = source.snapshot()
     table.load("first", first, day_of(0), settled=False)
     source.advance(deletes=True)
     second, shuffled = source.snapshot(), source.snapshot(shuffled=True)
-    lookup: list[object] = ["history", table.home, bench.rows // 3]
 
     def compare(work: str, shortcut: str, words: list[object], is_fresh: bool = False) -> None:
         for name, without in {"with": "", "without": shortcut}.items():
@@ -49,9 +48,6 @@ def shortcuts(bench: Bench) -> None:
             work = f"Sorting {order} rows, in seconds of all threads"
             bench.record(work, "RunSort and RangeSort", compute_seconds(ours, "RunSort|RangeSort"))
             bench.record(work, "DataFusion's sort", compute_seconds(theirs, "SortExec|SortPreservingMergeExec"))
-    for _ in range(5 * bench.runs):
-        for name, binary in {"with": bench.binary, "without": bench.other}.items() if bench.other else ():
-            bench.record("A fixed address: one key's history", name, process([binary, *lookup]))
 
 
 def versus(bench: Bench) -> None:

@@ -18,6 +18,7 @@ use super::grid::Grid;
 use super::screen::{self, Fitted, Screen};
 use crate::error::{counted, refusal, refuse};
 use crate::output::writer::{OutputFormat, RowWriter, cannot_write};
+use crate::storage::location::is_url;
 use crate::{Resources, Result};
 
 /// A terminal shows this many rows of a result.
@@ -60,6 +61,9 @@ pub(super) fn flag(option: &str) -> String {
 impl Console {
     /// Opens the output first, so that a bad `--output` is refused before any work is done.
     pub(super) fn new(flags: Everywhere, is_export: bool) -> Result<Self> {
+        if flags.output.as_deref().is_some_and(is_url) {
+            refuse!("--output must be a local file; `zipper export` writes to S3 and HDFS");
+        }
         let by_name = || {
             let extension = flags.output.as_ref()?.extension()?.to_str()?;
             clap::ValueEnum::from_str(
@@ -271,11 +275,6 @@ type Opened = (Box<dyn Write>, Option<(NamedTempFile, PathBuf)>);
 
 /// A file is replaced only by a whole result. A device, a pipe or a link is written through.
 fn open(path: &Path) -> io::Result<Opened> {
-    if path.to_string_lossy().contains("://") {
-        return Err(io::Error::other(
-            "it must be a local file; `zipper export` writes to S3 and HDFS",
-        ));
-    }
     if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
         return Ok((Box::new(File::create(path)?), None));
     }

@@ -1,16 +1,12 @@
-//! Keeps a database's password out of what clap says of a mistyped command.
+//! Keeps the secrets of a URL out of what is said of a mistyped command.
 
-use crate::input::database::DatabaseUrl;
+use crate::storage::location::before_secrets;
 
-/// The message, with each line cut where a database's URL starts. A password may hold any character, so
-/// nothing tells where the URL ends.
+/// The message, with each line cut where a URL may start to hold a secret.
 pub(super) fn hide(message: &str) -> String {
-    let hide = |line: &str| {
-        let mut starts = line.char_indices().map(|(start, _)| start);
-        match starts.find(|start| DatabaseUrl::is_one(&line[*start..])) {
-            Some(start) => format!("{}...' (a database's URL, not shown)\n", &line[..start]),
-            None => line.to_owned(),
-        }
+    let hide = |line: &str| match before_secrets(line) {
+        Some(shown) => format!("{shown}...' (the rest of the URL is not shown)\n"),
+        None => line.to_owned(),
     };
     message.split_inclusive('\n').map(hide).collect()
 }

@@ -145,6 +145,28 @@ fn a_name_service_leads_to_the_namenode_that_answers() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs .ci/with-hdfs"]
+async fn files_obey_the_clusters_umask() {
+    for (umask, mode) in [("077", 0o600), ("002", 0o664), ("u=rwx,g=rx,o=", 0o640)] {
+        let mut backend = Backend::hdfs();
+        configure(
+            &mut backend.sandbox,
+            &[("fs.permissions.umask-mode", umask)],
+        );
+        let (client, path) = operator(&backend);
+        let [table, out] = ["t", "out"].map(|name| backend.url(name));
+        backend
+            .sandbox
+            .ok(&format!("snapshot {table} data/shops --dated --key id"));
+        backend.sandbox.ok(&format!("export {table} {out}"));
+        let listed = client.list_status(&path(""), true).await.unwrap();
+        let files = listed.iter().filter(|entry| !entry.isdir);
+        let modes: std::collections::HashSet<_> = files.map(|file| file.permission).collect();
+        assert_eq!(modes, [mode].into(), "{umask}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs .ci/with-hdfs"]
 async fn permissions_are_those_of_the_folder() {
     let mut backend = Backend::hdfs();
     let (client, path) = operator(&backend);

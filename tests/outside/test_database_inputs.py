@@ -84,6 +84,29 @@ def test_the_password_is_told_to_the_server_alone(zipper, source, monkeypatch):
     load(zipper, source.url(password=None))
 
 
+def test_the_urls_of_jdbc_and_sqlalchemy_are_taken(zipper, source):
+    for scheme in f"jdbc:{source.scheme}", f"{source.scheme}+driver":
+        load(zipper, source.url().replace(source.scheme, scheme, 1))
+        assert len(zipper.rows("show t")) == 2
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "mssql://me:hunter2@127.0.0.1/d",
+        "jdbc:sqlserver://127.0.0.1;password=hunter2",
+        "jdbc:oracle:thin:me/hunter2@127.0.0.1:1521:d",
+        "https://127.0.0.1/a.csv?signature=hunter2",
+        "s3a://me:hunter2/x@bucket/a.csv",
+    ],
+)
+def test_no_url_is_quoted_with_its_secret(zipper, url):
+    zipper("snapshot t data/shops --dated --key id")
+    lines = ["apply t {}", "sync t {} --source-table s", "show {}", "show t {}", "export t {}", "show t --output {}"]
+    for line in [*lines, "sql --table x={} 'SELECT 1'", "erase t --keys {} --yes", "verify t --against {}"]:
+        assert "hunter" not in zipper(line.format(url), status=2), line
+
+
 def test_a_socket_serves_as_a_host(zipper, source):
     place = (
         f"host={source.folder}&port={source.port}" if source.scheme == "postgres" else f"socket={source.folder}/socket"
@@ -111,6 +134,7 @@ def test_tls_is_as_the_url_asks(zipper, source):
         assert "certificate" in load(zipper, source.url(asked), status=2)
     assert "name" in load(zipper, source.url(f"sslmode=verify-full&{ours}", host="localhost"), status=2)
     load(zipper, source.url(f"sslmode=verify-ca&{ours}", host="localhost"))
+    assert "sslrootcert" in load(zipper, source.url("sslmode=verify-ca"), status=2)
 
 
 def test_a_client_certificate_is_presented(zipper, database):

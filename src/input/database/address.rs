@@ -20,8 +20,10 @@ pub(super) enum Dialect {
 }
 
 impl Dialect {
+    /// JDBC writes `jdbc:postgresql://`, and SQLAlchemy `postgresql+psycopg2://`.
     pub(super) fn of_url(url: &str) -> Option<Self> {
-        match url.split_once("://")?.0.to_ascii_lowercase().as_str() {
+        let scheme = url.split_once("://")?.0.to_ascii_lowercase();
+        match scheme.trim_start_matches("jdbc:").split('+').next()? {
             "postgres" | "postgresql" => Some(Self::Postgres),
             "mysql" | "mariadb" => Some(Self::Mysql),
             _ => None,
@@ -101,7 +103,7 @@ impl Address {
             let (name, value) = parameter.split_once('=').unwrap_or((parameter, ""));
             if !address.set(name, value)? {
                 // It may be what follows an & in a password.
-                let shown = match parameters.contains("password=") {
+                let shown = match parameters.to_lowercase().contains("password=") {
                     true => String::new(),
                     false => format!(" '{name}'"),
                 };
@@ -128,6 +130,12 @@ impl Address {
             ("user", user) => self.user = user,
             ("password", password) => self.password = password,
             ("sslmode", mode) => self.tls.mode = Some(TlsMode::parse(&mode.unwrap_or_default())?),
+            // As PostgreSQL's JDBC driver takes it, unless a mode is named.
+            ("ssl", Some(flag)) if is_postgres && flag == "true" => {
+                self.tls.mode.get_or_insert(TlsMode::VerifyHost);
+            }
+            // The connection is always in UTF-8.
+            ("charset" | "characterencoding" | "useunicode", _) => {}
             ("sslrootcert" | "sslca", path) => self.tls.authority = path.map(PathBuf::from),
             ("sslcert", path) => self.tls.certificate = path.map(PathBuf::from),
             ("sslkey", path) => self.tls.key = path.map(PathBuf::from),
@@ -182,6 +190,14 @@ mod tests {
             ("postgresql://me:s%2F@t@db/shop", "postgres://db:5432/shop"),
             ("mysql://me:s%2F%40t@[::1]:7/a", "mysql://[::1]:7/a"),
             ("mariadb://me:s%2F%40t@[::1]", "mysql://[::1]:3306/"),
+            (
+                "mysql+pymysql://me:s%2F%40t@db/a?charset=utf8mb4",
+                "mysql://db:3306/a",
+            ),
+            (
+                "jdbc:postgresql://db/a?user=me&password=s%2F%40t&ssl=true",
+                "postgres://db:5432/a",
+            ),
             (
                 "postgres://me@/shop?host=/run&password=s/%40t",
                 "postgres:///shop?host=/run",

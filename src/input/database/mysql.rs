@@ -44,17 +44,7 @@ impl Mysql {
             Conn::new(plain).await
         } else {
             let options = address.tls.for_mysql()?;
-            match Conn::new(plain.clone().ssl_opts(options.clone())).await {
-                // The driver's own switch looks for words that rustls no longer prints. So a host's
-                // name is left unchecked by expecting the one that the certificate has.
-                Err(error) if mode == TlsMode::VerifyAuthority => match tls::name_presented(&error)
-                {
-                    Some(name) => {
-                        let options = options.with_danger_tls_hostname_override(Some(name));
-                        Conn::new(plain.ssl_opts(options)).await
-                    }
-                    None => Err(error),
-                },
+            match Conn::new(plain.clone().ssl_opts(options)).await {
                 Err(error) if mode == TlsMode::Prefer && is_of_tls(&error) => {
                     Conn::new(plain).await
                 }

@@ -11,11 +11,13 @@ use rustls::crypto::{self, WebPkiSupportedAlgorithms, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use crate::error::{Error, ErrorKind, Result, refusal, refuse};
+
+/// MySQL's driver takes no verifier but its own, which checks the chain and then forgives a wrong name
+/// only if the error holds this word. The error quotes the name that was expected.
+const ANY_NAME: &str = "NotValidForName";
 
 /// From the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,6 +70,10 @@ impl Tls {
         match &self.authority {
             _ if self.mode() < TlsMode::VerifyAuthority => Ok(Vec::new()),
             Some(path) if path != Path::new("system") => certificates(path),
+            None if self.mode() == TlsMode::VerifyAuthority => refuse!(
+                "sslmode=verify-ca needs sslrootcert=FILE, since anybody can get a certificate from the system's authorities; \
+                 or check the host's name too, with sslmode=verify-full"
+            ),
             _ => Ok(rustls_native_certs::load_native_certs().certs),
         }
     }
@@ -110,6 +116,7 @@ impl Tls {
         // The driver takes the process's provider, and panics if there is none and two are linked.
         let _ = aws_lc_rs::default_provider().install_default();
         let is_checked = self.mode() >= TlsMode::VerifyAuthority;
+        let any_name = (self.mode() == TlsMode::VerifyAuthority).then_some(ANY_NAME);
         let trusted = self.trusted()?.into_iter().map(|der| der.to_vec().into());
         let identity = self.identity()?.map(|(certificate, key)| {
             ClientIdentity::new(certificate.to_owned().into(), key.to_owned().into())
@@ -119,6 +126,7 @@ impl Tls {
             .with_disable_built_in_roots(is_checked)
             .with_danger_accept_invalid_certs(!is_checked)
             .with_danger_skip_domain_validation(self.mode() < TlsMode::VerifyHost)
+            .with_danger_tls_hostname_override(any_name)
             .with_client_identity(identity))
     }
 }
@@ -143,20 +151,6 @@ pub(super) fn objection<'a>(
 ) -> Option<&'a rustls::Error> {
     std::iter::successors(Some(error), |error| error.source())
         .find_map(|error| error.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
-}
-
-/// A name of the server's certificate, if the connection failed because it has not the host's.
-pub(super) fn name_presented(error: &(dyn std::error::Error + 'static)) -> Option<String> {
-    let rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext {
-        presented,
-        ..
-    }) = objection(error)?
-    else {
-        return None;
-    };
-    // As `DnsName("*.example.com")` or `IpAddress(10.0.0.1)`.
-    let (_, name) = presented.first()?.split_once('(')?;
-    Some(name.trim_matches(['"', ')']).replace('*', "any"))
 }
 
 #[derive(Debug)]

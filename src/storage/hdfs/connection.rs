@@ -9,6 +9,7 @@ use std::time::Duration;
 use hdfs_native::{Client, ClientBuilder, HdfsError};
 use tokio::runtime::{Builder, Handle, Runtime};
 
+use super::umask;
 use crate::error::{Error, ErrorKind, Result, refusal};
 
 const TIMEOUT: &str = "ZIPPER_HDFS_TIMEOUT";
@@ -35,6 +36,8 @@ pub(crate) fn has_threads() -> bool {
 #[derive(Clone, Debug)]
 pub(crate) struct Connection {
     pub(super) client: Client,
+    /// The permissions of a new file.
+    pub(super) file_mode: u32,
     runtime: Handle,
     silence: Duration,
 }
@@ -73,6 +76,7 @@ impl Connection {
         clients.known.insert(key, client.clone());
         Ok(Self {
             client,
+            file_mode: 0o666 & !umask::configured()?,
             runtime,
             silence,
         })

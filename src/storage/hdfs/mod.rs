@@ -9,6 +9,7 @@
 
 mod connection;
 mod store;
+mod umask;
 
 use std::io::{self, ErrorKind as IoKind};
 
@@ -130,7 +131,9 @@ impl Hdfs {
         } else {
             name.into()
         });
-        let options = WriteOptions::default().overwrite(true);
+        let options = WriteOptions::default()
+            .overwrite(true)
+            .permission(connection.file_mode);
         let created = connection.client.create(&path, options);
         Ok(NewFile {
             hdfs: self,

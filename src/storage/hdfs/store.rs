@@ -109,6 +109,13 @@ fn failure(key: &Key, error: io::Error) -> Error {
     }
 }
 
+/// The crate's own writes would ignore the cluster's umask.
+fn read_only() -> Error {
+    Error::NotSupported {
+        source: "a query cannot write to HDFS, but `zipper export` can".into(),
+    }
+}
+
 #[async_trait]
 impl ObjectStore for Store {
     async fn get_opts(&self, key: &Key, options: GetOptions) -> Result<GetResult> {
@@ -166,16 +173,16 @@ impl ObjectStore for Store {
         self.plain.list_with_delimiter(prefix).await
     }
 
-    async fn put_opts(&self, key: &Key, bytes: PutPayload, how: PutOptions) -> Result<PutResult> {
-        self.plain.put_opts(key, bytes, how).await
+    async fn put_opts(&self, _: &Key, _: PutPayload, _: PutOptions) -> Result<PutResult> {
+        Err(read_only())
     }
 
     async fn put_multipart_opts(
         &self,
-        key: &Key,
-        options: PutMultipartOptions,
+        _: &Key,
+        _: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        self.plain.put_multipart_opts(key, options).await
+        Err(read_only())
     }
 
     fn delete_stream(
@@ -185,8 +192,8 @@ impl ObjectStore for Store {
         self.plain.delete_stream(keys)
     }
 
-    async fn copy_opts(&self, from: &Key, to: &Key, options: CopyOptions) -> Result<()> {
-        self.plain.copy_opts(from, to, options).await
+    async fn copy_opts(&self, _: &Key, _: &Key, _: CopyOptions) -> Result<()> {
+        Err(read_only())
     }
 }
 
