@@ -1,5 +1,6 @@
 """Other engines read the table: as plain Parquet, and as a Delta table."""
 
+import json
 import random
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -107,6 +108,28 @@ def test_every_reader_sees_a_new_name_a_default_and_a_refreshed_column(zipper):
     # Spark and Hive find a chunk by the path that the chunk itself gives.
     for file in Path("t").glob("*=*/*.parquet"):
         assert pq.read_metadata(file).row_group(0).column(2).path_in_schema.startswith("address.zip")
+
+
+def test_a_compaction_changes_rows_only_if_it_publishes_some(zipper):
+    def data_changes():
+        lines = max(Path("t/_delta_log").glob("*.json")).read_text().splitlines()
+        return {
+            action["dataChange"] for line in lines for action in json.loads(line).values() if "dataChange" in action
+        }
+
+    for number, flags in enumerate(["", "--defer", ""]):
+        snapshot(zipper, pa.table({"id": range(40), "v": [number] + [0] * 39}), number, flags)
+        if number:
+            zipper("compact t")
+            assert data_changes() == {flags == "--defer"}
+
+
+def test_a_checkpoint_keeps_the_protocol_of_a_column_that_is_gone(zipper):
+    snapshot(zipper, pa.table({"id": [1, 2], "wall": [datetime(2024, 1, 1)] * 2}), 0)
+    zipper("alter t --drop wall --yes")
+    zipper("erase t 2 --yes")
+    assert list(Path("t/_delta_log").glob("*.checkpoint.parquet"))
+    assert deltalake.DeltaTable("t").protocol().reader_features == ["timestampNtz"]
 
 
 def test_the_printed_statement_puts_duckdb_on_the_table(zipper):

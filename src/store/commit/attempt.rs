@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::log::{self, Commit, Versions};
 use super::state::{Descent, State};
-use super::{creation, state_file, sweep};
+use super::{creation, delta, state_file, sweep};
 use crate::error::{Error, ErrorKind, Result, refuse};
 use crate::storage::{Listed, Staged, Storage};
 use crate::store::names::{self, Stamp, Token};
@@ -89,6 +89,7 @@ impl Attempt<'_> {
         mut state: State,
         entry: impl FnOnce(&State, Token) -> Result<Bytes>,
     ) -> Result<Committed, Failure> {
+        state.had_wall_clocks |= self.base_state().is_some_and(delta::needs_wall_clocks);
         let encoded = state_file::encode(self.storage, self.stamp, &mut state, self.base_state())
             .map_err(|error| Failure::Lost(error, None))?;
         let token = encoded.token;

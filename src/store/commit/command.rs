@@ -21,11 +21,6 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    /// Whether other engines should take its files for changed rows, and not for the same ones moved.
-    pub(crate) fn changes_rows(self) -> bool {
-        self != Self::Compact
-    }
-
     /// Whether it is unfinished until the files that it replaces are gone.
     pub(crate) fn forgets(self) -> bool {
         matches!(self, Self::Erase | Self::Expire)

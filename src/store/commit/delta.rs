@@ -39,34 +39,36 @@ pub(super) fn entry(
 ) -> Result<Bytes> {
     let had = old.map(files_of).unwrap_or_default();
     let has = files_of(new);
-    let mut actions = table_actions(old.map(|state| &state.settings), new)?;
+    let mut actions = table_actions(old, new)?;
+    // A compaction only moves rows, unless it also publishes those that waited.
+    let publishes = old.is_some_and(|old| old.files.iter().any(FileEntry::has_waiting));
+    let changes_rows = command != Command::Compact || publishes;
     let removed = old
         .into_iter()
         .flat_map(State::published_files)
         .filter(|file| !has.contains(&file.name));
-    actions.extend(removed.map(|file| remove(&file.name, Some(file.bytes), command)));
+    actions.extend(removed.map(|file| remove(&file.name, Some(file.bytes), changes_rows)));
     let added = new
         .published_files()
         .filter(|file| !had.contains(&file.name));
-    actions.extend(added.map(|file| add(&new.settings, file, command)));
+    actions.extend(added.map(|file| add(&new.settings, file, changes_rows)));
     encode(actions, token, command)
 }
 
 /// A log entry that needs no earlier one. It removes those of the `known` files that `state` lacks.
 pub(super) fn restatement(known: &HashSet<String>, state: &State, token: Token) -> Result<Bytes> {
-    let command = Command::Recover;
     let mut actions = table_actions(None, state)?;
     actions.extend(
         known
             .difference(&files_of(state))
-            .map(|name| remove(name, None, command)),
+            .map(|name| remove(name, None, true)),
     );
     actions.extend(
         state
             .published_files()
-            .map(|file| add(&state.settings, file, command)),
+            .map(|file| add(&state.settings, file, true)),
     );
-    encode(actions, token, command)
+    encode(actions, token, Command::Recover)
 }
 
 /// The files that other engines should read.
@@ -184,15 +186,12 @@ fn encode(actions: Vec<Action>, token: Token, command: Command) -> Result<Bytes>
 }
 
 /// The protocol and the schema, where they differ from those of `old`.
-fn table_actions(old: Option<&Settings>, new: &State) -> Result<Vec<Action>> {
+fn table_actions(old: Option<&State>, new: &State) -> Result<Vec<Action>> {
     let mut actions = Vec::new();
-    // No entry lowers the protocol, even if the column that raised it goes.
-    if old.is_none_or(|old| !has_wall_clocks(old) && has_wall_clocks(&new.settings)) {
-        actions.push(Action::Protocol(serde_json::from_value(protocol(
-            &new.settings,
-        ))?));
+    if old.map(protocol) != Some(protocol(new)) {
+        actions.push(Action::Protocol(serde_json::from_value(protocol(new))?));
     }
-    if old.map(schema) != Some(schema(&new.settings)) {
+    if old.map(|old| schema(&old.settings)) != Some(schema(&new.settings)) {
         actions.push(Action::Metadata(serde_json::from_value(json!({
             "id": new.id,
             "format": { "provider": "parquet", "options": {} },
@@ -205,22 +204,22 @@ fn table_actions(old: Option<&Settings>, new: &State) -> Result<Vec<Action>> {
     Ok(actions)
 }
 
-fn add(settings: &Settings, file: &FileEntry, command: Command) -> Action {
+fn add(settings: &Settings, file: &FileEntry, data_change: bool) -> Action {
     Action::Add(Add {
         path: file.name.clone(),
         partition_values: partition(&file.name),
         size: file.bytes as i64,
         modification_time: Utc::now().timestamp_millis(),
-        data_change: command.changes_rows(),
+        data_change,
         stats: Some(statistics(settings, file).to_string()),
         ..Add::default()
     })
 }
 
-fn remove(name: &str, bytes: Option<u64>, command: Command) -> Action {
+fn remove(name: &str, bytes: Option<u64>, data_change: bool) -> Action {
     Action::Remove(Remove {
         path: name.to_owned(),
-        data_change: command.changes_rows(),
+        data_change,
         deletion_timestamp: Some(Utc::now().timestamp_millis()),
         extended_file_metadata: Some(bytes.is_some()),
         partition_values: Some(partition(name)),
@@ -235,16 +234,15 @@ fn partition(name: &str) -> HashMap<String, Option<String>> {
     HashMap::from([(PARTITION_COLUMN.into(), value)])
 }
 
-fn has_wall_clocks(settings: &Settings) -> bool {
-    settings
-        .columns
-        .iter()
-        .any(|column| column.kind.holds(&Type::Timestamp))
+/// Whether the table has or had a column of timestamps without a zone.
+pub(super) fn needs_wall_clocks(state: &State) -> bool {
+    let mut columns = state.settings.columns.iter();
+    state.had_wall_clocks || columns.any(|column| column.kind.holds(&Type::Timestamp))
 }
 
 /// The lowest protocol that the column types allow.
-fn protocol(settings: &Settings) -> Value {
-    if has_wall_clocks(settings) {
+fn protocol(state: &State) -> Value {
+    if needs_wall_clocks(state) {
         json!({ "minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": ["timestampNtz"], "writerFeatures": ["timestampNtz"] })
     } else {
         json!({ "minReaderVersion": 1, "minWriterVersion": 2 })

@@ -44,6 +44,9 @@ pub(crate) struct State {
     /// The rows a file that `compact` last aimed at, if it has run.
     #[serde(default)]
     pub compact_file_rows: Option<usize>,
+    /// Whether a column has ever raised the protocol of the Delta log, which is never lowered.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_wall_clocks: bool,
     /// Set while deferred writes are not published.
     #[serde(default)]
     pub waiting: Option<Waiting>,
@@ -96,6 +99,7 @@ impl State {
             log_starts_at: 0,
             is_compact: true,
             compact_file_rows: None,
+            had_wall_clocks: false,
             waiting: None,
             former_settings: Vec::new(),
             remembered: BTreeMap::new(),
