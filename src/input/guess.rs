@@ -168,9 +168,7 @@ impl Guess {
             }
             Some(b'[') => {
                 let items = self.items.get_or_insert_default();
-                json::parse::<Vec<&RawValue>>(text)?
-                    .iter()
-                    .try_for_each(|item| items.observe_json(item, options, depth + 1))?;
+                json::each_item(text, |item| items.observe_json(item, options, depth + 1))?;
             }
             Some(b'{') => {
                 let members = self.members.get_or_insert_default();

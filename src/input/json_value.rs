@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::error::{Result, refusal};
@@ -47,6 +47,33 @@ impl<'de: 'a, 'a> Deserialize<'de> for Object<'a> {
         }
         deserializer.deserialize_map(Members)
     }
+}
+
+/// Gives `visit` each item of a list in turn. A list of them all would take eight times the text.
+pub(super) fn each_item<'a>(
+    json: &'a str,
+    visit: impl FnMut(&'a RawValue) -> Result<()>,
+) -> Result<()> {
+    struct Items<F>(F);
+    impl<'de, F: FnMut(&'de RawValue) -> Result<()>> Visitor<'de> for Items<F> {
+        type Value = Result<()>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a JSON list")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Result<()>, A::Error> {
+            let mut outcome = Ok(());
+            while let Some(item) = list.next_element()? {
+                outcome = outcome.and_then(|()| self.0(item));
+            }
+            Ok(outcome)
+        }
+    }
+    let mut parser = serde_json::Deserializer::from_str(json);
+    let outcome = parser.deserialize_seq(Items(visit));
+    let whole = outcome.and_then(|outcome| parser.end().map(|()| outcome));
+    whole.map_err(|error| refusal!("{error}"))?
 }
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T> {

@@ -1,11 +1,44 @@
 //! DataFusion's generic SQL dialect, plus `FOR SYSTEM_TIME AS OF`.
 
 use std::any::TypeId;
+use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::Expr;
+use datafusion::sql::sqlparser::ast::{Expr, Visit, Visitor};
 use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect};
 use datafusion::sql::sqlparser::keywords::Keyword::{DISTINCT, FROM, IS, NOT};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+
+use crate::error::{Error, refusal};
+
+/// The parser reads a chain such as `a OR b OR c` in a loop, but all that follows walks it by recursion.
+const MOST_DEPTH: usize = 500;
+
+/// What the parser's `RecursionLimitExceeded` means.
+pub(crate) fn too_deep() -> Error {
+    refusal!(
+        "the SQL chains more than {MOST_DEPTH} operators or nests too deep, which is the limit; write a long list as x IN (a, b, c)"
+    )
+}
+
+/// Stops at an expression that lies too deep.
+struct Depth(usize);
+
+impl Visitor for Depth {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.0 += 1;
+        match self.0 > MOST_DEPTH {
+            true => ControlFlow::Break(()),
+            false => ControlFlow::Continue(()),
+        }
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.0 -= 1;
+        ControlFlow::Continue(())
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Temporal;
@@ -19,13 +52,16 @@ impl Dialect for Temporal {
         true
     }
 
-    /// The parser's own `IS DISTINCT FROM` swallows an `AND` or `OR` that follows it.
     fn parse_infix(
         &self,
         parser: &mut Parser,
         left: &Expr,
         precedence: u8,
     ) -> Option<Result<Expr, ParserError>> {
+        if left.visit(&mut Depth(0)).is_break() {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        }
+        // The parser's own `IS DISTINCT FROM` swallows an `AND` or `OR` that follows it.
         let is_negated = parser.parse_keywords(&[IS, NOT, DISTINCT, FROM]);
         (is_negated || parser.parse_keywords(&[IS, DISTINCT, FROM])).then(|| {
             let compare = if is_negated {

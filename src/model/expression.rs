@@ -12,11 +12,11 @@ use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContex
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Ident};
-use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::Token;
 
 use super::clock::Zone;
-use super::dialect::Temporal;
+use super::dialect::{self, Temporal};
 use super::same_name;
 use super::sql_times::SqlTimes;
 use crate::error::{Error, Result, refusal, refuse};
@@ -78,7 +78,10 @@ impl Expression {
                 let expression = parser.parse_expr()?;
                 parser.expect_token(&Token::EOF).map(|_| expression)
             });
-        let mut parsed = parsed.map_err(|error| self.blame(error))?;
+        let mut parsed = parsed.map_err(|error| match error {
+            ParserError::RecursionLimitExceeded => dialect::too_deep().within(&self.option),
+            other => self.blame(other),
+        })?;
         each_column(&mut parsed, |name| {
             let mut names = self.names.iter();
             if let Some((_, meant)) = names.find(|(typed, _)| *typed == name.value) {

@@ -3,13 +3,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, StringArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp;
 use arrow::datatypes::DataType;
 use datafusion::error::Result as PlanResult;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 use datafusion::scalar::ScalarValue;
+use itertools::izip;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, refusal};
@@ -17,6 +20,7 @@ use crate::input::ReadOptions;
 use crate::input::convert::Converter;
 use crate::model::clock::{Clock, Grain, Tick, Zone};
 use crate::model::hash;
+use crate::model::layout::Layout;
 use crate::model::ledger::check_kept;
 use crate::model::time::Time;
 use crate::model::types::{Column, Subtype, Type};
@@ -28,7 +32,7 @@ pub(crate) fn all() -> [ScalarUDF; 4] {
         Unkeyed(Signature::any(1, Volatility::Immutable)).into(),
         StoredTicks(Signature::any(2, Volatility::Immutable)).into(),
         TickOf(Signature::any(2, Volatility::Immutable)).into(),
-        Differs(Signature::any(2, Volatility::Immutable)).into(),
+        Changed(Signature::any(3, Volatility::Immutable)).into(),
     ]
 }
 
@@ -59,19 +63,38 @@ fn ticks(clock: &Clock, values: &ArrayRef) -> Result<Int64Array> {
     Ok(times(clock, values)?.into_iter().map(tick).collect())
 }
 
-/// Whether two values differ by the rules of row equality.
-pub(super) fn differs(column: &Column, old: Expr, new: Expr) -> Expr {
-    let kind = &column.kind;
-    let is_json = column.subtype == Some(Subtype::Json);
-    if is_json || kind.is_nested() || matches!(kind, Type::Float | Type::Double) {
-        ScalarUDF::from(Differs(Signature::any(2, Volatility::Immutable))).call(vec![old, new])
-    } else {
-        datafusion::logical_expr::binary_expr(
-            old,
-            datafusion::logical_expr::Operator::IsDistinctFrom,
-            new,
-        )
+/// How `zipper_changed` treats each field of two rows.
+const COMPARED: char = '=';
+const COMPARED_AS_JSON: char = 'j';
+const SKIPPED: char = '-';
+
+/// The names of the compared columns in which two rows differ, by the rules of row equality. Each row is
+/// a struct that starts with the source's columns. It is NULL if none differs, or if a row is.
+pub(super) fn changed(layout: &Layout, old: Expr, new: Expr) -> Expr {
+    let mut ways = vec![SKIPPED; layout.settings.columns.len()];
+    for column in &layout.compared_columns {
+        ways[*column] = match layout.settings.columns[*column].subtype {
+            Some(Subtype::Json) => COMPARED_AS_JSON,
+            _ => COMPARED,
+        };
     }
+    let function = ScalarUDF::from(Changed(Signature::any(3, Volatility::Immutable)));
+    function.call(vec![old, new, lit(String::from_iter(ways))])
+}
+
+fn differ(old: &ArrayRef, new: &ArrayRef, is_json: bool) -> Result<BooleanBuffer> {
+    if !(is_json || old.data_type().is_nested() || old.data_type().is_floating()) {
+        return Ok(cmp::distinct(old, new)?.into_parts().0);
+    }
+    let column = Column {
+        subtype: is_json.then_some(Subtype::Json),
+        ..Column::new("", Type::String)
+    };
+    let (zone, seed) = (Zone::try_from("UTC".to_owned())?, rand::random());
+    let hashes =
+        |values: &ArrayRef| hash::rows([(&column, values)].into_iter(), values.len(), seed, &zone);
+    let pairs = hashes(old)?.into_iter().zip(hashes(new)?);
+    Ok(pairs.map(|(old, new)| old != new).collect())
 }
 
 fn clock_of(argument: Option<&ScalarValue>) -> Result<(Clock, Option<Tick>)> {
@@ -129,11 +152,11 @@ impl ScalarUDFImpl for TickOf {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Differs(Signature);
+struct Changed(Signature);
 
-impl ScalarUDFImpl for Differs {
+impl ScalarUDFImpl for Changed {
     fn name(&self) -> &str {
-        "zipper_differs"
+        "zipper_changed"
     }
 
     fn signature(&self) -> &Signature {
@@ -141,30 +164,34 @@ impl ScalarUDFImpl for Differs {
     }
 
     fn return_type(&self, _: &[DataType]) -> PlanResult<DataType> {
-        Ok(DataType::Boolean)
+        Ok(DataType::Utf8)
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> PlanResult<ColumnarValue> {
-        // No other text is compared by this function.
-        let is_json = call.args[0].data_type().is_string();
-        let (column, zone, seed) = (
-            Column {
-                subtype: is_json.then_some(Subtype::Json),
-                ..Column::new("", Type::String)
-            },
-            Zone::try_from("UTC".to_owned())?,
-            rand::random(),
-        );
-        let hashes = |side: usize| {
-            let values = call.args[side].to_array(call.number_rows)?;
-            hash::rows([(&column, &values)].into_iter(), values.len(), seed, &zone)
+        let rows = call.number_rows;
+        let (old, new) = (call.args[0].to_array(rows)?, call.args[1].to_array(rows)?);
+        let ways = match &call.args[2] {
+            ColumnarValue::Scalar(ways) => ways.try_as_str().flatten(),
+            ColumnarValue::Array(_) => None,
         };
-        let differs: Vec<_> = hashes(0)?
-            .into_iter()
-            .zip(hashes(1)?)
-            .map(|(old, new)| old != new)
-            .collect();
-        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from(differs))))
+        let (Some(old), Some(new), Some(ways)) = (old.as_struct_opt(), new.as_struct_opt(), ways)
+        else {
+            return Err(refusal!("{} is internal", self.name()).into());
+        };
+        let mut names = vec![String::new(); rows];
+        let columns = izip!(ways.chars(), old.fields(), old.columns(), new.columns());
+        for (way, field, before, after) in columns.filter(|(way, ..)| *way != SKIPPED) {
+            for row in differ(before, after, way == COMPARED_AS_JSON)?.set_indices() {
+                names[row].extend([",", field.name().as_str()]);
+            }
+        }
+        let listed = |row: usize| {
+            names[row]
+                .get(1..)
+                .filter(|_| old.is_valid(row) && new.is_valid(row))
+        };
+        let names: StringArray = (0..rows).map(listed).collect();
+        Ok(ColumnarValue::Array(Arc::new(names)))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Asking the past: a table provider, the temporal plans, and their SQL.
 
 pub(crate) mod as_of;
+pub(crate) mod fitting;
 mod functions;
 pub(crate) mod hive;
 pub(crate) mod lookup;
@@ -8,6 +9,7 @@ mod over_time;
 mod periods;
 pub(crate) mod plain;
 mod planner;
+mod pool;
 pub(crate) mod provider;
 pub(crate) mod scan;
 pub(crate) mod session;

@@ -1,13 +1,17 @@
 //! `FOR SYSTEM_TIME ALL`, `BETWEEN a AND b` and `FROM a TO b`.
 //!
 //! The parser knows only `AS OF`, so the others reach it as calls: `AS OF zipper_between(a, b)`.
+//! Nor does it let the clause follow a call, so `dimension(t)` reaches it as `zipper_dimension.t`.
 
 use datafusion::error::Result as PlanResult;
-use datafusion::sql::sqlparser::ast::{Expr, FunctionArg, FunctionArgExpr, FunctionArguments};
+use datafusion::sql::sqlparser::ast::{
+    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName,
+};
 use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Whitespace};
+use itertools::Itertools;
 
 use crate::error::refusal;
 use crate::model::dialect::Temporal;
@@ -15,6 +19,36 @@ use crate::model::dialect::Temporal;
 const ALL: &str = "zipper_all";
 const BETWEEN: &str = "zipper_between";
 const FROM_TO: &str = "zipper_from_to";
+const DIMENSION: &str = "zipper_dimension";
+
+/// The table of a name that stands for `dimension(TABLE)`.
+pub(super) fn dimension_of(name: &ObjectName) -> Option<ObjectName> {
+    let (first, table) = name.0.split_first()?;
+    (first.as_ident()?.value == DIMENSION).then(|| ObjectName(table.to_vec()))
+}
+
+/// The tokens, with a name in the place of each `dimension(TABLE)` that `FOR SYSTEM_TIME` follows.
+fn with_dimensions_named(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
+    let mut tokens = tokens.to_vec();
+    let is_word = |token: &TokenWithSpan, text: &str| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(text));
+    let solid = (0..tokens.len()).filter(|at| !matches!(tokens[*at].token, Token::Whitespace(_)));
+    for (call, open, table, close, first, second) in solid.collect_vec().into_iter().tuple_windows()
+    {
+        if is_word(&tokens[call], "dimension")
+            && (&tokens[open].token, &tokens[close].token) == (&Token::LParen, &Token::RParen)
+            && is_word(&tokens[first], "for")
+            && is_word(&tokens[second], "system_time")
+        {
+            tokens[call].token = Token::make_word(DIMENSION, None);
+            tokens[open].token = Token::Period;
+            tokens[close].token = Token::Whitespace(Whitespace::Space);
+            if let Token::SingleQuotedString(name) = &tokens[table].token {
+                tokens[table].token = Token::make_word(name, None);
+            }
+        }
+    }
+    tokens
+}
 
 /// What follows `FOR SYSTEM_TIME`.
 pub(super) enum SystemTime<'a> {
@@ -50,6 +84,7 @@ impl<'a> SystemTime<'a> {
 }
 
 pub(super) fn as_calls(tokens: &[TokenWithSpan]) -> PlanResult<Vec<TokenWithSpan>> {
+    let tokens = &with_dimensions_named(tokens);
     let mut parser = Parser::new(&Temporal).with_tokens_with_locations(tokens.to_vec());
     let mut rewritten = Vec::new();
     let mut copied = 0;

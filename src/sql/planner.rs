@@ -18,15 +18,23 @@ use datafusion::sql::sqlparser::ast::{
 };
 use futures::FutureExt;
 
-use super::as_of::syntax::{self, SPANS};
+use super::as_of::syntax::{self, DIMENSION_SPANS, SPANS};
 use super::functions;
-use super::periods::SystemTime;
+use super::periods::{self, SystemTime};
 use super::provider::History;
 use crate::error::{Result, refusal, refuse};
 use crate::model::sql_times::SqlTimes;
 use crate::model::time::Time;
 
-const FUNCTIONS: [&str; 6] = ["as_of", "versions", "changes", "diff", "dimension", SPANS];
+const FUNCTIONS: [&str; 7] = [
+    "as_of",
+    "versions",
+    "changes",
+    "diff",
+    "dimension",
+    SPANS,
+    DIMENSION_SPANS,
+];
 
 /// The zipper table of that name. Planning cannot wait, and tables that were registered need no waiting.
 pub(super) fn find(
@@ -77,8 +85,16 @@ impl RelationPlanner for Planner {
         let function = name.to_string().to_lowercase();
         let (table, plan) = match (args, version) {
             (None, Some(TableVersion::ForSystemTimeAsOf(time))) => {
-                let history = scanned(&relation, context)?;
-                (name.clone(), at_system_time(&history, time, context)?)
+                match periods::dimension_of(name) {
+                    Some(table) => {
+                        let history = self.find(&table, context)?;
+                        (table, dimension_at(&history, time, context)?)
+                    }
+                    None => {
+                        let history = scanned(name.clone(), context)?;
+                        (name.clone(), at_system_time(&history, time, context)?)
+                    }
+                }
             }
             (_, Some(version)) => Err(refusal!(
                 "'{version}' is not supported on {name}; write TABLE FOR SYSTEM_TIME AS OF TIME"
@@ -116,18 +132,30 @@ fn at_system_time(
     }
 }
 
-/// The table that a name with a temporal clause stands for. A CTE of the same name hides it.
-fn scanned(relation: &TableFactor, context: &mut dyn RelationPlannerContext) -> Result<History> {
-    let mut plain = relation.clone();
-    if let TableFactor::Table { version, alias, .. } = &mut plain {
-        (*version, *alias) = (None, None);
+fn dimension_at(
+    history: &History,
+    clause: &ast::Expr,
+    context: &mut dyn RelationPlannerContext,
+) -> Result<LogicalPlan> {
+    match SystemTime::of(clause) {
+        SystemTime::AsOf(at) => history.dimension(Some(
+            history.layout.clock().tick(time(history, at, context)?),
+        )),
+        SystemTime::All => history.dimension(None),
+        SystemTime::Between(..) | SystemTime::FromTo(..) => {
+            refuse!("after dimension(TABLE) FOR SYSTEM_TIME write AS OF TIME, or ALL")
+        }
     }
-    let name = plain.to_string();
-    let provider = if let LogicalPlan::TableScan(scan) = context.plan(plain)? {
-        source_as_provider(&scan.source).ok()
-    } else {
-        None
-    };
+}
+
+/// The table that a name with a temporal clause stands for. A CTE of the same name hides it.
+fn scanned(name: ObjectName, context: &mut dyn RelationPlannerContext) -> Result<History> {
+    let provider =
+        if let LogicalPlan::TableScan(scan) = context.plan(syntax::table(name.clone()))? {
+            source_as_provider(&scan.source).ok()
+        } else {
+            None
+        };
     let history = provider.and_then(|provider| provider.downcast_ref::<History>().cloned());
     history.ok_or_else(|| {
         refusal!("{name} is not a zipper table, so FOR SYSTEM_TIME cannot follow it")
@@ -135,6 +163,18 @@ fn scanned(relation: &TableFactor, context: &mut dyn RelationPlannerContext) -> 
 }
 
 impl Planner {
+    fn find(&self, name: &ObjectName, context: &dyn RelationPlannerContext) -> Result<History> {
+        let catalogs = self
+            .catalogs
+            .upgrade()
+            .ok_or_else(|| crate::Error::bug("the session is gone"))?;
+        find(
+            catalogs.as_ref(),
+            context.context_provider().options(),
+            name,
+        )
+    }
+
     fn call(
         &self,
         function: &str,
@@ -162,22 +202,20 @@ impl Planner {
             )]),
             _ => return Err(usage()),
         };
-        let catalogs = self
-            .catalogs
-            .upgrade()
-            .ok_or_else(|| crate::Error::bug("the session is gone"))?;
-        let history = find(
-            catalogs.as_ref(),
-            context.context_provider().options(),
-            &name,
-        )?;
-        if let (SPANS, [_, ast::Expr::Identifier(start), ast::Expr::Identifier(end)]) =
-            (function, &arguments[..])
+        let history = self.find(&name, context)?;
+        if let (
+            SPANS | DIMENSION_SPANS,
+            [_, ast::Expr::Identifier(start), ast::Expr::Identifier(end)],
+        ) = (function, &arguments[..])
         {
             if let Ok(LogicalPlan::SubqueryAlias(_)) = context.plan(syntax::table(name.clone())) {
                 refuse!("{name} is not a zipper table here, so FOR SYSTEM_TIME cannot follow it");
             }
-            return Ok((name, history.spans(&start.value, &end.value)?));
+            let spans = match function {
+                SPANS => history.spans(&start.value, &end.value),
+                _ => history.dimension_spans(&start.value, &end.value),
+            };
+            return Ok((name, spans?));
         }
         let clock = history.layout.clock();
         let times = arguments[1..]

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use super::over_time::sweep::Sweep;
 use super::planner::Planner;
+use super::pool::Pool;
 use super::{as_of, functions, hive, version_key};
 use crate::error::Result;
 use crate::exec::resources::Resources;
@@ -26,11 +26,8 @@ pub(crate) fn new(resources: &Resources, zone: &str) -> Result<SessionContext> {
     options.execution.time_zone = Some(zone.into());
     let runtime = match &resources.runtime_env {
         Some(given) => given.clone(),
-        // The pool counts what operators hold, not what scans decode, so it gets only a part.
         None => RuntimeEnvBuilder::new()
-            .with_memory_pool(Arc::new(FairSpillPool::new(
-                (tuning.memory / 4 * 3) as usize,
-            )))
+            .with_memory_pool(Arc::new(Pool::new(&tuning)))
             .with_max_temp_directory_size(u64::MAX)
             .build_arc()?,
     };

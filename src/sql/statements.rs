@@ -5,22 +5,24 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::dataframe::DataFrame;
-use datafusion::error::Result as PlanResult;
+use datafusion::error::{DataFusionError, Result as PlanResult};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::{DFParserBuilder, Statement};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, ObjectName, TableFactor};
+use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{TokenWithSpan, Tokenizer};
 
-use super::as_of::{planning, syntax};
+use super::as_of::syntax;
+use super::fitting::frame;
 use super::over_time::tables::EachDay;
 use super::planner::find;
 use super::spelling::respell;
 use super::{over_time, periods, session};
 use crate::error::{Result, refusal, refuse};
-use crate::model::dialect::Temporal;
+use crate::model::dialect::{self, Temporal};
 use crate::model::same_name;
 
 /// Runs DataFusion SQL in which `FOR SYSTEM_TIME` may follow any table that was registered with
@@ -60,13 +62,6 @@ pub async fn sql_over_time(context: &SessionContext, query: &str) -> Result<Data
     frame(state, plan)
 }
 
-fn frame(mut state: SessionState, plan: LogicalPlan) -> Result<DataFrame> {
-    if planning::is_wanted(&plan)? {
-        state = planning::with_operator(state);
-    }
-    Ok(DataFrame::new(state, plan))
-}
-
 fn tokenize(query: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens =
         Tokenizer::new(&Temporal, query.trim_start_matches('\u{FEFF}')).tokenize_with_location();
@@ -80,6 +75,12 @@ fn parse(tokens: &[TokenWithSpan]) -> PlanResult<VecDeque<Statement>> {
         .with_dialect(&Temporal)
         .build()?
         .parse_statements()
+        .map_err(|error| match &error {
+            DataFusionError::SQL(cause, _) if **cause == ParserError::RecursionLimitExceeded => {
+                dialect::too_deep().into()
+            }
+            _ => error,
+        })
 }
 
 /// Plans a statement, with as few of its names respelled as will do.

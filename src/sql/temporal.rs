@@ -5,12 +5,11 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::{Column, JoinType, TableReference};
 use datafusion::datasource::provider_as_source;
-use datafusion::functions::expr_fn::{concat_ws, nullif};
+use datafusion::functions::expr_fn::named_struct;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
     Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when,
 };
-use datafusion::scalar::ScalarValue;
 
 use super::provider::History;
 use super::{functions, version_key};
@@ -25,6 +24,7 @@ const VERSION_KEY: &str = "_version_key";
 const VERSION: &str = "_version";
 const CURRENT: &str = "_current";
 const UNTIL: &str = "zipper_until";
+const ROW: &str = "zipper_row";
 /// What a table is called inside these plans.
 pub(super) const STORED_ROWS: &str = "zipper_history";
 
@@ -194,6 +194,16 @@ impl History {
             .build()?)
     }
 
+    /// As [`History::spans`], with the columns of [`History::dimension`].
+    pub(super) fn dimension_spans(&self, start: &str, end: &str) -> Result<LogicalPlan> {
+        let rows = self.dimension(None)?;
+        let columns = rows.schema().columns().into_iter().map(Expr::Column);
+        let period = [self.start().alias(start), self.exclusive_end().alias(end)];
+        Ok(LogicalPlanBuilder::from(rows)
+            .project(columns.chain(period))?
+            .build()?)
+    }
+
     pub(crate) fn changes(&self, from: Tick, to: Tick) -> Result<LogicalPlan> {
         check_period(self.clock(), Some(from), Some(to))?;
         // What changed at a tick shows only against the tick before.
@@ -208,11 +218,11 @@ impl History {
         let old = self
             .rows()?
             .filter(ended.and(self.lasts()))?
-            .project(self.source().chain([self.exclusive_end().alias(UNTIL)]))?;
+            .project(self.packed(self.exclusive_end()))?;
         let new = self
             .rows()?
             .filter(started.and(self.lasts()))?
-            .project(self.source().chain([self.start().alias(UNTIL)]))?;
+            .project(self.packed(self.start()))?;
         self.compare(old, new, true)
     }
 
@@ -227,10 +237,20 @@ impl History {
             };
             self.rows()?
                 .filter(self.valid_at(tick).and(not_at_other))?
-                .project(self.source().chain([self.start().alias(UNTIL)]))
+                .project(self.packed(self.start()))
                 .map_err(crate::Error::from)
         };
         self.compare(only_at(from, to)?, only_at(to, from)?, false)
+    }
+
+    /// The key, a tick, and the whole row as one value. DataFusion searches a schema for every column
+    /// that a plan names, at each step, so a plan over the columns themselves is quadratic.
+    fn packed(&self, tick: Expr) -> impl Iterator<Item = Expr> {
+        let names = self.layout.source.fields().iter().map(|field| field.name());
+        let members = names.flat_map(|name| [lit(name), ident(name)]);
+        // A struct needs a member, and a table may have no columns yet.
+        let row = named_struct(members.chain([lit(UNTIL), lit(true)]).collect());
+        self.key().chain([tick.alias(UNTIL), row.alias(ROW)])
     }
 
     /// Pairs old rows with new ones by key and, if `by_time`, by the tick at which one gave way to the other.
@@ -260,52 +280,30 @@ impl History {
         )?;
 
         let (is_insert, is_delete) = (of("old", UNTIL).is_null(), of("new", UNTIL).is_null());
-        let differs = |column: &usize| {
-            let name = &columns[*column].name;
-            (
-                name,
-                functions::differs(&columns[*column], of("old", name), of("new", name)),
-            )
-        };
-        let differing: Vec<_> = self.layout.compared_columns.iter().map(differs).collect();
-        let names = differing
-            .iter()
-            .map(|(name, differs)| when(differs.clone(), lit(*name)).end())
-            .chain([Ok(lit(ScalarValue::Utf8(None)))]);
-        let changed = nullif(
-            concat_ws(lit(","), names.collect::<Result<_, _>>()?),
-            lit(""),
-        );
         let latest =
             |name: &str| when(is_delete.clone(), of("old", name)).otherwise(of("new", name));
-
-        let mut output = if by_time {
-            vec![latest(UNTIL)?.alias(TIME)]
-        } else {
-            vec![]
-        };
-        output.push(
-            when(is_insert.clone(), lit("insert"))
-                .when(is_delete.clone(), lit("delete"))
-                .otherwise(lit("update"))?
-                .alias(CHANGE),
-        );
-        output.push(
-            when(!is_insert.or(is_delete.clone()), changed)
-                .end()?
-                .alias(CHANGED),
-        );
-        for column in columns {
-            output.push(latest(&column.name)?.alias(&column.name));
-        }
+        let change = when(is_insert, lit("insert"))
+            .when(is_delete.clone(), lit("delete"))
+            .otherwise(lit("update"))?;
+        let changed = functions::changed(&self.layout, of("old", ROW), of("new", ROW));
+        let pairs = joined.project([
+            latest(UNTIL)?.alias(TIME),
+            change.alias(CHANGE),
+            changed.alias(CHANGED),
+            latest(ROW)?.alias(ROW),
+        ])?;
         // A value that changed and changed back is no difference.
-        Ok(joined
-            .project(output)?
-            .filter(
-                ident(CHANGE)
-                    .not_eq(lit("update"))
-                    .or(ident(CHANGED).is_not_null()),
-            )?
+        let differs = ident(CHANGE)
+            .not_eq(lit("update"))
+            .or(ident(CHANGED).is_not_null());
+        let added = by_time.then_some(TIME).into_iter().chain([CHANGE, CHANGED]);
+        let unpacked = columns
+            .iter()
+            .map(|column| ident(format!("{ROW}.{}", column.name)).alias(&column.name));
+        Ok(pairs
+            .filter(differs)?
+            .unnest_column(ROW)?
+            .project(added.map(ident).chain(unpacked))?
             .build()?)
     }
 }

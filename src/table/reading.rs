@@ -26,7 +26,7 @@ use crate::model::time::Time;
 use crate::output::export::{self, ExportReport};
 use crate::output::export_options::{ExportFormat, ExportOptions};
 use crate::sql::provider::History;
-use crate::sql::{hive, lookup, session, temporal};
+use crate::sql::{fitting, hive, lookup, session, temporal};
 use crate::storage::Storage;
 use crate::storage::location::Location;
 use crate::store::workspace::Workspace;
@@ -298,7 +298,7 @@ impl Table {
     }
 
     fn frame(&self, plan: &LogicalPlan) -> Result<DataFrame> {
-        Ok(DataFrame::new(self.context()?.state(), plan.clone()))
+        fitting::frame(self.context()?.state(), plan.clone())
     }
 
     pub(super) fn context(&self) -> Result<SessionContext> {
@@ -308,7 +308,7 @@ impl Table {
         }
     }
 
-    async fn history_now(&self) -> Result<History> {
+    pub(crate) async fn history_now(&self) -> Result<History> {
         Ok(self
             .read(
                 |table, _| History::new(table.storage.clone(), table.state()),

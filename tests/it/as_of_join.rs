@@ -116,6 +116,30 @@ async fn what_does_not_fit_in_memory_is_joined_from_disk() {
     assert!(operator.metrics().unwrap().spill_count().unwrap() > 0);
 }
 
+#[test]
+fn a_fact_fetches_the_surrogate_key_of_its_own_time() {
+    let sandbox = crate::support::sandbox::Sandbox::new();
+    sandbox.ok("snapshot t data/shops --dated --key id");
+    let ask = |from: &str| {
+        sandbox.ok(&format!(
+            "sql -t t -t o=data/orders.csv --format csv \"SELECT d.* FROM o {from} ORDER BY o.placed\""
+        ))
+    };
+    let by_hand = |time: &str| {
+        let is_valid = format!("d.start_time <= {time} AND {time} < d.end_time");
+        ask(&format!(
+            "LEFT JOIN dimension(t) d ON d.id = o.shop AND {is_valid}"
+        ))
+    };
+    for time in ["CAST(o.placed AS date)", "DATE '2017-01-02'"] {
+        let rows = ask(&format!(
+            "LEFT JOIN dimension(t) FOR SYSTEM_TIME AS OF {time} d ON d.id = o.shop"
+        ));
+        assert!(rows.contains("_version_key") && rows.contains("南一店"));
+        assert_eq!(rows, by_hand(time));
+    }
+}
+
 /// The index is sorted in sections, and a section that one key swells is sorted in another way.
 #[tokio::test(flavor = "multi_thread")]
 async fn many_keys_and_one_with_very_many_versions_share_an_index() {

@@ -32,6 +32,9 @@ const QUERIES: &[&str] = &[
     "SELECT p.k, count(a.id) FROM p LEFT JOIN a ON a.g = p.k GROUP BY p.k",
     "SELECT a.id, p.k FROM a LEFT JOIN p ON p.k = a.g WHERE a.id IN (SELECT k FROM p)",
     "WITH s AS (SELECT g, sum(n) AS total FROM b GROUP BY g) SELECT a.id, s.total FROM a LEFT JOIN s ON s.g = a.g",
+    "SELECT a.id, k.* FROM a, (SELECT count(*), count(n), sum(n), avg(d), avg(f) FROM b WHERE g = 1) k",
+    "SELECT k.c, a.id FROM (SELECT count(*) + 1 AS c FROM b WHERE n > 1) k LEFT JOIN a ON a.g = k.c",
+    "SELECT sum(c + 1) FROM (SELECT count(*) AS c FROM a WHERE g = 1 UNION ALL SELECT count(*) FROM b)",
 ];
 
 async fn session() -> SessionContext {
@@ -165,3 +168,6 @@ fn nothing_is_said_of_expired_time_and_the_answer_imports() {
         "odd,n,start_time,end_time\n0,2,2017-01-02,9999-12-31\n1,2,2017-01-02,9999-12-31\n"
     );
 }
+
+#[path = "bounds.rs"]
+mod bounds;

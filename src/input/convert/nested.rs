@@ -1,15 +1,14 @@
 //! Lists, maps and structs, from their parts or from their text.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, BooleanArray, ListArray, MapArray, StringArray, StructArray, new_null_array,
+    Array, ArrayBuilder, ArrayRef, BooleanArray, ListArray, MapArray, StringArray, StringBuilder,
+    StructArray, new_null_array,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Field};
-use serde_json::value::RawValue;
 
 use super::misfit::{Fitted, Misfit};
 use super::{Converter, first_valid};
@@ -54,22 +53,23 @@ impl Converter<'_> {
             declared: true,
             ..self
         };
-        let (mut lengths, mut valid, mut names, mut items) =
-            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        let strict: Vec<_> = texts.iter().map(|text| text.map(json::strict)).collect();
-        for (row, text) in strict.iter().enumerate() {
-            let text = text.as_deref().filter(|text| !text.trim().is_empty());
+        let (mut lengths, mut valid) = (Vec::new(), Vec::new());
+        let (mut names, mut items) = (StringBuilder::new(), StringBuilder::new());
+        for (row, text) in texts.iter().enumerate() {
+            let text = text
+                .filter(|text| !text.trim().is_empty())
+                .map(json::strict);
             let before = items.len();
-            let members = match (text, kind) {
-                (None, _) => Ok(Vec::new()),
-                (Some(text), Type::List(_)) => json::parse::<Vec<&RawValue>>(text)
-                    .map(|items| items.into_iter().map(|item| ("".into(), item)).collect()),
-                (Some(text), _) => json::parse::<Object<'_>>(text).map(|object| object.0),
+            let mut push = |value| json::text(value).map(|text| items.append_option(text));
+            let read = match (&text, kind) {
+                (None, _) => Ok(()),
+                (Some(text), Type::List(_)) => json::each_item(text, push),
+                (Some(text), _) => json::parse::<Object<'_>>(text).and_then(|object| {
+                    names.extend(object.0.iter().map(|(name, _)| Some(name)));
+                    object.0.iter().try_for_each(|(_, value)| push(*value))
+                }),
             };
-            for (name, value) in members.map_err(|_| Misfit::at(texts, row))? {
-                names.push(Some(name));
-                items.push(json::text(value).map_err(|_| Misfit::at(texts, row))?);
-            }
+            read.map_err(|_| Misfit::at(texts, row))?;
             lengths.push(items.len() - before);
             valid.push(text.is_some());
         }
@@ -77,9 +77,10 @@ impl Converter<'_> {
             OffsetBuffer::<i32>::from_lengths(lengths),
             Some(NullBuffer::from(valid)),
         );
-        let parse = |texts: &[Option<Cow<'_, str>>], kind| {
+        let (names, items) = (names.finish(), items.finish());
+        let parse = |texts: &StringArray, kind| {
             inner
-                .parse(&texts.iter().collect(), kind)
+                .parse(texts, kind)
                 .map_err(|misfit| within(misfit, &offsets))
         };
         match kind {
@@ -94,7 +95,7 @@ impl Converter<'_> {
                 let mut members = Vec::<(String, Vec<_>)>::new();
                 for (row, bounds) in offsets.windows(2).enumerate() {
                     for index in bounds[0] as usize..bounds[1] as usize {
-                        let name = names[index].as_deref().unwrap_or_default();
+                        let name = names.value(index);
                         let place = members
                             .iter()
                             .position(|(known, _)| same_name(known, name))
@@ -102,7 +103,7 @@ impl Converter<'_> {
                         if place == members.len() {
                             members.push((name.into(), vec![None; texts.len()]));
                         }
-                        members[place].1[row] = items[index].take();
+                        members[place].1[row] = items.is_valid(index).then(|| items.value(index));
                     }
                 }
                 let members = members.into_iter().map(|(name, texts)| {

@@ -26,7 +26,6 @@ use super::condition::{Condition, Expression, JoinKind, Side};
 use super::index::{self, BATCH_ROWS, HashUse, Index, MOST_BATCHES, ROW_BYTES};
 
 const SPILL_FILES: usize = 16;
-const SPILLED_BATCH_ROWS: usize = 2048;
 /// Facts that take no more than this are read first, and only their keys' versions are indexed.
 const FEW_FACTS_BYTES: usize = 4 << 20;
 const KEY_FILTER_SLOTS: usize = 1 << 20;
@@ -97,10 +96,17 @@ impl Partition {
             after(loaded, versions),
             &self.condition.versions,
             &version_spiller,
+            self.batch_rows(),
         )
         .await?;
         self.memory.free();
-        let fact_files = spill(facts, &self.condition.facts, &fact_spiller).await?;
+        let fact_files = spill(
+            facts,
+            &self.condition.facts,
+            &fact_spiller,
+            self.batch_rows(),
+        )
+        .await?;
         for (facts, versions) in fact_files.into_iter().zip(version_files) {
             let Some(facts) = facts else { continue };
             let mut versions = match versions {
@@ -210,6 +216,10 @@ impl Partition {
         Ok(())
     }
 
+    fn batch_rows(&self) -> usize {
+        self.context.session_config().batch_size()
+    }
+
     fn timed<T>(&self, work: impl FnOnce() -> T) -> T {
         let _timer = self.time.timer();
         work()
@@ -225,9 +235,10 @@ impl Partition {
         let periods = self.condition.facts.periods(facts)?;
         let until = |row| periods.get(row).map_or(0, |(_, until)| until);
         let mut places = index.seek(&hashes.values, until).into_iter().enumerate();
+        let batch_rows = self.batch_rows();
         Ok(std::iter::from_fn(move || {
             let mut pairs = Pairs::default();
-            while pairs.facts.len() < BATCH_ROWS
+            while pairs.facts.len() < batch_rows
                 && let Some((row, place)) = places.next()
             {
                 if let Some((from, _)) = periods.get(row).filter(|_| hashes.is_valid(row)) {
@@ -330,10 +341,11 @@ async fn spill(
     mut rows: Batches,
     side: &Side<Expression>,
     spiller: &SpillManager,
+    batch_rows: usize,
 ) -> PlanResult<Vec<Option<Arc<dyn SpillFile>>>> {
     let mut shares = Vec::new();
     for _ in 0..SPILL_FILES {
-        let buffer = BatchCoalescer::new(spiller.schema().clone(), SPILLED_BATCH_ROWS);
+        let buffer = BatchCoalescer::new(spiller.schema().clone(), batch_rows.div_ceil(4));
         shares.push((buffer, spiller.create_in_progress_file("an as-of join")?));
     }
     while let Some(batch) = rows.try_next().await? {

@@ -22,11 +22,13 @@ use super::condition::OVERLAPS;
 use crate::error::{Error, Result, refuse};
 use crate::model::same_name;
 use crate::sql::functions::{TICK, clock_argument};
-use crate::sql::periods::SystemTime;
+use crate::sql::periods::{self, SystemTime};
 use crate::sql::provider::History;
 
 /// What stands in the place of a table that is joined at each row's own time.
 pub(crate) const SPANS: &str = "zipper_spans";
+/// The same for `dimension(TABLE)`.
+pub(crate) const DIMENSION_SPANS: &str = "zipper_dimension_spans";
 
 type Find<'a> = &'a dyn Fn(&ObjectName) -> Result<History>;
 
@@ -142,6 +144,10 @@ impl Rewriter<'_> {
         else {
             return Ok(None);
         };
+        let mut function = SPANS;
+        if let Some(table) = periods::dimension_of(name) {
+            (*name, function) = (table, DIMENSION_SPANS);
+        }
         let JoinConstraint::On(condition) = on else {
             refuse!("a join with {name} at each row's own time needs ON, as in ON m.id = o.member")
         };
@@ -184,7 +190,7 @@ impl Rewriter<'_> {
             Expr::Identifier(end.clone()),
         ];
         (*name, *args) = (
-            vec![Ident::new(SPANS)].into(),
+            vec![Ident::new(function)].into(),
             Some(TableFunctionArgs {
                 args: arguments.map(argument).into(),
                 settings: None,

@@ -3,7 +3,10 @@
 use arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType};
 use datafusion::common::DFSchema;
 use datafusion::logical_expr::expr::AggregateFunction;
-use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, cast, lit, when};
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprSchemable, LogicalPlanBuilder, cast, lit, when,
+};
+use datafusion::scalar::ScalarValue;
 
 use super::sweep::{ROW_COUNT, Sweep, count_field, sum_field};
 use super::timed::{Names, Swept, Timed};
@@ -18,6 +21,15 @@ pub(super) fn unsupported(what: impl std::fmt::Display) -> Error {
     )
 }
 
+/// What an aggregate without GROUP BY gives on a day when it has no rows to add up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum OfNothing {
+    /// For a result, which would otherwise start with a zero since the year 1.
+    NoRow,
+    /// As in plain SQL, for a join or an aggregate whose other rows depend on it.
+    Row,
+}
+
 /// An aggregate, with the place of its argument among the values that are added up.
 enum Total {
     Rows,
@@ -27,7 +39,12 @@ enum Total {
 }
 
 /// `rows` is the aggregate's input, lifted.
-pub(super) fn lift(aggregate: &Aggregate, rows: Timed, names: &Names) -> Result<Timed> {
+pub(super) fn lift(
+    aggregate: &Aggregate,
+    mut rows: Timed,
+    of_nothing: OfNothing,
+    names: &Names,
+) -> Result<Timed> {
     if aggregate
         .group_expr
         .iter()
@@ -41,13 +58,25 @@ pub(super) fn lift(aggregate: &Aggregate, rows: Timed, names: &Names) -> Result<
         .iter()
         .map(|call| Total::of(call, aggregate.input.schema(), &mut added));
     let totals = totals.collect::<Result<Vec<_>>>()?;
+    let is_padded = aggregate.group_expr.is_empty() && of_nothing == OfNothing::Row;
+    if is_padded {
+        // One more row, which always holds and adds nothing.
+        let null = |value: &Expr| {
+            Ok(lit(ScalarValue::try_from(
+                value.get_type(rows.plan.schema())?,
+            )?))
+        };
+        let nulls = added.iter().map(null).collect::<Result<_>>()?;
+        let padding = Timed::always(LogicalPlanBuilder::empty(true).build()?);
+        (rows, added) = Timed::union(vec![(rows, added), (padding, nulls)], names)?;
+    }
     let swept = rows.sweep(Sweep::Totals, aggregate.group_expr.clone(), added, names)?;
     let mut values = swept.groups.clone();
     for (total, field) in totals
         .iter()
         .zip(&aggregate.schema.fields()[values.len()..])
     {
-        values.push(total.value(&swept, field.data_type()));
+        values.push(total.value(&swept, is_padded, field.data_type()));
     }
     swept.rows.select_as(values, &aggregate.schema, names)
 }
@@ -97,11 +126,11 @@ impl Total {
         })
     }
 
-    fn value(&self, swept: &Swept, kind: &DataType) -> Expr {
+    fn value(&self, swept: &Swept, is_padded: bool, kind: &DataType) -> Expr {
         let count = |place| swept.field(&count_field(place));
         let sum = |place| swept.field(&sum_field(place));
         let value = match *self {
-            Self::Rows => swept.field(ROW_COUNT),
+            Self::Rows => swept.field(ROW_COUNT) - lit(i64::from(is_padded)),
             Self::Count(place) => count(place),
             Self::Sum(place) => sum(place),
             Self::Average(place) if kind.is_floating() => {

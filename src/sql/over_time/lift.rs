@@ -4,13 +4,13 @@ use datafusion::common::JoinType;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Distinct, Expr, Join, LogicalPlan, LogicalPlanBuilder, lit};
 
-use super::grouping::{self, unsupported};
+use super::grouping::{self, OfNothing, unsupported};
 use super::joining;
 use super::sweep::Sweep;
 use super::tables::on_each_day;
 use super::timed::{Names, Timed, columns};
 use crate::error::Result;
-use crate::model::clock::{Grain, OPEN, Tick};
+use crate::model::clock::Grain;
 use crate::sql::functions::{self, Bound};
 
 pub(super) struct Lifter {
@@ -29,16 +29,11 @@ fn varies(plan: &LogicalPlan) -> Result<bool> {
 
 impl Lifter {
     /// The plan's columns, under the same names, and each row's period.
-    pub(super) fn lift(&self, plan: &LogicalPlan) -> Result<Timed> {
+    pub(super) fn lift(&self, plan: &LogicalPlan, of_nothing: OfNothing) -> Result<Timed> {
         let names = &self.names;
         let schema = plan.schema();
         if !varies(plan)? {
-            let always = Timed {
-                plan: plan.clone(),
-                from: lit(Tick::MIN),
-                until: lit(OPEN),
-            };
-            return always.select(columns(schema), names);
+            return Timed::always(plan.clone()).select(columns(schema), names);
         }
         check_expressions(plan)?;
         if let Some((name, history)) = on_each_day(plan) {
@@ -53,29 +48,38 @@ impl Lifter {
             return versions.select(columns(schema), names);
         }
         match plan {
-            LogicalPlan::Projection(node) => {
-                self.lift(&node.input)?.select(node.expr.clone(), names)
-            }
+            LogicalPlan::Projection(node) => self
+                .lift(&node.input, of_nothing)?
+                .select(node.expr.clone(), names),
             LogicalPlan::Filter(node) => self
-                .lift(&node.input)?
+                .lift(&node.input, of_nothing)?
                 .then(|rows| rows.filter(node.predicate.clone())),
-            LogicalPlan::SubqueryAlias(node) => {
-                self.lift(&node.input)?
-                    .select_as(columns(node.input.schema()), schema, names)
-            }
+            LogicalPlan::SubqueryAlias(node) => self.lift(&node.input, of_nothing)?.select_as(
+                columns(node.input.schema()),
+                schema,
+                names,
+            ),
             LogicalPlan::Join(join) => self.join(join),
-            LogicalPlan::Aggregate(node) => grouping::lift(node, self.lift(&node.input)?, names),
+            LogicalPlan::Aggregate(node) => grouping::lift(
+                node,
+                self.lift(&node.input, OfNothing::Row)?,
+                of_nothing,
+                names,
+            ),
             LogicalPlan::Distinct(Distinct::All(input)) => {
-                let swept =
-                    self.lift(input)?
-                        .sweep(Sweep::Distinct, columns(schema), vec![], names)?;
+                let swept = self.lift(input, of_nothing)?.sweep(
+                    Sweep::Distinct,
+                    columns(schema),
+                    vec![],
+                    names,
+                )?;
                 swept.rows.select_as(swept.groups, schema, names)
             }
             LogicalPlan::Union(node) => {
                 let parts = node
                     .inputs
                     .iter()
-                    .map(|part| Ok((self.lift(part)?, columns(part.schema()))));
+                    .map(|part| Ok((self.lift(part, of_nothing)?, columns(part.schema()))));
                 let (rows, values) = Timed::union(parts.collect::<Result<_>>()?, names)?;
                 rows.select_as(values, schema, names)
             }
@@ -101,9 +105,14 @@ impl Lifter {
                 ));
             }
         }
-        let left = self.lift(&join.left)?;
+        let left = self.lift(&join.left, OfNothing::Row)?;
         if varies(&join.right)? {
-            return joining::lift(join, left, self.lift(&join.right)?, &self.names);
+            return joining::lift(
+                join,
+                left,
+                self.lift(&join.right, OfNothing::Row)?,
+                &self.names,
+            );
         }
         let right = LogicalPlan::clone(&join.right);
         let conditions = joining::conditions(join).into_iter().chain([lit(true)]);

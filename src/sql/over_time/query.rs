@@ -7,7 +7,7 @@ use datafusion::execution::SessionState;
 use datafusion::functions::expr_fn::{greatest, least};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, cast, lit};
 
-use super::grouping::unsupported;
+use super::grouping::{OfNothing, unsupported};
 use super::lift::Lifter;
 use super::sweep::Sweep;
 use super::tables::{history, on_each_day};
@@ -44,7 +44,7 @@ pub(crate) fn plan(state: &SessionState, query: LogicalPlan) -> Result<LogicalPl
         grain: clock.grain,
         names: Names::default(),
     };
-    let mut rows = lifter.lift(&query)?;
+    let mut rows = lifter.lift(&query, OfNothing::NoRow)?;
     // Nothing is known of the time that a table has expired.
     let earliest = tables
         .iter()

@@ -19,7 +19,7 @@ const PROBE: &str = "zipper_probe";
 pub(crate) struct EachDay;
 
 /// The zipper table that a scan reads.
-pub(super) fn history(scan: &TableScan) -> Option<History> {
+pub(crate) fn history(scan: &TableScan) -> Option<History> {
     source_as_provider(&scan.source)
         .ok()?
         .downcast_ref()

@@ -3,10 +3,11 @@
 use std::cell::Cell;
 
 use datafusion::common::{Column, DFSchema, UnnestOptions};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 
 use super::sweep::{FROM, Sweep, UNTIL};
 use crate::error::Result;
+use crate::model::clock::{OPEN, Tick};
 use crate::sql::functions::unkeyed;
 
 /// Each row holds from one tick until a later one. Neither is ever NULL.
@@ -66,6 +67,14 @@ pub(super) fn idents(names: &[String]) -> Vec<Expr> {
 }
 
 impl Timed {
+    pub(super) fn always(plan: LogicalPlan) -> Self {
+        Self {
+            plan,
+            from: lit(Tick::MIN),
+            until: lit(OPEN),
+        }
+    }
+
     pub(super) fn then(
         self,
         step: impl FnOnce(LogicalPlanBuilder) -> datafusion::error::Result<LogicalPlanBuilder>,

@@ -51,6 +51,7 @@ pub(super) struct Reader {
     /// The place in a data file of each column of `schema`.
     pub columns: Vec<usize>,
     pub schema: SchemaRef,
+    pub batch_rows: usize,
     pub files_pruned: Count,
     pub bytes_read: Count,
     pub time: Time,
@@ -58,7 +59,7 @@ pub(super) struct Reader {
 
 struct OpenFile {
     reader: Reader,
-    file: DataFile,
+    file: Arc<DataFile>,
     test: RowTest,
     /// The columns that are decoded, in ascending order.
     decoded: Vec<usize>,
@@ -111,13 +112,7 @@ impl Reader {
             return Ok(None);
         };
 
-        let open = |name: &str| {
-            pinned
-                .get(name)
-                .cloned()
-                .map_or_else(|| storage.open(name), Ok)
-        };
-        let file = DataFile::open(storage, open, entry).await?;
+        let file = pinned.open(storage, entry).await?;
         self.bytes_read.add((entry.bytes - entry.tail.0) as usize);
         let rows = rows_of(piece, entry);
         let rows = pages::select(layout, file.metadata(), rows, predicate.as_ref(), &mut test)?;
@@ -129,7 +124,7 @@ impl Reader {
         decoded.dedup();
         Ok(Some(OpenFile {
             reader: self.clone(),
-            cursor: file.cursor(&decoded, rows)?,
+            cursor: file.cursor(&decoded, rows, self.batch_rows)?,
             file,
             test,
             decoded,

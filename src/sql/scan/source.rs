@@ -26,6 +26,7 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 use object_store::ObjectStore;
 
 use super::reader::{Listed, Reader, Request};
+use crate::exec::rows::BLOCK_ROWS;
 use crate::store::file::entry::FileEntry;
 
 #[derive(Clone)]
@@ -33,6 +34,7 @@ pub(crate) struct VersionSource {
     pub request: Arc<Request>,
     /// Plain columns, perhaps renamed.
     pub projection: ProjectionExprs,
+    batch_rows: usize,
     schema: TableSchema,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -49,6 +51,7 @@ impl VersionSource {
             schema: TableSchema::builder(request.layout.history.clone()).build(),
             request: request.into(),
             projection,
+            batch_rows: BLOCK_ROWS,
             metrics: ExecutionPlanMetricsSet::new(),
         }
     }
@@ -103,6 +106,7 @@ impl FileSource for VersionSource {
             request: self.request.clone(),
             columns: self.columns(),
             schema: schema.into(),
+            batch_rows: self.batch_rows,
             files_pruned: metric().counter("files_pruned", partition),
             bytes_read: metric().counter("bytes_read", partition),
             time: metric().elapsed_compute(partition),
@@ -113,9 +117,11 @@ impl FileSource for VersionSource {
         &self.schema
     }
 
-    /// A batch is a block, whatever the session's size.
-    fn with_batch_size(&self, _: usize) -> Arc<dyn FileSource> {
-        Arc::new(self.clone())
+    fn with_batch_size(&self, rows: usize) -> Arc<dyn FileSource> {
+        Arc::new(Self {
+            batch_rows: rows.min(BLOCK_ROWS),
+            ..self.clone()
+        })
     }
 
     fn projection(&self) -> Option<&ProjectionExprs> {

@@ -265,7 +265,7 @@ impl DataFile {
         columns: &[usize],
         rows: R,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'a, R>> {
-        let mut cursor = self.cursor(columns, rows)?;
+        let mut cursor = self.cursor(columns, rows, BLOCK_ROWS)?;
         Ok(std::iter::from_fn(move || {
             storage.wait(self.next(&mut cursor)).transpose()
         }))
@@ -276,6 +276,7 @@ impl DataFile {
         &self,
         columns: &[usize],
         rows: impl IntoIterator<Item = Range<usize>>,
+        batch_rows: usize,
     ) -> Result<Cursor> {
         let order: Vec<_> = columns
             .iter()
@@ -295,10 +296,10 @@ impl DataFile {
                     rows.iter().cloned(),
                     self.rows(),
                 ))
-                .with_batch_size(BLOCK_ROWS)
+                .with_batch_size(batch_rows)
                 .build()
         };
-        let windows = windows(rows, window_rows.next_multiple_of(BLOCK_ROWS));
+        let windows = windows(rows, window_rows.next_multiple_of(batch_rows));
         // The end comes just before the hash, which is last.
         let stored_end = self.footer.schema().fields().len() - 2;
         let end = columns.iter().position(|column| *column == stored_end);
