@@ -1,10 +1,9 @@
 //! How our table and our operators travel. Everything else is left to Ballista's own codecs.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use ballista_core::serde::{BallistaLogicalExtensionCodec, BallistaPhysicalExtensionCodec};
-use ballista_scheduler::cluster::ClusterState;
 use datafusion::catalog::TableProvider;
 use datafusion::common::TableReference;
 use datafusion::datasource::file_format::FileFormatFactory;
@@ -17,11 +16,11 @@ use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConve
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
+use super::answers::AnswerExec;
 use super::expressions::{Packer, Unpacker};
 use super::joins::SentJoin;
-use super::reply::Reply;
+use super::operators::SentStep;
 use super::scans::SentScan;
-use super::tasks::{Order, TasksExec};
 use crate::error::{Error, Result};
 use crate::model::clock::Tick;
 use crate::model::layout::Layout;
@@ -35,8 +34,6 @@ const OURS: &[u8] = b"\0zipper";
 
 #[derive(Default)]
 pub(super) struct Codec {
-    /// On the scheduler, what it knows of its executors.
-    pub cluster: OnceLock<Arc<dyn ClusterState>>,
     logical: BallistaLogicalExtensionCodec,
     physical: BallistaPhysicalExtensionCodec,
 }
@@ -57,7 +54,8 @@ struct SentTable {
 
 #[derive(Serialize, Deserialize)]
 enum SentOperator {
-    Tasks(Order),
+    Answer(String),
+    Step(SentStep),
     Scan(Box<SentScan>),
     AsOfJoin(Box<SentJoin>),
 }
@@ -119,14 +117,10 @@ impl PhysicalExtensionCodec for Codec {
             context,
         };
         Ok(match serde_json::from_slice(json).map_err(Error::from)? {
-            SentOperator::Tasks(Order::Census) => {
-                let count = |cluster: &Arc<dyn ClusterState>| cluster.executor_heartbeats().len();
-                return Err(Reply::Executors(self.cluster.get().map_or(0, count)).into_error());
+            SentOperator::Answer(workspace) => {
+                Arc::new(AnswerExec::new(workspace, inputs[0].clone(), inputs[1].clone()))
             }
-            SentOperator::Tasks(order) => Arc::new(TasksExec {
-                order: order.into(),
-                input: inputs[0].clone(),
-            }),
+            SentOperator::Step(step) => step.open(inputs)?,
             SentOperator::Scan(scan) => scan.open(unpacker)?,
             SentOperator::AsOfJoin(join) => join.open(inputs, unpacker)?,
         })
@@ -142,8 +136,10 @@ impl PhysicalExtensionCodec for Codec {
             codec: self,
             converter,
         };
-        if let Some(tasks) = node.downcast_ref::<TasksExec>() {
-            encode(&SentOperator::Tasks(Order::clone(&tasks.order)), buffer)
+        if let Some(answer) = node.downcast_ref::<AnswerExec>() {
+            encode(&SentOperator::Answer(answer.workspace.clone()), buffer)
+        } else if let Some(step) = SentStep::of(node.as_ref())? {
+            encode(&SentOperator::Step(step), buffer)
         } else if let Some(join) = node.downcast_ref::<AsOfJoinExec>() {
             encode(
                 &SentOperator::AsOfJoin(SentJoin::of(join, packer)?.into()),

@@ -17,7 +17,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
 use datafusion::prelude::SessionConfig;
 
-use super::reply::Reply;
+use super::reply;
 use crate::error::{Error, ErrorKind};
 
 #[derive(Default)]
@@ -55,7 +55,7 @@ impl QueryStageExecutor for Stage {
         written.map_err(|error| match meaning(&error) {
             // Ballista looks at these to decide whether to try again.
             failure if failure.kind() == ErrorKind::Failed => error,
-            other => Reply::Failure(other).into_error(),
+            other => reply::wrap(&other),
         })
     }
 

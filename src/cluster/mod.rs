@@ -1,18 +1,18 @@
 //! Runs a load's plan and a query's on Apache DataFusion Ballista.
 //!
-//! Ballista schedules, retries and transports. Each pipeline of a load is sent as the operators
-//! that would run on one machine; a query is sent as its logical plan.
+//! Ballista schedules, retries and transports. A write's plans are sent as they would run on one
+//! machine; a query is sent as its logical plan.
 
+mod answers;
 mod codec;
 mod engine;
 mod expressions;
 mod joins;
-mod pipelines;
+mod operators;
 pub(crate) mod processes;
 mod reply;
 mod scans;
 mod scheduler;
-mod tasks;
 
 use std::sync::Arc;
 
@@ -26,17 +26,18 @@ use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::source_as_provider;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion_proto::protobuf::LogicalPlanNode;
 use futures::{TryStreamExt, stream};
 
+use self::answers::AnswerExec;
 use self::codec::Codec;
 use self::scheduler::{Scheduler, config, session_id};
-use self::tasks::{Order, TasksExec};
 use crate::error::{Error, ErrorKind, Result, refusal};
 use crate::exec::remote::Remote;
 use crate::exec::resources::Resources;
+use crate::plan::Plan;
 use crate::sql::provider::History;
 
 /// An executor that dies between finishing a task and handing over its result fails the whole job.
@@ -48,9 +49,7 @@ impl Resources {
     #[must_use]
     pub fn on_cluster(self, scheduler: &str) -> Self {
         Self {
-            remote: Some(Arc::new(Scheduler {
-                address: scheduler.into(),
-            })),
+            remote: Some(Arc::new(Scheduler::at(scheduler))),
             ..self
         }
     }
@@ -75,9 +74,9 @@ fn check_sendable(plan: &LogicalPlan) -> Result<()> {
 
 #[async_trait]
 impl Remote for Scheduler {
-    async fn run(&self, step: &str, pipeline: String, tasks: Vec<String>) -> Result<Vec<String>> {
-        let step = step.to_owned();
-        let plan = Arc::new(TasksExec::over(Order::Pipeline { step, pipeline }, &tasks)?);
+    async fn run(&self, workspace: String, plan: Plan) -> Result<Vec<String>> {
+        let partitions = plan.output_partitioning().partition_count();
+        let plan = Arc::new(AnswerExec::over(workspace, plan)?);
         let mut attempts = 0;
         let batches: Vec<RecordBatch> = loop {
             self.check_staffed().await?;
@@ -90,9 +89,9 @@ impl Remote for Scheduler {
             }
         };
         // A task that ran twice is counted once; the other run's files are never committed.
-        let mut answers = vec![None; tasks.len()];
+        let mut answers = vec![None; partitions];
         for batch in &batches {
-            for (task, answer) in tasks::numbered(batch)? {
+            for (task, answer) in answers::numbered(batch) {
                 answers[task] = Some(answer.to_owned());
             }
         }

@@ -46,12 +46,12 @@ pub(crate) async fn scheduler(bind: SocketAddr) -> Result<()> {
         override_config_producer: Some(Arc::new(config)),
         override_session_builder: Some(Arc::new(session)),
         override_logical_codec: Some(codec.clone()),
-        override_physical_codec: Some(codec.clone()),
+        override_physical_codec: Some(codec),
+        min_ready_executors: 1,
         ..SchedulerConfig::default()
     };
     let serve = async {
         let cluster = BallistaCluster::new_from_config(&settings).await?;
-        codec.cluster.get_or_init(|| cluster.cluster_state());
         start_server(cluster, bind, settings.into()).await
     };
     serve
@@ -69,9 +69,7 @@ pub(crate) async fn executor(
         .and_then(|(host, port)| Some((host, port.parse().ok()?)));
     let (host, port) =
         parts.ok_or_else(|| refusal!("[`scheduler`] is HOST:PORT, not '{scheduler}'"))?;
-    let client = Scheduler {
-        address: scheduler.into(),
-    };
+    let client = Scheduler::at(scheduler);
     // It may be started at the same moment as its scheduler.
     for _ in 0..50 {
         if client.check_reachable().await.is_ok() {

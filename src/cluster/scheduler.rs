@@ -1,6 +1,6 @@
 //! The client's view of a scheduler: sending it a plan, and giving up on it in a stated time.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use ballista_core::execution_plans::execute_physical_plan;
@@ -10,15 +10,15 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionConfig;
 use datafusion_proto::protobuf::PhysicalPlanNode;
-use futures::TryStreamExt;
+use object_store::ClientOptions;
+use object_store::client::{HttpClient, HttpConnector, HttpRequest, HttpRequestBody, ReqwestConnector};
 use tokio::time::{sleep, timeout};
 
 use super::codec::Codec;
-use super::reply::Reply;
-use super::tasks::{Order, TasksExec};
+use super::reply;
 use crate::error::{Error, ErrorKind, Result};
 
-/// A pipeline of a large load names tens of thousands of runs.
+/// A plan of a large load names tens of thousands of runs.
 pub(super) const MESSAGE_BYTES: usize = 1 << 30;
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
 /// How long a scheduler may be silent, or without an executor.
@@ -28,7 +28,7 @@ const ASK_EVERY: Duration = Duration::from_secs(2);
 pub(super) fn config() -> SessionConfig {
     SessionConfig::new_with_ballista()
         .with_ballista_grpc_client_max_message_size(MESSAGE_BYTES)
-        // Adaptive planning would rearrange the partitions of a pipeline.
+        // Adaptive planning would rearrange the partitions of a write.
         .set_str("ballista.planner.adaptive.enabled", "false")
 }
 
@@ -39,10 +39,18 @@ pub(super) fn session_id() -> String {
 #[derive(Clone)]
 pub(super) struct Scheduler {
     /// As `HOST:PORT`.
-    pub address: String,
+    address: String,
+    http: Arc<OnceLock<HttpClient>>,
 }
 
 impl Scheduler {
+    pub(super) fn at(address: &str) -> Self {
+        Self {
+            address: address.into(),
+            http: Arc::default(),
+        }
+    }
+
     pub(super) fn url(&self) -> String {
         format!("http://{}", self.address)
     }
@@ -79,16 +87,14 @@ impl Scheduler {
 
     /// The error of a job, with the kind that it had where it arose.
     pub(super) fn explain(&self, error: datafusion::error::DataFusionError) -> Error {
-        match Reply::within(&error) {
-            Some(Reply::Failure(error)) => error,
-            _ => Error::failed(format!("the cluster at {} failed", self.address), error),
-        }
+        let what = format!("the cluster at {} failed", self.address);
+        reply::within(&error).unwrap_or_else(|| Error::failed(what, error))
     }
 
     /// Waits until the scheduler answers that it has an executor.
     pub(super) async fn check_staffed(&self) -> Result<()> {
         let began = Instant::now();
-        while self.executors().await? == 0 {
+        while !self.has_executor().await? {
             if began.elapsed() > PATIENCE {
                 return Err(self.gave_up(
                     "has had no executor",
@@ -118,20 +124,36 @@ impl Scheduler {
         }
     }
 
-    async fn executors(&self) -> Result<usize> {
+    /// Ballista's readiness probe says so.
+    async fn has_executor(&self) -> Result<bool> {
         self.check_reachable().await?;
-        let census = Arc::new(TasksExec::over(Order::Census, &[String::new()])?);
-        let asked = async { self.submit(census).await?.try_collect::<Vec<_>>().await };
-        match timeout(PATIENCE, asked).await {
+        let failed = |error: Box<dyn std::error::Error + Send + Sync>| {
+            Error::failed(format!("{} is no scheduler", self.address), error)
+        };
+        let mut request = HttpRequest::new(HttpRequestBody::empty());
+        let uri = format!("{}/readyz", self.url()).parse();
+        *request.uri_mut() = uri.map_err(|error| failed(Box::new(error)))?;
+        let client = self.http_client().map_err(|error| failed(error.into()))?;
+        match timeout(PATIENCE, client.execute(request)).await {
             Err(_) => Err(self.gave_up("has not answered", "it may be frozen, or no scheduler")),
-            Ok(Ok(_)) => Err(Error::bug(
-                "the scheduler ran a census; is it another version?",
-            )),
-            Ok(Err(error)) => match Reply::within(&error) {
-                Some(Reply::Executors(count)) => Ok(count),
-                _ => Err(self.explain(error)),
-            },
+            Ok(Err(error)) => Err(failed(error.into())),
+            Ok(Ok(response)) => Ok(response.status().is_success()),
         }
+    }
+
+    fn http_client(&self) -> object_store::Result<&HttpClient> {
+        if let Some(client) = self.http.get() {
+            return Ok(client);
+        }
+        let options = ClientOptions::new()
+            .with_allow_http(true)
+            // The client may outlive the runtime of its connections.
+            .with_pool_max_idle_per_host(0)
+            // Naming a proxy turns off those of the environment, which Ballista does not use either.
+            .with_proxy_url(self.url())
+            .with_proxy_excludes("*");
+        let client = ReqwestConnector::default().connect(&options)?;
+        Ok(self.http.get_or_init(|| client))
     }
 
     fn gave_up(&self, what: &str, advice: &str) -> Error {

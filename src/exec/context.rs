@@ -3,8 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use datafusion::execution::TaskContext;
-use datafusion::execution::memory_pool::{GreedyMemoryPool, MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::physical_plan::ExecutionPlan;
 use tokio::runtime::Handle;
@@ -27,7 +26,7 @@ pub(crate) struct Context {
     explained: Arc<Mutex<Vec<String>>>,
     runtime: Handle,
     /// Many reading commands never need it.
-    task_context: Lazy<Arc<TaskContext>>,
+    environment: Lazy<Arc<RuntimeEnv>>,
     progress: Option<Progress>,
     cancellation: CancellationToken,
 }
@@ -36,17 +35,14 @@ impl Context {
     pub(crate) fn new(resources: &Resources, runtime: Handle) -> Self {
         let tuning = resources.tuning();
         let given = resources.runtime_env.clone();
-        let task_context = move || {
-            let environment = given.unwrap_or_else(|| environment(tuning));
-            Arc::new(TaskContext::default().with_runtime(environment))
-        };
+        let environment = move || given.unwrap_or_else(own_environment);
         Self {
             tuning,
             remote: resources.remote.clone(),
             explain: None,
             explained: Arc::default(),
             runtime,
-            task_context: Arc::new(LazyLock::new(Box::new(task_context))),
+            environment: Arc::new(LazyLock::new(Box::new(environment))),
             progress: resources.progress.clone(),
             cancellation: resources.cancellation.clone().unwrap_or_default(),
         }
@@ -56,13 +52,13 @@ impl Context {
         &self.runtime
     }
 
-    pub(crate) fn task_context(&self) -> Arc<TaskContext> {
-        Arc::clone(&self.task_context)
+    pub(crate) fn environment(&self) -> Arc<RuntimeEnv> {
+        Arc::clone(&self.environment)
     }
 
     /// An empty share of DataFusion's memory pool.
     pub(crate) fn reservation(&self, consumer: &str) -> MemoryReservation {
-        MemoryConsumer::new(consumer).register(self.task_context.memory_pool())
+        MemoryConsumer::new(consumer).register(&self.environment.memory_pool)
     }
 
     /// Blocks this thread, which must not be one of the runtime's workers.
@@ -88,12 +84,15 @@ impl Context {
     }
 
     /// Takes note of a finished plan, if plans are to be shown.
-    pub(crate) fn record(&self, plan: &dyn ExecutionPlan) {
+    pub(crate) fn record(&self, step: &str, plan: &dyn ExecutionPlan) {
         let mut explained = self
             .explained
             .lock()
             .unwrap_or_else(PoisonError::into_inner);
-        explained.extend(self.explain.map(|explain| explain.describe(plan)));
+        if let Some(explain) = self.explain {
+            explained.push(format!("{step}\n"));
+            explained.extend(explain.describe(plan).lines().map(|line| format!("  {line}\n")));
+        }
     }
 
     pub(crate) fn explained(&self) -> String {
@@ -109,8 +108,7 @@ impl Context {
         }
     }
 
-    /// Does `work` on every item, side by side. It is for work that has no plan: reading headers
-    /// and footers while planning, and checking files. The error is that of the earliest item.
+    /// Does `work` on every item, side by side. The error is that of the earliest item.
     pub(crate) fn each<T: Send, R: Send>(
         &self,
         step: &str,
@@ -148,9 +146,10 @@ impl Context {
     }
 }
 
-fn environment(tuning: Tuning) -> Arc<RuntimeEnv> {
+/// [`Tuning`] keeps the work within its memory. The pool has no limit of its own, so that the one
+/// thing that cannot be cut smaller, a key's rows, is still done.
+fn own_environment() -> Arc<RuntimeEnv> {
     RuntimeEnvBuilder::new()
-        .with_memory_pool(Arc::new(GreedyMemoryPool::new(tuning.memory as usize)))
         .with_max_temp_directory_size(u64::MAX)
         .build_arc()
         // It fails only for temporary folders that were named, and none is.

@@ -4,13 +4,14 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 
 /// The figures that are shown, of the dozens that DataFusion's operators keep.
-const FIGURES: [&str; 15] = [
+const FIGURES: [&str; 16] = [
     "output_rows",
     "elapsed_compute",
     "output_bytes",
     "spill_count",
     "spilled_bytes",
     "files_written",
+    "files_spliced",
     "bytes_written",
     "sieved_rows",
     "rows_in_order",

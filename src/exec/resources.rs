@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
@@ -11,6 +12,8 @@ use super::remote::Remote;
 const MIB: u64 = 1 << 20;
 pub(crate) const DEFAULT_FILE_ROWS: usize = 1 << 20;
 const LEAST_MEMORY_PER_THREAD: u64 = 64 * MIB;
+/// A partition keeps up to four of Tokio's 512 blocking threads, and files need the rest.
+const MOST_THREADS: usize = 96;
 
 /// Told the name of a step, how many of its tasks are done, and how many there are.
 pub type Progress = Arc<dyn Fn(&str, usize, usize) + Send + Sync>;
@@ -27,8 +30,8 @@ pub struct Resources {
     pub file_rows: Option<usize>,
     /// Called as long work advances.
     pub progress: Option<Progress>,
-    /// The memory pool and the disk manager to use, which other work may share. By default each
-    /// command has its own, of the size of `memory`.
+    /// The memory pool and the disk manager to use, which other work may share. A write spills
+    /// to stay within the pool, or fails with its error. Its limit is the default for `memory`.
     pub runtime_env: Option<Arc<RuntimeEnv>>,
     /// Once it is cancelled, work stops soon and changes nothing. A commit that has begun ends.
     pub cancellation: Option<CancellationToken>,
@@ -79,7 +82,13 @@ impl Resources {
     }
 
     pub(crate) fn tuning(&self) -> Tuning {
-        let memory = self.memory.unwrap_or_else(|| machine_memory() / 2);
+        let pool = self.runtime_env.as_ref().map(|env| &env.memory_pool);
+        let limit = match pool.map(|pool| pool.memory_limit()) {
+            Some(MemoryLimit::Finite(bytes)) => Some(bytes as u64),
+            _ => None,
+        };
+        let memory = self.memory.or(limit);
+        let memory = memory.unwrap_or_else(|| machine_memory() / 2);
         let threads = self
             .threads
             .unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -87,7 +96,7 @@ impl Resources {
             memory,
             threads: threads
                 .min((memory / LEAST_MEMORY_PER_THREAD) as usize)
-                .max(1),
+                .clamp(1, MOST_THREADS),
             file_rows: self
                 .file_rows
                 .unwrap_or(DEFAULT_FILE_ROWS)

@@ -26,41 +26,52 @@ pub(crate) fn gather(
     columns: impl IntoIterator<Item = usize>,
     places: &[Place],
 ) -> Result<Vec<ArrayRef>> {
-    let (first_batch, first_row) = places.first().copied().unwrap_or_default();
-    if places
-        .iter()
-        .zip(first_row..)
-        .all(|(place, row)| *place == (first_batch, row))
-    {
-        return Ok(columns
-            .into_iter()
-            .map(|column| {
-                batches[first_batch]
-                    .column(column)
-                    .slice(first_row, places.len())
-            })
-            .collect());
-    }
-    // Only the batches that are used need have the columns, and `interleave` pays for each one it is given.
-    let (mut used, mut slots) = (Vec::new(), vec![usize::MAX; batches.len()]);
-    let mut renumber = |&(batch, row): &Place| {
-        if slots[batch] == usize::MAX {
-            slots[batch] = used.len();
-            used.push(&batches[batch]);
+    let picked = Picked::new(batches.len(), places);
+    let gather = |column| picked.of(|batch| batches[batch].column(column));
+    columns.into_iter().map(gather).collect()
+}
+
+/// The same for one array of each batch.
+pub(crate) fn gather_values(arrays: &[&ArrayRef], places: &[Place]) -> Result<ArrayRef> {
+    Picked::new(arrays.len(), places).of(|batch| arrays[batch])
+}
+
+enum Picked {
+    /// So many rows from one place on.
+    Stretch(Place, usize),
+    /// The batches that are used, and the places among those. Only they need have the columns, and
+    /// `interleave` pays for each one that it is given.
+    Scattered(Vec<usize>, Vec<Place>),
+}
+
+impl Picked {
+    fn new(batches: usize, places: &[Place]) -> Self {
+        let first = places.first().copied().unwrap_or_default();
+        let mut expected = places.iter().zip(first.1..);
+        if expected.all(|(place, row)| *place == (first.0, row)) {
+            return Self::Stretch(first, places.len());
         }
-        (slots[batch], row)
-    };
-    let places: Vec<_> = places.iter().map(&mut renumber).collect();
-    let gather = |column| {
-        interleave(
-            &used
-                .iter()
-                .map(|batch| batch.column(column).as_ref())
-                .collect::<Vec<_>>(),
-            &places,
-        )
-    };
-    Ok(columns.into_iter().map(gather).collect::<Result<_, _>>()?)
+        let (mut used, mut slots) = (Vec::new(), vec![usize::MAX; batches]);
+        let renumber = |&(batch, row): &Place| {
+            if slots[batch] == usize::MAX {
+                slots[batch] = used.len();
+                used.push(batch);
+            }
+            (slots[batch], row)
+        };
+        let places = places.iter().map(renumber).collect();
+        Self::Scattered(used, places)
+    }
+
+    fn of<'a>(&self, array: impl Fn(usize) -> &'a ArrayRef) -> Result<ArrayRef> {
+        Ok(match self {
+            Self::Stretch((batch, row), count) => array(*batch).slice(*row, *count),
+            Self::Scattered(used, places) => {
+                let arrays = used.iter().map(|batch| array(*batch).as_ref());
+                interleave(&Vec::from_iter(arrays), places)?
+            }
+        })
+    }
 }
 
 /// Whole rows at `places`, of batches that have one schema.
@@ -70,6 +81,19 @@ pub(crate) fn gather_rows(batches: &[RecordBatch], places: &[Place]) -> Result<R
         schema.clone(),
         gather(batches, 0..schema.fields().len(), places)?,
     )?)
+}
+
+/// Makes a batch of each of the [`blocks`] of `places`, when it is asked for.
+pub(crate) fn in_blocks(
+    places: Vec<Place>,
+    make: impl Fn(&[Place]) -> Result<RecordBatch>,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    let mut passed = 0;
+    std::iter::from_fn(move || {
+        let block = blocks(&places[passed..]).next()?;
+        passed += block.len();
+        Some(make(block))
+    })
 }
 
 /// Cuts `places` into blocks. A long run from one batch is a block of its own, which needs no copy.

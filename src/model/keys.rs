@@ -97,6 +97,13 @@ impl Keys {
     pub(crate) fn seek(&self, from: usize, key: Key<'_>) -> usize {
         gallop(from..self.len(), |row| self.get(row) < key)
     }
+
+    /// The first row whose key is not below `key`. It is quick if that is at `near` or just after.
+    #[inline]
+    pub(crate) fn seek_again(&self, near: usize, key: Key<'_>) -> usize {
+        let has_passed = near > 0 && self.get(near - 1) >= key;
+        self.seek(if has_passed { 0 } else { near }, key)
+    }
 }
 
 /// The first index in `range` at which `is_before` fails, in time that grows with its distance.

@@ -29,7 +29,7 @@ const MOST_UNSEEN_SHARE: f64 = 0.25;
 /// The keys from `from` up to but without `to`; `None` is no bound.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct KeyRange {
-    from: Option<KeyText>,
+    pub from: Option<KeyText>,
     to: Option<KeyText>,
 }
 

@@ -1,4 +1,4 @@
-//! Holds batches between two pipelines.
+//! Holds batches between two plans.
 //!
 //! In one process they stay in memory while DataFusion's pool has room, and then go to a spill
 //! file from its disk manager. On a cluster they go beside the table, where they outlive the
@@ -178,7 +178,7 @@ impl ShuffleWriter<'_> {
 
 impl Spill {
     fn create(context: &Context) -> Result<Self> {
-        let disk = context.task_context().runtime_env().disk_manager.clone();
+        let disk = context.environment().disk_manager.clone();
         let file = disk.create_tmp_file("sorting").map_err(cannot_spill)?;
         let writer = file.open_writer().map_err(cannot_spill)?;
         let path = file

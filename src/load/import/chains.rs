@@ -1,30 +1,58 @@
-//! The operator that turns each key's imported rows into a sound chain of versions.
+//! The operator that turns each key's imported rows into the changes that make a sound history.
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::{Int64Type, UInt64Type};
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{Int64Type, SchemaRef, UInt64Type};
+use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::load::merge::batches;
-use crate::load::merge::output::Output;
-use crate::load::merge::task::{ImportFaults, MOST_EXAMPLES, RangeTask};
-use crate::load::plan::{Call, Emit, Operator};
-use crate::load::stage::fields::{self, END_TICK, END_TIME, HASH, PLACE, TICK, TIME};
+use crate::load::merge::batches::{self, BareFacts};
+use crate::load::merge::deduplicate::Distinct;
+use crate::load::merge::snapshot_join::MOST_EXAMPLES;
+use crate::load::stage::fields::{self, END_TICK, END_TIME, HASH, TICK, TIME};
 use crate::model::clock::{OPEN, Tick};
-use crate::model::fact::{Fact, Rank, Row, Says};
-use crate::model::fold::{Difference, Version};
+use crate::model::fold::Counts;
 use crate::model::hash::pair;
 use crate::model::layout::Layout;
 use crate::model::time::{MILLISECOND, SECOND};
+use crate::plan::{Batches, Finding, Keyed, Operator, Task};
 
+/// It gives joined facts, none of which has versions.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct ImportChains {
+pub(crate) struct Chain {
     pub(super) layout: Layout,
-    pub(super) load: u64,
     /// A version that ends this many microseconds before the next one starts lasts until then.
     pub(super) gap: Option<i64>,
-    /// Without it, the rows are only checked and counted.
-    pub(super) writes: bool,
+}
+
+/// What is wrong with an imported history.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct ImportFaults {
+    pub crossed: u64,
+    pub doubled: u64,
+    pub within_a_day: u64,
+    pub successors: u64,
+    pub a_day_later: u64,
+    pub a_second_later: u64,
+    pub a_millisecond_later: u64,
+    pub examples: Vec<String>,
+}
+
+impl Finding for ImportFaults {
+    fn add(&mut self, next: Self) {
+        self.crossed += next.crossed;
+        self.doubled += next.doubled;
+        self.within_a_day += next.within_a_day;
+        self.successors += next.successors;
+        self.a_day_later += next.a_day_later;
+        self.a_second_later += next.a_second_later;
+        self.a_millisecond_later += next.a_millisecond_later;
+        self.examples.extend(next.examples);
+        self.examples.truncate(MOST_EXAMPLES);
+    }
 }
 
 /// An imported row. Each end of it is an exact time and its tick.
@@ -32,50 +60,56 @@ pub(crate) struct ImportChains {
 struct Span {
     start: (i64, Tick),
     end: (i64, Tick),
-    row: Row,
+    hash: u64,
+    row: usize,
 }
 
-impl Operator for ImportChains {
-    const NAME: &'static str = "ImportChains";
-    type Task = RangeTask;
+/// A fact, with the input's row that has its key and any values.
+struct Change {
+    at: (i64, Tick),
+    row: usize,
+    deleted: Option<bool>,
+}
 
-    fn run(&self, call: &Call<'_, RangeTask>, emit: Emit<'_>) -> Result<()> {
-        for batch in call.collect(0)? {
-            self.import(call, &batch, emit)?;
-        }
-        Ok(())
+impl Operator for Chain {
+    const NAME: &'static str = "ChainExec";
+
+    fn schema(&self) -> SchemaRef {
+        batches::joined_schema(&self.layout)
+    }
+
+    fn gives(&self) -> Keyed {
+        batches::keyed(&self.layout).in_ranges().sorted()
+    }
+
+    fn needs(&self, _: usize) -> Keyed {
+        batches::keyed(&self.layout).sorted()
+    }
+
+    fn execute(self: Arc<Self>, task: Task) -> Result<Batches> {
+        let rows = batches::whole_keys(&self.layout, task.input(0)?);
+        Ok(rows.map(move |rows| self.facts(&task, &rows?)).boxed())
     }
 }
 
-impl ImportChains {
-    fn import(
-        &self,
-        call: &Call<'_, RangeTask>,
-        batch: &RecordBatch,
-        emit: Emit<'_>,
-    ) -> Result<()> {
+impl Chain {
+    fn facts(&self, task: &Task, batch: &RecordBatch) -> Result<RecordBatch> {
         let layout = &self.layout;
         let integers = |name| fields::numbers::<Int64Type>(batch, name);
         let (start_times, starts) = (integers(TIME)?, integers(TICK)?);
         let (end_times, ends) = (integers(END_TIME)?, integers(END_TICK)?);
         let hashes = fields::numbers::<UInt64Type>(batch, HASH)?;
-        let places = fields::numbers::<UInt64Type>(batch, PLACE)?;
         let span = |row: usize| Span {
             start: (start_times[row], starts[row]),
             end: (end_times[row], ends[row]),
-            row: Row {
-                hash: hashes[row],
-                place: batches::unpack(places[row]),
-            },
+            hash: hashes[row],
+            row,
         };
         let keys = fields::keys(layout, batch);
         let key_hashes = layout.key_hashes(keys, 0)?;
 
-        let mut output = Output::new(call, layout, keys, &[])?;
-        let mut faults = ImportFaults::default();
-        let mut spans = Vec::new();
-        let mut difference = Difference::default();
-        let mut report = call.report();
+        let (mut faults, mut distinct) = (ImportFaults::default(), Distinct::default());
+        let (mut spans, mut changes, mut examples) = (Vec::new(), Vec::new(), Vec::new());
         for rows in batches::key_groups(&batches::repeats(&layout.codec.keys(keys)?)) {
             let key = rows.start;
             spans.clear();
@@ -83,21 +117,28 @@ impl ImportChains {
             spans.sort_by_key(|span| (span.start, span.end));
             for span in &spans {
                 let times = pair(span.start.0 as u64, span.end.0 as u64);
-                report.add_to_digest(pair(pair(key_hashes[key], span.row.hash), times));
+                distinct.add_to_digest(pair(pair(key_hashes[key], span.hash), times));
             }
             self.repair(&mut spans, &mut faults, &mut |what| {
-                if report.examples.len() < MOST_EXAMPLES {
-                    let key = layout.codec.describe(keys, key);
-                    report.examples.push(format!("{key}: {}", what()));
+                if examples.len() < MOST_EXAMPLES {
+                    examples.push(format!("{}: {}", layout.codec.describe(keys, key), what()));
                 }
             });
-            self.chain(&spans, &mut faults, &mut difference);
-            output.record(key, &[], &difference);
+            self.chain(&spans, &mut faults, &mut distinct.counts, &mut changes);
         }
-        report.counts = difference.counts;
-        report.faults = faults;
-        drop(report);
-        output.finish(self.writes, emit)
+        task.report(ImportFaults { examples, ..faults });
+        task.report(distinct);
+
+        let rows = UInt32Array::from_iter_values(changes.iter().map(|change| change.row as u32));
+        let rows = take_record_batch(batch, &rows)?;
+        let facts = BareFacts {
+            keys: fields::keys(layout, &rows),
+            ticks: changes.iter().map(|change| change.at.1).collect(),
+            times: Some(changes.iter().map(|change| change.at.0).collect()),
+            deleted: BooleanArray::from_iter(changes.iter().map(|change| change.deleted)),
+            rows: Some(&rows),
+        };
+        batches::joined(layout, &facts.into_batch(layout)?, Vec::new())
     }
 
     /// Drops exact copies, and ends each version no later than the next one starts.
@@ -115,7 +156,7 @@ impl ImportChains {
                 .iter()
                 .rev()
                 .take_while(|other| (other.start, other.end) == (span.start, span.end));
-            if twins.any(|other| other.row.hash == span.row.hash) {
+            if twins.any(|other| other.hash == span.hash) {
                 faults.doubled += 1;
                 report(&|| format!("the version of {} is there twice", show(span.start.1)));
             } else {
@@ -156,72 +197,51 @@ impl ImportChains {
         faults.crossed += u64::from(is_crossed);
     }
 
-    /// Cuts one key's spans to ticks and joins equal neighbours.
-    fn chain(&self, spans: &[Span], faults: &mut ImportFaults, out: &mut Difference<'_>) {
-        let (versions, counts) = (&mut out.added, &mut out.counts);
-        versions.clear();
-        for span in spans.iter().filter(|span| span.start.1 < span.end.1) {
-            match versions.last_mut().filter(|last| last.end == span.start.1) {
-                Some(last) if last.row.hash == span.row.hash => {
-                    last.end = span.end.1;
-                    counts.unchanged += 1;
-                    continue;
+    /// Adds one key's changes: the last of each tick at which a span starts or ends.
+    fn chain(
+        &self,
+        spans: &[Span],
+        faults: &mut ImportFaults,
+        counts: &mut Counts,
+        changes: &mut Vec<Change>,
+    ) {
+        let lasting = spans.iter().filter(|span| span.start.1 < span.end.1);
+        let mut previous = None::<&Span>;
+        for span in lasting.clone() {
+            match previous.replace(span) {
+                Some(last) if last.end.1 < span.start.1 => {
+                    counts.deleted += 1;
+                    counts.inserted += 1;
                 }
+                Some(last) if last.hash == span.hash => counts.unchanged += 1,
                 Some(_) => counts.updated += 1,
                 None => counts.inserted += 1,
             }
-            versions.push(Version {
-                start: span.start.1,
-                end: span.end.1,
-                row: span.row,
+        }
+        counts.deleted += u64::from(previous.is_some_and(|last| last.end.1 != OPEN));
+
+        let moments = spans.iter().flat_map(|span| [span.start, span.end]);
+        let mut moments: Vec<_> = moments.filter(|(_, tick)| *tick != OPEN).collect();
+        moments.sort_unstable_by_key(|(time, tick)| (*tick, std::cmp::Reverse(*time)));
+        moments.dedup_by_key(|(_, tick)| *tick);
+        let mut lasting = lasting.peekable();
+        for at in moments {
+            while lasting.next_if(|span| span.end.1 <= at.1).is_some() {}
+            let valid = lasting.peek().filter(|span| span.start.1 <= at.1);
+            changes.push(Change {
+                at,
+                row: valid.map_or(spans[0].row, |span| span.row),
+                deleted: Some(valid.is_none()),
             });
         }
-        let is_valid = |tick: Tick| {
-            versions[..versions.partition_point(|version| version.start <= tick)]
-                .last()
-                .is_some_and(|version| tick < version.end)
-        };
-        counts.deleted += versions
-            .iter()
-            .filter(|version| version.end != OPEN && !is_valid(version.end))
-            .count() as u64;
-
-        let change = |(time, tick): (i64, Tick)| Fact {
-            tick,
-            load: self.load,
-            rank: Some(Rank {
-                time,
-                sequence: &[],
-            }),
-            says: if is_valid(tick) {
-                Says::AsStored
-            } else {
-                Says::Absent
-            },
-        };
-        out.journal.clear();
-        out.journal.extend(
-            spans
-                .iter()
-                .flat_map(|span| [span.start, span.end])
-                .filter(|(_, tick)| *tick != OPEN)
-                .map(change),
-        );
-        out.journal
-            .sort_by_key(|fact| (fact.tick, std::cmp::Reverse(fact.rank)));
-        out.journal.dedup_by_key(|fact| fact.tick);
 
         for span in spans.iter().filter(|span| span.start.1 == span.end.1) {
             if span.start != span.end {
                 faults.within_a_day += 1;
             } else if !self.layout.clock().end_inclusive {
-                versions.push(Version {
-                    start: span.start.1,
-                    end: span.end.1,
-                    row: span.row,
-                });
+                let (at, row, deleted) = (span.start, span.row, None);
+                changes.push(Change { at, row, deleted });
             }
         }
-        versions.sort_by_key(|version| (version.start, version.end));
     }
 }

@@ -2,69 +2,90 @@
 //!
 //! Of partial rows, it leaves each that is the last to speak of some column.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{filter_record_batch, take_record_batch};
-use arrow::datatypes::{SchemaRef, UInt64Type};
+use arrow::datatypes::{SchemaRef, UInt32Type};
+use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::batches::{self, Facts};
+use super::batches::{self, Facts, INPUT};
 use super::log_order;
-use super::task::{Origin, RangeTask};
 use crate::error::{Error, Result, refusal};
-use crate::load::plan::{Call, Emit, Operator};
-use crate::load::stage::fields::{self, PLACE};
+use crate::load::stage::fields;
+use crate::model::fold::Counts;
 use crate::model::hash::pair;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
 use crate::model::sequence;
+use crate::plan::{Batches, Finding, Keyed, Operator, Task};
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Deduplicate {
-    pub(super) layout: Layout,
-    pub(super) kind: Kind,
+    pub layout: Layout,
+    pub kind: Kind,
     /// The inputs' names, for messages.
-    pub(super) inputs: Vec<String>,
+    pub inputs: Vec<String>,
     /// Whether anything but input order tells two changes of a key apart.
-    pub(super) is_ordered: bool,
+    pub is_ordered: bool,
 }
 
-/// The changes that a later one of the same tick overrode. They come and go with it, so they can
-/// never hold, and count only towards the digest.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Losers {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Distinct {
+    /// A sum of hashes, so that ranges and row order do not matter.
     pub digest: u64,
-    pub count: u64,
+    /// Of the rows that go no further.
+    pub counts: Counts,
 }
 
-impl Losers {
-    pub(super) fn add(&mut self, more: Self) {
-        self.digest = self.digest.wrapping_add(more.digest);
-        self.count += more.count;
+impl Distinct {
+    pub(crate) fn add_to_digest(&mut self, hash: u64) {
+        self.digest = self.digest.wrapping_add(hash);
+    }
+}
+
+impl Finding for Distinct {
+    fn add(&mut self, next: Self) {
+        self.add_to_digest(next.digest);
+        self.counts += next.counts;
     }
 }
 
 impl Operator for Deduplicate {
-    const NAME: &'static str = "Deduplicate";
-    type Task = RangeTask;
+    const NAME: &'static str = "DeduplicateExec";
 
     fn schema(&self) -> SchemaRef {
-        batches::sorted_schema(&self.layout, self.kind)
+        batches::rows_schema(&self.layout, self.kind)
     }
 
-    fn run(&self, call: &Call<'_, RangeTask>, emit: Emit<'_>) -> Result<()> {
-        call.for_each(0, |batch| {
-            emit(match self.kind {
-                Kind::Apply => self.changes(call, batch)?,
-                _ => self.snapshot(call, batch)?,
-            })
-        })
+    fn gives(&self) -> Keyed {
+        batches::keyed(&self.layout).in_ranges().sorted()
+    }
+
+    fn needs(&self, _: usize) -> Keyed {
+        batches::keyed(&self.layout).sorted()
+    }
+
+    fn execute(self: Arc<Self>, task: Task) -> Result<Batches> {
+        let rows = batches::whole_keys(&self.layout, task.input(0)?);
+        let distinct = move |batch: Result<RecordBatch>| {
+            let mut found = Distinct::default();
+            let batch = match self.kind {
+                Kind::Apply => self.changes(batch?, &mut found)?,
+                _ => self.snapshot(batch?, &mut found)?,
+            };
+            task.report(found);
+            Ok(batch)
+        };
+        Ok(rows.map(distinct).boxed())
     }
 }
 
 impl Deduplicate {
     /// Exact copies collapse, and two different rows for a key are refused.
-    fn snapshot(&self, call: &Call<'_, RangeTask>, mut batch: RecordBatch) -> Result<RecordBatch> {
+    fn snapshot(&self, mut batch: RecordBatch, found: &mut Distinct) -> Result<RecordBatch> {
         let keys = fields::keys(&self.layout, &batch);
         let repeats = batches::repeats(&self.layout.codec.keys(keys)?);
         let hashes = fields::contents(&batch)?;
@@ -73,9 +94,8 @@ impl Deduplicate {
             .find(|row| hashes[*row] != hashes[row - 1])
         {
             let advice = "; a snapshot holds each key once, so check [`key`], or pick one row with [`filter`]";
-            let places = fields::numbers::<UInt64Type>(&batch, PLACE)?;
-            let origins = &call.shared().origins;
-            return Err(self.two_rows(keys, places, origins, [row - 1, row], advice));
+            let inputs = fields::numbers::<UInt32Type>(&batch, INPUT)?;
+            return Err(self.two_rows(keys, inputs, [row - 1, row], advice));
         }
         if repeats.count_set_bits() > 0 {
             batch = filter_record_batch(&batch, &BooleanArray::from(!&repeats))?;
@@ -88,35 +108,22 @@ impl Deduplicate {
             .iter()
             .zip(&hashes)
             .map(|(key, row)| pair(*key, *row));
-        call.report()
-            .add_to_digest(digests.fold(0, u64::wrapping_add));
+        found.add_to_digest(digests.fold(0, u64::wrapping_add));
         Ok(batch)
     }
 
-    fn changes(&self, call: &Call<'_, RangeTask>, batch: RecordBatch) -> Result<RecordBatch> {
-        let batch = log_order::postpone(&self.layout, batch, &call.shared().origins)?;
-        let facts = Facts::of(&self.layout, &batch)?;
-        let mut winners = Vec::with_capacity(batch.num_rows());
-        let mut report = call.report();
-        self.each_winner(&facts, &call.shared().origins, |winner, digest, losers| {
-            winners.push(winner as u32);
-            // The winner counts twice, so that a load with another winner is no repeat.
-            report.add_to_digest(digest.wrapping_mul(2).wrapping_add(losers.digest));
-            report.counts.unchanged += losers.count;
-        })?;
+    fn changes(&self, batch: RecordBatch, found: &mut Distinct) -> Result<RecordBatch> {
+        let batch = log_order::postpone(&self.layout, batch)?;
+        let winners = self.winners(&Facts::of(&self.layout, &batch)?, found)?;
         if winners.len() == batch.num_rows() && winners.is_sorted() {
             return Ok(batch);
         }
         Ok(take_record_batch(&batch, &UInt32Array::from(winners))?)
     }
 
-    /// Visits the winning changes of each key and tick, in that order, with their digests and losers.
-    pub(super) fn each_winner(
-        &self,
-        facts: &Facts<'_>,
-        origins: &[Origin],
-        mut visit: impl FnMut(usize, u64, Losers),
-    ) -> Result<()> {
+    /// The winning changes of each key and tick, in that order. A change that a later one of the
+    /// same tick overrode comes and goes with it, so it can never hold, and is only counted.
+    fn winners(&self, facts: &Facts<'_>, found: &mut Distinct) -> Result<Vec<u32>> {
         let mut digests = self.layout.key_hashes(facts.key_columns, 0)?;
         for (row, digest) in digests.iter_mut().enumerate() {
             let rank = facts.rank(row);
@@ -131,10 +138,10 @@ impl Deduplicate {
             }
         }
         let mut rows = Vec::new();
-        let mut winners = Vec::new();
+        let mut winners = Vec::with_capacity(digests.len());
         for group in batches::key_groups(&batches::repeats(&facts.keys)) {
             if group.len() == 1 {
-                visit(group.start, digests[group.start], Losers::default());
+                winners.push(group.start as u32);
                 continue;
             }
             rows.clear();
@@ -144,40 +151,40 @@ impl Deduplicate {
             if let ([first, second, ..], false) = (&rows[..], self.is_ordered) {
                 let advice = ", and nothing says which is later; the table needs [`time`] or [`sequence`] for that";
                 let both = [*first, *second];
-                return Err(self.two_rows(facts.key_columns, facts.places, origins, both, advice));
+                return Err(self.two_rows(facts.key_columns, facts.inputs, both, advice));
             }
             for of_tick in rows.chunk_by(|a, b| facts.ticks[*a] == facts.ticks[*b]) {
-                winners.clear();
-                let mut losers = Losers::default();
+                let first = winners.len();
                 let mut spoken = Vec::new();
                 let mut is_settled = false;
                 for &row in of_tick.iter().rev() {
                     let held = facts.held(row);
                     if !is_settled && held.is_none_or(|held| held.add_to(&mut spoken)) {
-                        winners.push(row);
+                        winners.push(row as u32);
                         is_settled = held.is_none();
                     } else {
-                        let digest = digests[row];
-                        losers.add(Losers { digest, count: 1 });
+                        found.add_to_digest(digests[row]);
+                        found.counts.unchanged += 1;
                     }
                 }
-                for &winner in winners.iter().rev() {
-                    visit(winner, digests[winner], std::mem::take(&mut losers));
-                }
+                winners[first..].reverse();
             }
         }
-        Ok(())
+        // A winner counts twice, so that a load with another winner is no repeat.
+        for winner in &winners {
+            found.add_to_digest(digests[*winner as usize].wrapping_mul(2));
+        }
+        Ok(winners)
     }
 
     fn two_rows(
         &self,
         keys: &[ArrayRef],
-        places: &[u64],
-        origins: &[Origin],
+        inputs: &[u32],
         rows: [usize; 2],
         advice: &str,
     ) -> Error {
-        let input = |row: usize| &self.inputs[origins[batches::unpack(places[row]).0].input];
+        let input = |row: usize| &self.inputs[inputs[row] as usize];
         let [one, other] = rows.map(input);
         let inputs = if one == other {
             format!("{one} has")

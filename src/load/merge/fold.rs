@@ -5,6 +5,7 @@
 //! Only the other keys have their past read and go through [`crate::model::fold`] one by one.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
@@ -12,14 +13,13 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
+use super::NewLoad;
 use super::batches::{self, Facts, Versions};
 use super::output::Output;
 use super::past::{self, Past};
-use super::task::{NewLoad, RangeTask};
 use super::values::RangeValues;
 use crate::error::Result;
-use crate::load::plan::{Call, Emit, Figure, Operator};
-use crate::load::splice;
+use crate::load::splice::writes::Writes;
 use crate::model::clock::{OPEN, Tick};
 use crate::model::fact::{Fact, Rules, Says};
 use crate::model::fold::{self, Counts, Difference, Version, Window};
@@ -27,8 +27,10 @@ use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Visibility};
 use crate::model::log_order::{self, LoggedTicks};
 use crate::model::sequence::{LogPlace, Origin};
+use crate::plan::{Batches, Emit, Figure, Keyed, Operator, Task};
+use crate::store::file::entry::FileEntry;
 
-/// It writes the new versions and the journal, and gives the moved ends.
+/// It takes joined facts, and gives [`Writes`].
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Fold {
     pub(super) layout: Layout,
@@ -39,8 +41,9 @@ pub(crate) struct Fold {
     pub(super) horizon: Tick,
     /// Set if changes of other loads have log positions.
     pub(super) logged: Option<LoggedTicks>,
-    /// Without it, the fold only counts.
-    pub(super) writes: bool,
+    /// The files that the places of versions name, and that may hold the keys' past.
+    pub(super) files: Vec<FileEntry>,
+    pub(super) is_deferred: bool,
 }
 
 /// A joined batch.
@@ -60,8 +63,8 @@ impl Joined<'_> {
 }
 
 impl Operator for Fold {
-    const NAME: &'static str = "Fold";
-    type Task = RangeTask;
+    const NAME: &'static str = "FoldExec";
+    const FIGURES: &'static [Figure] = &[Figure::RowsInOrder, Figure::KeysFolded];
 
     fn details(&self) -> String {
         let load = self.new.map(|new| format!("load={}", new.number));
@@ -69,19 +72,43 @@ impl Operator for Fold {
     }
 
     fn schema(&self) -> SchemaRef {
-        splice::edits_schema()
+        Writes::new(&self.layout).schema
     }
 
-    fn run(&self, call: &Call<'_, RangeTask>, emit: Emit<'_>) -> Result<()> {
-        for batch in call.collect(0)? {
-            self.fold(call, &batch, emit)?;
-        }
-        Ok(())
+    fn needs(&self, _: usize) -> Keyed {
+        batches::keyed(&self.layout).sorted()
+    }
+
+    fn execute(self: Arc<Self>, task: Task) -> Result<Batches> {
+        Ok(task.blocking(move |task, emit| {
+            let writes = Writes::new(&self.layout);
+            for batch in Task::wait_for(batches::whole_keys(&self.layout, task.input(0)?)) {
+                let batch = batch?;
+                task.hold(&batch)?;
+                self.fold(task, &batch, &writes, emit)?;
+                task.memory.free();
+            }
+            Ok(())
+        }))
     }
 }
 
 impl Fold {
-    fn fold(&self, call: &Call<'_, RangeTask>, batch: &RecordBatch, emit: Emit<'_>) -> Result<()> {
+    /// The fold of a load whose keys have no past.
+    pub(crate) fn first(layout: Layout, new: NewLoad) -> Self {
+        Self {
+            layout,
+            new: Some(new),
+            before: Visibility::default(),
+            after: Visibility::default(),
+            horizon: Tick::MIN,
+            logged: None,
+            files: Vec::new(),
+            is_deferred: false,
+        }
+    }
+
+    fn fold(&self, task: &Task, batch: &RecordBatch, writes: &Writes, emit: Emit<'_>) -> Result<()> {
         let layout = &self.layout;
         let facts = Facts::of(layout, batch)?;
         let (versions, offsets) = Versions::joined(batch)?;
@@ -93,19 +120,14 @@ impl Fold {
         };
         // The output borrows journal lines from the past, so the past is declared first.
         let (windows, past);
-        let mut output = Output::new(call, layout, joined.facts.key_columns, &self.after.scopes)?;
-        output.updates = self
-            .new
-            .filter(|new| new.samples_updates)
-            .map(|_| Vec::new());
+        let mut output = Output::new(task, self, &joined.facts)?;
         let (mut counts, is_settled) = self.settle_with_masks(&joined, &mut output);
-        call.count(Figure::RowsInOrder, is_settled.count_set_bits() as u64);
+        task.count(Figure::RowsInOrder, is_settled.count_set_bits() as u64);
 
-        let is_tangled = |facts: &Range<usize>| !is_settled.value(facts.start);
-        let tangled: Vec<_> = batches::key_groups(&joined.repeats)
-            .filter(is_tangled)
-            .collect();
-        call.count(Figure::KeysFolded, tangled.len() as u64);
+        let firsts = !&(&is_settled | &joined.repeats);
+        let of_key = |first| batches::key_group(&joined.repeats, first);
+        let tangled: Vec<_> = firsts.set_indices().map(of_key).collect();
+        task.count(Figure::KeysFolded, tangled.len() as u64);
         if !tangled.is_empty() {
             let window = |facts: &Range<usize>| self.window(&joined.facts.ticks[facts.clone()]);
             let changeable: Vec<_> = tangled.iter().map(window).collect();
@@ -116,21 +138,21 @@ impl Fold {
             let firsts =
                 UInt32Array::from_iter_values(tangled.iter().map(|facts| facts.start as u32));
             let keys = take_arrays(joined.facts.key_columns, &firsts, None)?;
-            let files = (call.shared().staged.len()..).zip(&call.task.files);
-            past = Past::read(call.workspace, layout, files, &keys, &windows)?;
+            past = Past::read(task, layout, &self.files, &keys, &windows)?;
             counts += self.fold_each(&joined, &tangled, &changeable, &past, &mut output)?;
         }
-        if self.is_of_changes() {
-            call.report().counts += counts;
-        } else {
+        match self.new.map(|new| new.kind) {
+            Some(Kind::Apply) => output.folded.counts = counts,
+            Some(Kind::Import) => keep_empty_versions(&joined.facts, &tangled, &mut output),
             // A snapshot's join has counted the rest.
-            call.report().counts.late += counts.late;
+            _ => output.folded.counts.late = counts.late,
         }
-        output.finish(self.writes, emit)
+        task.report(output.finish(writes, emit)?);
+        Ok(())
     }
 
     fn is_of_changes(&self) -> bool {
-        self.new.is_some_and(|new| new.kind == Kind::Apply)
+        self.new.is_some_and(|new| new.kind != Kind::Snapshot)
     }
 
     fn is_of_keys(&self) -> bool {
@@ -379,6 +401,16 @@ impl Fold {
             visit(rows.start, &mut stored, &mut facts, *window)?;
         }
         Ok(())
+    }
+}
+
+/// An imported version that ends when it starts is kept, though no fact explains it.
+fn keep_empty_versions(facts: &Facts<'_>, keys: &[Range<usize>], output: &mut Output<'_>) {
+    for rows in keys {
+        for fact in rows.clone().filter(|fact| facts.deleted.is_null(*fact)) {
+            let (start, row) = (facts.ticks[fact], facts.row(fact));
+            output.add(rows.start, Version { start, end: start, row });
+        }
     }
 }
 

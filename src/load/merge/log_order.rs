@@ -8,7 +8,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 
 use super::batches::{self, Facts};
-use super::task;
 use crate::error::Result;
 use crate::load::stage::fields::{SEQUENCE, TICK, TIME};
 use crate::model::layout::Layout;
@@ -16,21 +15,17 @@ use crate::model::log_order::{Moment, Predecessors};
 use crate::model::sequence::{self, LogPlace, Origin};
 
 /// The columns that postponing changes.
-pub(super) const COLUMNS: [&str; 3] = [TICK, TIME, SEQUENCE];
+const COLUMNS: [&str; 3] = [TICK, TIME, SEQUENCE];
 
 /// Changes that are sorted by key and then in input order, each at the moment at which it counts.
-pub(super) fn postpone(
-    layout: &Layout,
-    sorted: RecordBatch,
-    origins: &[task::Origin],
-) -> Result<RecordBatch> {
+pub(super) fn postpone(layout: &Layout, sorted: RecordBatch) -> Result<RecordBatch> {
     let facts = Facts::of(layout, &sorted)?;
     if facts.sequences.value_data().is_empty() {
         return Ok(sorted);
     }
     let mut postponed = Vec::new();
     for rows in batches::key_groups(&batches::repeats(&facts.keys)).filter(|rows| rows.len() > 1) {
-        of_key(&facts, rows, origins, &mut postponed);
+        of_key(&facts, rows, &mut postponed);
     }
     if postponed.is_empty() {
         return Ok(sorted);
@@ -57,7 +52,7 @@ pub(super) fn postpone(
 }
 
 /// A batch with others in place of its [`COLUMNS`].
-pub(super) fn with_columns(
+fn with_columns(
     batch: &RecordBatch,
     others: impl IntoIterator<Item = ArrayRef>,
 ) -> Result<RecordBatch> {
@@ -71,7 +66,6 @@ pub(super) fn with_columns(
 fn of_key(
     facts: &Facts<'_>,
     rows: Range<usize>,
-    origins: &[task::Origin],
     postponed: &mut Vec<(usize, Moment, Origin)>,
 ) {
     let logged = rows.filter_map(|row| Some((LogPlace::of(facts.sequences.value(row))?, row)));
@@ -83,7 +77,7 @@ fn of_key(
     if logged.is_sorted_by_key(|(_, row)| facts.times[*row]) {
         return;
     }
-    let file = |row: usize| origins[batches::unpack(facts.places[row]).0].input;
+    let file = |row: usize| facts.inputs[row];
     for log in logged.chunk_by(|a, b| has_positions || file(a.1) == file(b.1)) {
         let mut predecessors = Predecessors::default();
         let mut seen = HashSet::new();

@@ -3,13 +3,13 @@
 //! Loads, `undo` and `rollback` differ only in where the facts come from:
 //!
 //! ```text
-//! RepartitionEdits
-//!   Fold
-//!     ZipperJoin
-//!       Deduplicate, RangeSort     the changes of an increment
-//!       SnapshotJoin               or what differs in a snapshot
-//!       WithdrawnScan              and whatever withdrawn loads said
-//!       VersionScan
+//! ZipperSinkExec
+//!   FoldExec
+//!     ZipperJoinExec
+//!       DeduplicateExec, RangeSortExec    the changes of an increment
+//!       SnapshotJoinExec                  or what differs in a snapshot
+//!       withdrawn facts                   and whatever withdrawn loads said
+//!       versions
 //! ```
 
 pub(crate) mod batches;
@@ -17,50 +17,63 @@ pub(crate) mod deduplicate;
 pub(crate) mod fold;
 pub(crate) mod join;
 mod log_order;
-pub(crate) mod open;
-pub(crate) mod output;
+mod outcome;
+mod output;
 mod partitioning;
 mod past;
 pub(crate) mod range_sort;
-pub(crate) mod repartition;
-mod skew;
 pub(crate) mod skip_erased;
 pub(crate) mod snapshot_join;
-mod staged;
-pub(crate) mod task;
+#[cfg(test)]
+mod tests;
+pub(crate) mod unmatched;
 mod updates;
 mod values;
 pub(crate) mod version_scan;
 pub(crate) mod withdrawn_scan;
 
 use std::collections::HashSet;
-use std::sync::Arc;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use self::deduplicate::Deduplicate;
 use self::fold::Fold;
 use self::join::ZipperJoin;
-use self::open::OpenVersions;
+pub(crate) use self::outcome::Merged;
 pub(crate) use self::partitioning::{Reach, cut_into_ranges, in_scope};
-use self::range_sort::RangeSort;
-use self::repartition::RepartitionEdits;
+use self::range_sort::{RangeSort, RunScan};
 use self::skip_erased::SkipErased;
 use self::snapshot_join::SnapshotJoin;
-use self::task::{Merged, NewLoad, RangeTask};
-use self::version_scan::{VersionScan, Wanted};
+use self::unmatched::Unmatched;
+use self::version_scan::{FilesInRange, VersionScan, Wanted};
 use self::withdrawn_scan::WithdrawnScan;
-use super::plan::{Figure, Node, Pipeline, Plan};
-use super::splice;
+use super::splice::sink::ZipperSink;
 use super::stage::StagedInput;
-use super::stage::task::SortedRun;
+use super::stage::runs::SortedRun;
 use crate::error::Result;
 use crate::model::clock::{OPEN, Tick};
 use crate::model::fold::Window;
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Ledger, Visibility};
 use crate::model::log_order::LoggedTicks;
+use crate::plan::{self, Operator, Plan, Source};
 use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
+use crate::store::ranges::KeyRange;
 use crate::store::workspace::{Placement, Workspace};
+
+/// The load that is being added.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct NewLoad {
+    pub number: u64,
+    pub kind: Kind,
+    pub at: Tick,
+    /// The first and last tick that it speaks of.
+    pub span: (Tick, Tick),
+    /// Whether a refusal may need to say which columns it changes.
+    pub samples_updates: bool,
+}
 
 /// How far a merge goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,62 +136,37 @@ impl<'a> Merge<'a> {
         })
     }
 
-    /// Runs the merge. What it returns is still to be spliced into `files`, but for those
-    /// that a range has spliced by itself, and for earlier rounds of a key with very many changes.
-    pub(crate) fn run(
-        mut self,
-        files: &mut Vec<FileEntry>,
-        runs: Vec<SortedRun>,
-    ) -> Result<(Merged, Plan)> {
+    /// Runs the merge. What its sink did is still to be [finished](super::splice::finish).
+    pub(crate) fn run(self, files: &[FileEntry], runs: Vec<SortedRun>) -> Result<Merged> {
         let relevant = self.relevant(files, &runs)?;
-        let mut pruned = files.len() - relevant.len();
-        let reach = self.reach();
-        let mut tasks = cut_into_ranges(self.workspace, &self.layout, runs, &relevant, reach)?;
-        let mut below = self.new.map(|(_, staged)| staged.plan.clone());
-        let mut total = Merged::default();
-        loop {
-            let may_resume = |task: &RangeTask| task.may_be_skewed().then(|| task.clone());
-            let skewed: Vec<_> = tasks.iter().map(may_resume).collect();
-            let is_blank = files.is_empty();
-            let (reports, plan) = self.plan(tasks, is_blank, pruned, below).run()?;
-            let resumed = |(task, report): (Option<RangeTask>, &Merged)| {
-                let resumes_at = report.stopped_at?;
-                Some(RangeTask {
-                    resumes_at,
-                    ..task?
-                })
-            };
-            tasks = skewed
-                .into_iter()
-                .zip(&reports)
-                .filter_map(resumed)
-                .collect();
-            total = reports.into_iter().fold(total, Merged::join);
-            let (old, new): (HashSet<_>, Vec<_>) = total.spliced.drain(..).unzip();
-            files.retain(|file| !old.contains(&file.name));
-            files.extend(new.into_iter().flatten());
-            if tasks.is_empty() {
-                return Ok((total, plan));
+        let (sorted, stored) =
+            cut_into_ranges(self.workspace, &self.layout, &runs, &relevant, self.reach())?;
+        drop(runs);
+        let plan = match self.new {
+            Some((new, staged)) if self.goal == Goal::Digest => {
+                self.distinct_rows(new.kind, staged, sorted, false)
             }
-            let edits = std::mem::take(&mut total.edits);
-            let written = std::mem::take(&mut total.written);
-            below = Some(splice::run(
-                self.workspace,
-                &self.layout,
-                files,
-                edits,
-                written,
-                Some(plan),
-            )?);
+            Some((new, staged)) if files.is_empty() && self.opens_every_row(new, staged) => {
+                let rows = self.admitted(new.kind, self.distinct_rows(new.kind, staged, sorted, true));
+                self.sunk(first_snapshot(&self.layout, new, rows), relevant, &stored)
+            }
+            _ => {
+                let joined = self.joined(sorted, &stored, files.len() - relevant.len());
+                match self.goal {
+                    Goal::Compare => joined,
+                    _ => self.sunk(self.fold(relevant.clone()).over([joined]), relevant, &stored),
+                }
+            }
+        };
+        Merged::of(plan::run(self.workspace, "merging", plan)?.as_ref())
+    }
 
-            if self.withdrawn.take().is_some() {
-                self.horizon = OPEN;
-            }
-            for task in &mut tasks {
-                task.files = self.relevant(files, &task.runs)?;
-            }
-            pruned = 0;
-        }
+    /// Whether that is so in a table without files.
+    fn opens_every_row(&self, new: NewLoad, staged: &StagedInput) -> bool {
+        new.kind == Kind::Snapshot
+            && !staged.extent.keys_only
+            && self.goal != Goal::Compare
+            && self.after.snapshots(new.at, OPEN).len() == 1
     }
 
     fn reach(&self) -> Reach {
@@ -228,124 +216,117 @@ impl<'a> Merge<'a> {
         }
     }
 
-    fn plan(
-        &self,
-        tasks: Vec<RangeTask>,
-        is_blank: bool,
-        pruned: usize,
-        below: Option<Plan>,
-    ) -> Node<RangeTask> {
+    /// The facts of the new load and of the withdrawn ones, with their keys' versions.
+    fn joined(&self, runs: Vec<(KeyRange, Vec<SortedRun>)>, files: &[FilesInRange], pruned: usize) -> Plan {
         let layout = || self.layout.clone();
-        // Later rounds need the files of earlier ones, which in a dry run are temporary.
-        let writes = self.goal == Goal::Write || tasks.iter().any(RangeTask::may_be_skewed);
-        let ranges = tasks.len();
-        let pipeline = Pipeline::new(self.workspace, tasks);
         let versions = |wanted| {
-            let scan = pipeline.node(
-                VersionScan {
-                    layout: layout(),
-                    wanted,
-                },
-                [],
-            );
-            scan.with_figure(Figure::FilesPruned, pruned)
+            let layout = layout();
+            VersionScan { layout, wanted, pruned }.scan(files.to_vec())
         };
-        let fold = |joined: Node<RangeTask>| {
-            let fold = Fold {
-                layout: layout(),
-                new: self.new.map(|(new, _)| new),
-                before: self.before.clone(),
-                after: self.after.clone(),
-                horizon: self.withdrawn.map_or(self.horizon, |_| OPEN),
-                logged: self.logged,
-                writes,
-            };
-            let is_published = self.workspace.placement == Placement::Published;
-            joined.then(fold).then(RepartitionEdits {
-                layout: layout(),
-                splices_own_files: self.goal == Goal::Write && is_published && ranges > 1,
-            })
-        };
-
-        let mut facts = Vec::new();
-        if let Some((new, staged)) = self.new {
-            let mut rows = self.distinct_rows(&pipeline, new.kind, staged, ranges, below);
-            if self.goal == Goal::Digest {
-                return rows;
-            }
-            if let Some(file) = self.erased.clone() {
-                let kind = new.kind;
-                rows = rows.then(SkipErased {
-                    layout: layout(),
-                    kind,
-                    file,
-                });
-            }
-            if new.kind == Kind::Snapshot {
-                let at = new.at;
-                let keys_only = staged.extent.keys_only;
-                if is_blank
-                    && !keys_only
-                    && self.goal != Goal::Compare
-                    && self.after.snapshots(at, OPEN).len() == 1
-                {
-                    return rows.then(OpenVersions {
-                        layout: layout(),
-                        start: at,
-                        writes,
-                    });
-                }
+        let mut inputs = Vec::new();
+        if let Some((NewLoad { kind, at, .. }, staged)) = self.new {
+            let mut rows = self.admitted(kind, self.distinct_rows(kind, staged, runs, false));
+            if kind == Kind::Snapshot {
                 let join = SnapshotJoin {
                     layout: layout(),
                     at,
-                    keys_only,
+                    keys_only: staged.extent.keys_only,
                     refreshes: self.goal != Goal::Compare,
                 };
-                let valid = versions(Wanted::ValidAt(at, staged.extent.clone()));
-                rows = pipeline.node(join, [rows, valid]);
-                if self.goal == Goal::Compare {
+                rows = join.over([rows, versions(Wanted::ValidAt(at, staged.extent.clone()))]);
+                // The open versions, which this join has found, are all that matters of the past.
+                if self.goal == Goal::Compare || (at > self.horizon && self.withdrawn.is_none()) {
                     return rows;
                 }
-                // The open versions, which this join has found, are all that matters of the past.
-                if at > self.horizon && self.withdrawn.is_none() {
-                    return fold(rows);
-                }
             }
-            facts.push(rows);
+            inputs.push(rows);
         }
-        if self.withdrawn.is_some() {
+        if self.withdrawn.is_some() || self.new.is_none() {
             let scan = WithdrawnScan::new(layout(), self.before.clone(), self.after.clone());
-            facts.push(pipeline.node(scan, []));
+            inputs.push(scan.scan(files.to_vec()));
         }
-        facts.push(versions(Wanted::OfJoinKeys));
+        inputs.push(versions(Wanted::Live));
         let join = ZipperJoin {
             layout: layout(),
             logged: self.logged,
         };
-        fold(pipeline.node(join, facts))
+        join.over(inputs)
     }
 
     /// The load's rows in key order, one for each key and tick.
     fn distinct_rows(
         &self,
-        pipeline: &Arc<Pipeline<RangeTask>>,
         kind: Kind,
         staged: &StagedInput,
-        ranges: usize,
-        below: Option<Plan>,
-    ) -> Node<RangeTask> {
+        runs: Vec<(KeyRange, Vec<SortedRun>)>,
+        in_blocks: bool,
+    ) -> Plan {
         let deduplicate = Deduplicate {
             layout: self.layout.clone(),
             kind,
             inputs: staged.inputs.clone(),
             is_ordered: staged.is_ordered,
         };
-        let sort = RangeSort {
-            layout: self.layout.clone(),
-            kind,
-            ranges,
-            thinning: (kind == Kind::Apply).then(|| deduplicate.clone()),
-        };
-        pipeline.node(sort, []).after(below).then(deduplicate)
+        deduplicate.over([sorted(&self.layout, kind, runs, in_blocks)])
     }
+
+    /// Those of them whose keys are not erased.
+    fn admitted(&self, kind: Kind, rows: Plan) -> Plan {
+        let layout = self.layout.clone();
+        match self.erased.clone() {
+            Some(file) => SkipErased { layout, kind, file }.over([rows]),
+            None => rows,
+        }
+    }
+
+    fn fold(&self, files: Vec<FileEntry>) -> Fold {
+        Fold {
+            layout: self.layout.clone(),
+            new: self.new.map(|(new, _)| new),
+            before: self.before.clone(),
+            after: self.after.clone(),
+            horizon: self.withdrawn.map_or(self.horizon, |_| OPEN),
+            logged: self.logged,
+            files,
+            is_deferred: self.workspace.placement == Placement::Deferred,
+        }
+    }
+
+    /// A file that lies within one of several ranges is spliced by that range's partition, so that
+    /// the disk writes it while later ranges are still being merged.
+    fn sunk(&self, writes: Plan, files: Vec<FileEntry>, ranges: &[FilesInRange]) -> Plan {
+        if self.goal == Goal::Count {
+            return writes;
+        }
+        let splices = self.workspace.placement == Placement::Published && ranges.len() > 1;
+        let dealt = ranges.iter().flat_map(|(_, files)| files);
+        let dealt = dealt.map(|(place, _)| *place).counts();
+        let is_own = |place| splices && dealt.get(&place) == Some(&1);
+        let sink = ZipperSink {
+            files: files.into_iter().zip((0..).map(is_own)).collect(),
+            ..ZipperSink::new(self.layout.clone())
+        };
+        sink.over([writes])
+    }
+}
+
+/// The rows of each range's runs, in key order.
+pub(crate) fn sorted(
+    layout: &Layout,
+    kind: Kind,
+    runs: Vec<(KeyRange, Vec<SortedRun>)>,
+    in_blocks: bool,
+) -> Plan {
+    let [layout, same] = [layout.clone(), layout.clone()];
+    let scan = RunScan { layout: same, kind }.scan(runs);
+    RangeSort { layout, kind, in_blocks }.over([scan])
+}
+
+/// The writes for the distinct rows of a snapshot whose keys have no past.
+pub(crate) fn first_snapshot(layout: &Layout, new: NewLoad, rows: Plan) -> Plan {
+    let unmatched = Unmatched {
+        layout: layout.clone(),
+        at: new.at,
+    };
+    Fold::first(layout.clone(), new).over([unmatched.over([rows])])
 }

@@ -1,34 +1,61 @@
-//! Collects what becomes of one key range, fetches the values that it needs, and writes it.
+//! Collects what becomes of some keys, fetches the values that it needs, and gives it as writes.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
+use serde::{Deserialize, Serialize};
 
-use super::task::RangeTask;
+use super::batches::{FIRST_FILE, Facts};
+use super::fold::Fold;
 use super::updates::{SAMPLED_IN_A_RANGE, UpdateSample};
 use super::values::RangeValues;
 use crate::error::Result;
 use crate::exec::rows::BLOCK_ROWS;
-use crate::load::plan::{Call, Emit};
+use crate::load::splice::writes::{Target, Writes};
 use crate::load::splice::{self, Edit};
 use crate::model::clock::{OPEN, Tick};
-use crate::model::extent::Scope;
 use crate::model::fact::{BLANK, Fact, Row, Values};
-use crate::model::fold::{Difference, Version};
+use crate::model::fold::{Counts, Difference, Version};
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
+use crate::plan::{Emit, Finding, Task};
 use crate::store::file::journal;
 use crate::store::names::Area;
-use crate::store::sink::Sink;
-use crate::store::workspace::Placement;
+
+/// What the fold did.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Folded {
+    pub counts: Counts,
+    pub added: u64,
+    pub removed: u64,
+    /// The stored versions that have another end.
+    pub changed: u64,
+    pub updates: UpdateSample,
+}
+
+impl Folded {
+    pub(crate) fn has_changed_versions(&self) -> bool {
+        self.added + self.removed + self.changed > 0
+    }
+}
+
+impl Finding for Folded {
+    fn add(&mut self, next: Self) {
+        self.counts += next.counts;
+        self.folded.added += next.added;
+        self.folded.removed += next.removed;
+        self.folded.changed += next.changed;
+        self.updates.extend(next.updates);
+    }
+}
 
 /// Each item comes with the row of `keys` that has its key.
-pub(crate) struct Output<'a> {
-    call: &'a Call<'a, RangeTask>,
+pub(super) struct Output<'a> {
+    fold: &'a Fold,
     layout: &'a Layout,
     keys: &'a [ArrayRef],
-    pub(super) values: RangeValues<'a>,
+    pub values: RangeValues<'a>,
     versions: Vec<(usize, Version)>,
     lines: Vec<(usize, Fact<'a>)>,
     /// By file.
@@ -36,37 +63,30 @@ pub(crate) struct Output<'a> {
     /// By file, rows and where their latest columns' new values are.
     refreshes: Vec<Vec<(usize, Place)>>,
     /// Some of the load's updates, if they are wanted.
-    pub(super) updates: Option<Vec<(usize, [Row; 2])>>,
-    added: u64,
-    removed: u64,
-    changed: u64,
+    updates: Option<Vec<(usize, [Row; 2])>>,
+    pub folded: Folded,
 }
 
 impl<'a> Output<'a> {
-    pub(crate) fn new(
-        call: &'a Call<'a, RangeTask>,
-        layout: &'a Layout,
-        keys: &'a [ArrayRef],
-        scopes: &'a [Scope],
-    ) -> Result<Self> {
+    pub(super) fn new(task: &'a Task, fold: &'a Fold, facts: &Facts<'a>) -> Result<Self> {
+        let (layout, files) = (&fold.layout, &fold.files);
+        let staged = facts.rows.values().as_struct().into();
         Ok(Self {
-            call,
+            fold,
             layout,
-            keys,
-            values: RangeValues::new(call, layout, scopes)?,
+            keys: facts.key_columns,
+            values: RangeValues::new(task, layout, staged, files, &fold.after.scopes)?,
             versions: Vec::new(),
             lines: Vec::new(),
-            edits: vec![Vec::new(); call.task.files.len()],
-            refreshes: vec![Vec::new(); call.task.files.len()],
-            updates: None,
-            added: 0,
-            removed: 0,
-            changed: 0,
+            edits: vec![Vec::new(); files.len()],
+            refreshes: vec![Vec::new(); files.len()],
+            updates: fold.new.filter(|new| new.samples_updates).map(|_| Vec::new()),
+            folded: Folded::default(),
         })
     }
 
     pub(super) fn add(&mut self, key: usize, version: Version) {
-        self.added += 1;
+        self.folded.added += 1;
         self.versions.push((key, version));
     }
 
@@ -75,7 +95,7 @@ impl<'a> Output<'a> {
     }
 
     pub(super) fn move_end(&mut self, key: usize, stored: Version, end: Tick) {
-        self.changed += 1;
+        self.folded.changed += 1;
         if self.must_move(stored, end) {
             self.versions.push((key, Version { end, ..stored }));
             self.edit(stored, None);
@@ -86,15 +106,15 @@ impl<'a> Output<'a> {
 
     /// Every open version is in a live file.
     fn must_move(&self, stored: Version, end: Tick) -> bool {
-        let file = &self.call.task.files[stored.row.place.0 - self.values.first_file];
+        let file = &self.fold.files[stored.row.place.0 - FIRST_FILE];
         end == OPEN && file.area == Area::Ended
     }
 
     /// Gives a stored version an end, and the latest columns of `newest`.
     pub(super) fn refresh(&mut self, key: usize, stored: Version, end: Tick, newest: Row) {
-        self.changed += u64::from(end != stored.end);
+        self.folded.changed += u64::from(end != stored.end);
         // Only ends can wait beside a file, so a deferred write puts another row in this one's place.
-        if self.must_move(stored, end) || self.call.workspace.placement == Placement::Deferred {
+        if self.must_move(stored, end) || self.fold.is_deferred {
             let row = self.values.refreshed(stored.row, newest);
             self.versions.push((key, Version { end, row, ..stored }));
             return self.edit(stored, None);
@@ -103,7 +123,7 @@ impl<'a> Output<'a> {
             self.edit(stored, Some(end));
         }
         let (source, row) = stored.row.place;
-        self.refreshes[source - self.values.first_file].push((row, newest.place));
+        self.refreshes[source - FIRST_FILE].push((row, newest.place));
     }
 
     pub(super) fn note_update(&mut self, key: usize, rows: [Row; 2]) {
@@ -119,16 +139,16 @@ impl<'a> Output<'a> {
     fn edit(&mut self, stored: Version, end: Option<Tick>) {
         let (source, row) = stored.row.place;
         let was_open = stored.end == OPEN;
-        self.edits[source - self.values.first_file].push(Edit { row, end, was_open });
+        self.edits[source - FIRST_FILE].push(Edit { row, end, was_open });
     }
 
     /// Records what a fold found for one key, whose `stored` versions are in order of start.
-    pub(crate) fn record(&mut self, key: usize, stored: &[Version], difference: &Difference<'a>) {
+    pub(super) fn record(&mut self, key: usize, stored: &[Version], difference: &Difference<'a>) {
         for version in &difference.added {
             self.add(key, *version);
         }
         for version in &difference.removed {
-            self.removed += 1;
+            self.folded.removed += 1;
             self.edit(*version, None);
         }
         let was = |moved: &Version| {
@@ -152,56 +172,39 @@ impl<'a> Output<'a> {
         }
     }
 
-    /// Counts it all. If it `writes`, it also writes versions and lines, and gives the edits.
-    pub(crate) fn finish(mut self, writes: bool, emit: Emit<'_>) -> Result<()> {
-        let call = self.call;
-        call.report().added += self.added;
-        call.report().removed += self.removed;
-        call.report().changed += self.changed;
+    /// Gives all that is to be written.
+    pub(super) fn finish(mut self, writes: &Writes, emit: Emit<'_>) -> Result<Folded> {
+        let layout = self.layout;
         if let Some(updates) = self.updates.take().filter(|updates| !updates.is_empty()) {
-            let sample = UpdateSample::take(self.layout, &mut self.values, self.keys, &updates)?;
-            call.report().updates.extend(sample);
+            self.folded.updates = UpdateSample::take(layout, &mut self.values, self.keys, &updates)?;
         }
-        if !writes {
-            return Ok(());
-        }
-        self.versions.sort_by_key(|(key, _)| *key);
+        self.versions.sort_by_key(|(key, v)| (*key, v.start, v.end));
         self.lines.sort_by_key(|(key, _)| *key);
         let rows = self.versions.iter().map(|(_, version)| version.row.place);
         let spelled = self.lines.iter().filter_map(|(_, fact)| fact.says.place());
         let places: Vec<_> = rows.chain(spelled).collect();
-        self.values.fetch(&places, &self.layout.source_columns())?;
-        let mut sink = Sink::new(call.workspace, self.layout);
+        self.values.fetch(&places, &layout.source_columns())?;
+
+        let mut write = |target, rows| emit(writes.pack(target, rows)?);
         for versions in self.versions.chunks(BLOCK_ROWS) {
-            sink.push((Area::Live, 0), self.data_rows(versions)?)?;
+            write(Target::Lane((Area::Live, 0)), self.data_rows(versions)?)?;
         }
         for lines in self.lines.chunks(BLOCK_ROWS) {
-            sink.push((Area::Journal, 0), self.journal_rows(lines)?)?;
+            write(Target::Lane((Area::Journal, 0)), self.journal_rows(lines)?)?;
         }
-        let written = sink.finish_range()?;
-        call.count_written(&written.files);
-        call.report().written.extend(written);
-        for (file, edits) in self.edits.iter().enumerate() {
+        for (file, (edits, refreshes)) in self.edits.iter().zip(&self.refreshes).enumerate() {
             if !edits.is_empty() {
-                emit(splice::edits_batch(file, edits)?)?;
+                write(Target::Ends(file), splice::edits_batch(edits)?)?;
+            }
+            if !refreshes.is_empty() {
+                let (rows, places): (Vec<_>, Vec<_>) = refreshes.iter().copied().unzip();
+                self.values.fetch(&places, &layout.latest_columns)?;
+                let values = self.values.gather(&places, &layout.latest_columns)?;
+                let batch = splice::refreshes_batch(layout, rows.into_iter(), values)?;
+                write(Target::Refreshes(file), batch)?;
             }
         }
-        self.emit_refreshes(emit)
-    }
-
-    fn emit_refreshes(&mut self, emit: Emit<'_>) -> Result<()> {
-        let latest = &self.layout.latest_columns;
-        for (file, refreshes) in self.refreshes.iter().enumerate() {
-            if refreshes.is_empty() {
-                continue;
-            }
-            let places: Vec<_> = refreshes.iter().map(|(_, place)| *place).collect();
-            self.values.fetch(&places, latest)?;
-            let values = self.values.gather(&places, latest)?;
-            let rows = refreshes.iter().map(|(row, _)| *row);
-            emit(splice::refreshes_batch(self.layout, file, rows, values)?)?;
-        }
-        Ok(())
+        Ok(self.folded)
     }
 
     fn data_rows(&self, versions: &[(usize, Version)]) -> Result<RecordBatch> {

@@ -1,16 +1,15 @@
 //! Deals a load's runs and the table's files out to ranges of keys.
 
-use super::task::RangeTask;
+use super::version_scan::FilesInRange;
 use crate::error::Result;
-use crate::load::stage::task::SortedRun;
-use crate::model::clock::Tick;
+use crate::load::stage::runs::SortedRun;
 use crate::model::expression;
 use crate::model::extent::Scope;
 use crate::model::layout::Layout;
 use crate::store::file::entry::FileEntry;
 use crate::store::file::pruning;
 use crate::store::names::Area;
-use crate::store::ranges::Cutter;
+use crate::store::ranges::{Cutter, KeyRange};
 use crate::store::workspace::Workspace;
 
 /// How much of the table a merge works on.
@@ -39,18 +38,21 @@ impl Reach {
     }
 }
 
+/// Each range of keys with its runs, and with its files.
+pub(crate) type Shares = (Vec<(KeyRange, Vec<SortedRun>)>, Vec<FilesInRange>);
+
 pub(crate) fn cut_into_ranges(
     workspace: &Workspace,
     layout: &Layout,
-    runs: Vec<SortedRun>,
+    runs: &[SortedRun],
     files: &[FileEntry],
     reach: Reach,
-) -> Result<Vec<RangeTask>> {
+) -> Result<Shares> {
     if (runs.is_empty() && files.is_empty()) || workspace.context.only_plans() {
-        return Ok(Vec::new());
+        return Ok((vec![Default::default()], vec![Default::default()]));
     }
     let mut cutter = Cutter::new(workspace, layout);
-    for run in &runs {
+    for run in runs {
         cutter.add(run.samples.clone(), run.share);
     }
     for area in [Area::Live, Area::Ended, Area::Journal] {
@@ -59,19 +61,13 @@ pub(crate) fn cut_into_ranges(
         }
     }
     let cut = cutter.cut()?;
-    let runs = cut.deal(&runs, |run| [&run.first_key, &run.last_key])?;
-    let task = |((range, files), runs)| RangeTask {
-        range,
-        runs,
-        files,
-        resumes_at: Tick::MIN,
-    };
-    Ok(cut
-        .with_files(files)?
-        .into_iter()
-        .zip(runs)
-        .map(task)
-        .collect())
+    let runs = cut.deal(runs, |run| [&run.first_key, &run.last_key])?;
+    let files: Vec<_> = files.iter().cloned().enumerate().collect();
+    let files = cut.deal(&files, |(_, file)| [&file.first_key, &file.last_key])?;
+    Ok((
+        cut.ranges().zip(runs).collect(),
+        cut.ranges().zip(files).collect(),
+    ))
 }
 
 /// The files whose keys can meet a scope.

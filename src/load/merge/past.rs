@@ -3,16 +3,17 @@
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take_arrays;
 
+use super::batches::FIRST_FILE;
 use crate::error::Result;
 use crate::model::fact::{Fact, Row};
 use crate::model::fold::{Version, Window};
 use crate::model::layout::Layout;
 use crate::model::ledger::Visibility;
+use crate::plan::Task;
 use crate::store::file::data_file::{DataFile, Hit};
 use crate::store::file::entry::FileEntry;
 use crate::store::file::journal::{self, Lines};
 use crate::store::names::Area;
-use crate::store::workspace::Workspace;
 
 /// Whether a file can hold anything within a window. For a load in time order only live files can.
 /// Those count even if they start later, since they say whether a row is late.
@@ -21,7 +22,7 @@ pub(super) fn can_matter(file: &FileEntry, window: Window) -> bool {
 }
 
 pub(super) struct Past<'a> {
-    workspace: &'a Workspace,
+    task: &'a Task,
     layout: &'a Layout,
     /// The ticks that matter for each key.
     windows: &'a [Window],
@@ -31,23 +32,23 @@ pub(super) struct Past<'a> {
 }
 
 impl<'a> Past<'a> {
-    /// Reads the past of distinct sorted keys. Each file comes with the number that places its rows.
-    pub(super) fn read<'f>(
-        workspace: &'a Workspace,
+    /// Reads the past of distinct sorted keys.
+    pub(super) fn read(
+        task: &'a Task,
         layout: &'a Layout,
-        files: impl Iterator<Item = (usize, &'f FileEntry)>,
+        files: &[FileEntry],
         key_columns: &[ArrayRef],
         windows: &'a [Window],
     ) -> Result<Self> {
         let mut past = Self {
-            workspace,
+            task,
             layout,
             windows,
             versions: Vec::new(),
             journal: Vec::new(),
         };
         let keys = layout.codec.keys(key_columns)?;
-        for (source, entry) in files.filter(|(_, file)| file.area != Area::Live) {
+        for (source, entry) in (FIRST_FILE..).zip(files).filter(|(_, file)| file.area != Area::Live) {
             let within = entry.rows_among(layout, &keys)?;
             let asked = within.filter(|key| can_matter(entry, windows[*key]));
             let asked = UInt32Array::from_iter_values(asked.map(|key| key as u32));
@@ -57,6 +58,7 @@ impl<'a> Past<'a> {
             let wanted = layout
                 .codec
                 .keys(&take_arrays(key_columns, &asked, None)?)?;
+            let workspace = task.workspace()?;
             let file = workspace.open(entry)?;
             let mut hits = file.find(&workspace.storage, layout, &wanted)?;
             for hit in &mut hits {
@@ -75,7 +77,7 @@ impl<'a> Past<'a> {
     fn read_lines(&mut self, source: usize, file: &DataFile, hits: Vec<Hit>) -> Result<()> {
         let rows: Vec<_> = hits.iter().map(|hit| hit.row).collect();
         let columns = journal::own_columns(self.layout);
-        let lines = file.pick(&self.workspace.storage, &columns, &rows)?;
+        let lines = file.pick(&self.task.workspace()?.storage, &columns, &rows)?;
         self.journal
             .push((source, hits, Lines::new(self.layout, lines)));
         Ok(())
@@ -83,7 +85,7 @@ impl<'a> Past<'a> {
 
     fn read_versions(&mut self, source: usize, file: &DataFile, hits: &[Hit]) -> Result<()> {
         let layout = self.layout;
-        let storage = &self.workspace.storage;
+        let storage = &self.task.workspace()?.storage;
         let rows: Vec<_> = hits.iter().map(|hit| hit.row).collect();
         let spans = file.pick(storage, &[layout.start(), layout.end()], &rows)?;
         let starts = layout.clock().ticks(spans.column(0));

@@ -1,17 +1,18 @@
 //! Drops the rows of keys that `erase` removed for good.
 
+use std::sync::Arc;
+
 use arrow::array::BooleanArray;
 use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::batches;
-use super::task::RangeTask;
 use crate::error::Result;
-use crate::load::plan::{Call, Emit, Operator};
 use crate::load::stage::fields;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
+use crate::plan::{Batches, Finding, Keyed, Operator, Task};
 use crate::store::commit::erased::Erased;
 
 #[derive(Serialize, Deserialize)]
@@ -22,21 +23,43 @@ pub(crate) struct SkipErased {
     pub(super) file: (String, u32),
 }
 
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Skipped {
+    pub rows: u64,
+}
+
+impl Finding for Skipped {
+    fn add(&mut self, next: Self) {
+        self.rows += next.rows;
+    }
+}
+
 impl Operator for SkipErased {
-    const NAME: &'static str = "SkipErased";
-    type Task = RangeTask;
+    const NAME: &'static str = "SkipErasedExec";
 
     fn schema(&self) -> SchemaRef {
-        batches::sorted_schema(&self.layout, self.kind)
+        batches::rows_schema(&self.layout, self.kind)
     }
 
-    fn run(&self, call: &Call<'_, RangeTask>, emit: Emit<'_>) -> Result<()> {
-        let erased = Erased::read(&call.workspace.storage, Some(&self.file))?;
-        call.for_each(0, |batch| {
-            let keys = fields::keys(&self.layout, &batch);
-            let is_erased = BooleanArray::from(erased.holds(&self.layout, keys)?);
-            call.report().erased += is_erased.true_count() as u64;
-            emit(filter_record_batch(&batch, &not(&is_erased)?)?)
-        })
+    fn gives(&self) -> Keyed {
+        batches::keyed(&self.layout).in_ranges().sorted()
+    }
+
+    fn needs(&self, _: usize) -> Keyed {
+        batches::keyed(&self.layout).sorted()
+    }
+
+    fn execute(self: Arc<Self>, task: Task) -> Result<Batches> {
+        Ok(task.blocking(move |task, emit| {
+            let erased = Erased::read(&task.workspace()?.storage, Some(&self.file))?;
+            Task::wait_for(task.input(0)?).try_for_each(|batch| {
+                let batch = batch?;
+                let keys = fields::keys(&self.layout, &batch);
+                let is_erased = BooleanArray::from(erased.holds(&self.layout, keys)?);
+                let rows = is_erased.true_count() as u64;
+                task.report(Skipped { rows });
+                emit(filter_record_batch(&batch, &not(&is_erased)?)?)
+            })
+        }))
     }
 }

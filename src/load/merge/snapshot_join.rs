@@ -1,20 +1,27 @@
 //! Joins a snapshot with the versions that are valid at its time, and keeps what differs.
 
-use arrow::array::{AsArray, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch};
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{SchemaRef, UInt64Type};
+use datafusion::physical_plan::execution_plan::EmissionType;
+use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::batches::{self, Facts, UnrankedFacts, Versions};
-use super::task::{MOST_EXAMPLES, MOST_UNKNOWN_KEYS, RangeTask};
-use crate::error::{Error, Result};
-use crate::load::plan::{Call, Emit, Operator};
-use crate::load::stage::fields::{self, HASH, IN_SCOPE, LATEST_HASH, PLACE};
+use super::batches::{self, BareFacts, Facts, Unsorted, Versions};
+use crate::error::Result;
+use crate::load::stage::fields::{self, HASH, IN_SCOPE, LATEST_HASH};
 use crate::model::clock::Tick;
-use crate::model::fold::Version;
-use crate::model::keys::{KeyCodec, Keys};
+use crate::model::fold::{Counts, Version};
+use crate::model::keys::{KeyCodec, KeyText, Keys};
 use crate::model::layout::Layout;
+use crate::model::ledger::Kind;
+use crate::plan::{Batches, Finding, Keyed, Operator, Task, later};
+
+pub(crate) const MOST_EXAMPLES: usize = 10;
+const MOST_UNKNOWN_KEYS: usize = 100_000;
 
 /// Its inputs are the snapshot's rows and the versions. It gives one batch of joined facts.
 #[derive(Serialize, Deserialize)]
@@ -24,6 +31,34 @@ pub(crate) struct SnapshotJoin {
     pub(super) keys_only: bool,
     /// Whether a row that differs only in its latest columns goes on.
     pub(super) refreshes: bool,
+}
+
+/// How a snapshot differs from the table.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Compared {
+    pub counts: Counts,
+    /// The rows of which it speaks, among those that were valid at its time.
+    pub covered: u64,
+    /// The keys that a snapshot of keys alone has, and the table lacks.
+    pub unknown: u64,
+    /// Those keys, unless there are very many.
+    pub unknown_keys: Vec<KeyText>,
+    pub examples: Vec<String>,
+    /// Whether the sieve took a changed row for an unchanged one, and dropped its values.
+    pub needs_whole_rows: bool,
+}
+
+impl Finding for Compared {
+    fn add(&mut self, next: Self) {
+        self.counts += next.counts;
+        self.covered += next.covered;
+        self.unknown += next.unknown;
+        self.unknown_keys.extend(next.unknown_keys);
+        self.unknown_keys.truncate(MOST_UNKNOWN_KEYS);
+        self.examples.extend(next.examples);
+        self.examples.truncate(MOST_EXAMPLES);
+        self.needs_whole_rows |= next.needs_whole_rows;
+    }
 }
 
 /// Facts, and for each the version that it ends.
@@ -43,8 +78,8 @@ struct Probe<'a> {
 }
 
 impl Operator for SnapshotJoin {
-    const NAME: &'static str = "SnapshotJoin";
-    type Task = RangeTask;
+    const NAME: &'static str = "SnapshotJoinExec";
+    const EMITS: EmissionType = EmissionType::Final;
 
     fn details(&self) -> String {
         let key = self.layout.settings.key.join(", ");
@@ -55,10 +90,32 @@ impl Operator for SnapshotJoin {
         batches::joined_schema(&self.layout)
     }
 
-    fn run(&self, call: &Call<'_, RangeTask>, emit: Emit<'_>) -> Result<()> {
+    fn gives(&self) -> Keyed {
+        batches::keyed(&self.layout).in_ranges().sorted()
+    }
+
+    fn needs(&self, _: usize) -> Keyed {
+        batches::keyed(&self.layout).in_ranges()
+    }
+
+    fn execute(self: Arc<Self>, task: Task) -> Result<Batches> {
+        Ok(later(async move {
+            let joined = self.compare(&task).await?;
+            task.memory.free();
+            Ok(joined.map(Ok))
+        }))
+    }
+}
+
+fn latest_hashes(batch: &RecordBatch) -> Option<&[u64]> {
+    fields::numbers::<UInt64Type>(batch, LATEST_HASH).ok()
+}
+
+impl SnapshotJoin {
+    async fn compare(&self, task: &Task) -> Result<Option<RecordBatch>> {
         let layout = &self.layout;
-        let rows = call.collect(0)?.pop();
-        let rows = rows.ok_or_else(|| Error::bug("a range has no batch"))?;
+        let schema = batches::rows_schema(layout, Kind::Snapshot);
+        let rows = Unsorted::new(layout, schema, task.collect(0).await?).into_sorted()?;
         let mut probe = Probe {
             keys: layout.codec.keys(fields::keys(layout, &rows))?,
             hashes: fields::numbers::<UInt64Type>(&rows, HASH)?,
@@ -68,56 +125,52 @@ impl Operator for SnapshotJoin {
             updates: Vec::new(),
         };
         probe.differs.append_n(rows.num_rows(), true);
-        let mut lacking = Vec::new();
-        call.for_each(1, |versions| {
+        let (mut stored, mut lacking) = (task.input(1)?, Vec::new());
+        while let Some(versions) = stored.try_next().await? {
             lacking.extend(self.join(&mut probe, &versions)?);
-            Ok(())
-        })?;
+        }
 
         let is_update = |(row, stored): &&(usize, Version)| probe.hashes[*row] != stored.row.hash;
         let updated = probe.updates.iter().filter(is_update).count() as u64;
         let (matched, covered) = (probe.updates.len(), probe.covered);
-        let differing = self.differing_rows(&rows, probe)?;
-        {
-            let report = &mut *call.report();
-            let new = (differing.1.len() - matched) as u64;
-            let inserted = if self.keys_only { 0 } else { new };
-            report.covered += covered;
-            report.unknown += new - inserted;
-            if self.keys_only && new <= MOST_UNKNOWN_KEYS as u64 {
-                let keys = fields::keys(layout, &differing.0);
-                for row in (0..differing.1.len()).filter(|row| differing.1[*row].is_none()) {
-                    report.unknown_keys.push(KeyCodec::spell(keys, row)?);
-                }
+        let (differing, ended) = self.differing_rows(&rows, probe)?;
+        let new = (ended.len() - matched) as u64;
+        let inserted = if self.keys_only { 0 } else { new };
+        let mut unknown_keys = Vec::new();
+        if self.keys_only && new <= MOST_UNKNOWN_KEYS as u64 {
+            for row in (0..ended.len()).filter(|row| ended[*row].is_none()) {
+                unknown_keys.push(KeyCodec::spell(fields::keys(layout, &differing), row)?);
             }
-            let counts = &mut report.counts;
-            counts.updated += updated;
-            counts.inserted += inserted;
-            counts.unchanged += rows.num_rows() as u64 - updated - inserted;
-            counts.deleted += lacking
-                .iter()
-                .map(|(_, ended)| ended.len() as u64)
-                .sum::<u64>();
         }
-        let parts: Vec<_> = std::iter::once(differing).chain(lacking).collect();
-        call.report().examples = self.examples(&parts)?;
-        if !self.keys_only && self.lacks_values(call, &parts[0].0)? {
-            call.report().needs_whole_rows = true;
-            return Ok(());
+        let counts = Counts {
+            inserted,
+            updated,
+            deleted: lacking.iter().map(|(_, ended)| ended.len() as u64).sum(),
+            unchanged: rows.num_rows() as u64 - updated - inserted,
+            late: 0,
+        };
+        let needs_whole_rows = !self.keys_only && batches::rows_of(&differing)?.null_count() > 0;
+        let parts: Vec<_> = [(differing, ended)].into_iter().chain(lacking).collect();
+        task.report(Compared {
+            counts,
+            covered,
+            unknown: new - inserted,
+            unknown_keys,
+            examples: self.examples(&parts)?,
+            needs_whole_rows,
+        });
+        if needs_whole_rows {
+            return Ok(None);
         }
         let (parts, ended): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
-        let (facts, places) = batches::in_key_order(layout, batches::facts_schema(layout), &parts)?;
+        let parts = Unsorted::new(layout, batches::facts_schema(layout), parts);
+        let places = parts.order()?;
+        let facts = parts.whole(&places)?;
         let matches = places.into_iter().enumerate();
         let matches = matches.filter_map(|(fact, (part, row))| Some((fact, ended[part][row]?)));
-        emit(batches::joined(layout, &facts, matches.collect())?)
+        batches::joined(layout, &facts, matches.collect()).map(Some)
     }
-}
 
-fn latest_hashes(batch: &RecordBatch) -> Option<&[u64]> {
-    fields::numbers::<UInt64Type>(batch, LATEST_HASH).ok()
-}
-
-impl SnapshotJoin {
     /// Matches one batch of versions. Returns deletes for the keys that the snapshot lacks.
     fn join(&self, probe: &mut Probe<'_>, batch: &RecordBatch) -> Result<Option<Differing>> {
         let versions = Versions::of(batch.columns());
@@ -136,7 +189,7 @@ impl SnapshotJoin {
             let key = keys.get(row);
             let is_match = |next| next < probe.keys.len() && probe.keys.get(next) == key;
             if !is_match(next) {
-                next = probe.keys.seek(next, key);
+                next = probe.keys.seek_again(next, key);
                 if !is_match(next) {
                     lacked.extend(is_covered.value(row).then_some(row));
                     continue;
@@ -158,9 +211,10 @@ impl SnapshotJoin {
         }
         let rows =
             arrow::array::UInt32Array::from_iter_values(lacked.iter().map(|row| *row as u32));
-        let facts = UnrankedFacts {
+        let facts = BareFacts {
             keys: &arrow::compute::take_arrays(fields::keys(&self.layout, batch), &rows, None)?,
             ticks: Int64Array::from_value(self.at, lacked.len()),
+            times: None,
             deleted: BooleanBuffer::new_set(lacked.len()).into(),
             rows: None,
         };
@@ -179,23 +233,14 @@ impl SnapshotJoin {
         };
         let ended: Vec<_> = differs.set_indices().map(ended).collect();
         let rows = filter_record_batch(rows, &BooleanArray::from(differs))?;
-        let column = |name| fields::column(&rows, name).cloned();
-        let facts = UnrankedFacts {
+        let facts = BareFacts {
             keys: fields::keys(&self.layout, &rows),
             ticks: Int64Array::from_value(self.at, ended.len()),
+            times: None,
             deleted: BooleanBuffer::new_unset(ended.len()).into(),
-            rows: Some((column(HASH)?, column(PLACE)?)),
+            rows: Some(&rows),
         };
         Ok((facts.into_batch(&self.layout)?, ended))
-    }
-
-    /// Whether the sieve took one of the rows that differ for an unchanged one.
-    fn lacks_values(&self, call: &Call<'_, RangeTask>, differing: &RecordBatch) -> Result<bool> {
-        let origins = &call.shared().origins;
-        let is_slim = |place: &u64| origins[batches::unpack(*place).0].is_slim;
-        Ok(fields::numbers::<UInt64Type>(differing, PLACE)?
-            .iter()
-            .any(is_slim))
     }
 
     fn examples(&self, parts: &[Differing]) -> Result<Vec<String>> {

@@ -1,4 +1,4 @@
-//! The values behind places. They stay in staged batches and in files until something needs them.
+//! The values behind places. They stay in a batch of facts and in files until something needs them.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -7,16 +7,17 @@ use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::BooleanBuffer;
 use datafusion::execution::SessionState;
 
-use super::task::RangeTask;
+use super::batches::FIRST_FILE;
 use crate::error::{Error, Result};
 use crate::exec::rows;
-use crate::load::plan::Call;
 use crate::model::expression;
 use crate::model::extent::{Condition, Scope};
 use crate::model::fact::{BLANK, Row, Values};
 use crate::model::hash::Hashes;
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
+use crate::plan::Task;
+use crate::store::file::entry::FileEntry;
 
 /// The source of the rows whose columns come from several places.
 const COMPOSED: usize = usize::MAX - 1;
@@ -29,13 +30,12 @@ struct Fetched {
 }
 
 pub(super) struct RangeValues<'a> {
-    call: &'a Call<'a, RangeTask>,
+    task: &'a Task,
     layout: &'a Layout,
+    files: &'a [FileEntry],
     scopes: &'a [Scope],
-    /// The staged batches, a blank row, and then what was fetched. All start with the source's columns.
+    /// The staged rows, a blank row, and then what was fetched. All start with the source's columns.
     batches: Vec<RecordBatch>,
-    /// Places from this one on are in the task's files.
-    pub first_file: usize,
     /// By file.
     fetched: Vec<Vec<Fetched>>,
     /// For each composed row, a place for each column.
@@ -50,20 +50,19 @@ pub(super) struct RangeValues<'a> {
 
 impl<'a> RangeValues<'a> {
     pub(super) fn new(
-        call: &'a Call<'a, RangeTask>,
+        task: &'a Task,
         layout: &'a Layout,
+        staged: RecordBatch,
+        files: &'a [FileEntry],
         scopes: &'a [Scope],
     ) -> Result<Self> {
-        let mut batches = call.shared().staged.clone();
-        let first_file = batches.len();
-        batches.push(layout.blank(1)?);
         Ok(Self {
-            call,
+            task,
             layout,
+            files,
             scopes,
-            batches,
-            first_file,
-            fetched: call.task.files.iter().map(|_| Vec::new()).collect(),
+            batches: vec![staged, layout.blank(1)?],
+            fetched: files.iter().map(|_| Vec::new()).collect(),
             cells: Vec::new(),
             hashes: HashMap::new(),
             session: None,
@@ -85,6 +84,9 @@ impl<'a> RangeValues<'a> {
 
     /// Reads these ascending columns of the rows that are in files, unless they have been read.
     pub(super) fn fetch(&mut self, places: &[Place], columns: &[usize]) -> Result<()> {
+        if self.files.is_empty() {
+            return Ok(());
+        }
         let mut wanted = vec![Vec::new(); self.fetched.len()];
         let mut previous = BLANK;
         for &place in places {
@@ -98,20 +100,20 @@ impl<'a> RangeValues<'a> {
                 if std::mem::replace(&mut previous, cell) != cell
                     && self.locate(cell, columns).is_none()
                 {
-                    wanted[cell.0 - self.first_file].push(cell.1);
+                    wanted[cell.0 - FIRST_FILE].push(cell.1);
                 }
             }
         }
-        let workspace = self.call.workspace;
         for (file, mut rows) in wanted.into_iter().enumerate() {
             if rows.is_empty() {
                 continue;
             }
             rows.sort_unstable();
             rows.dedup();
-            let source = workspace.open(&self.call.task.files[file])?;
+            let workspace = self.task.workspace()?;
+            let source = workspace.open(&self.files[file])?;
             let mut batch = source.pick(&workspace.storage, columns, &rows)?;
-            self.call.memory.grow(rows::size(&batch) as usize);
+            self.task.hold(&batch)?;
             if columns.len() < self.layout.width() {
                 let (schema, mut all, _) = self.layout.blank(rows.len())?.into_parts();
                 for (column, values) in columns.iter().zip(batch.columns()) {
@@ -164,11 +166,11 @@ impl<'a> RangeValues<'a> {
     /// The batch that has these columns of a row, and the row's place in it.
     #[inline]
     fn locate(&self, place: Place, columns: &[usize]) -> Option<Place> {
-        if place.0 < self.first_file {
+        if place.0 < FIRST_FILE {
             return Some(place);
         }
         if place == BLANK {
-            return Some((self.first_file, 0));
+            return Some((FIRST_FILE, 0));
         }
         let has_columns = |fetched: &&Fetched| {
             fetched.columns.len() == self.layout.width()
@@ -176,7 +178,7 @@ impl<'a> RangeValues<'a> {
                     .iter()
                     .all(|column| fetched.columns.contains(column))
         };
-        let mut fetches = self.fetched[place.0 - self.first_file]
+        let mut fetches = self.fetched[place.0 - FIRST_FILE]
             .iter()
             .filter(has_columns);
         fetches

@@ -9,43 +9,50 @@ use arrow::compute::take_arrays;
 use arrow::datatypes::{Int64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::batches;
-use super::task::RangeTask;
-use crate::error::{Error, Result};
-use crate::load::plan::{Call, Emit, Figure, Operator};
-use crate::load::stage::fields::{self, IN_SCOPE, LATEST_HASH};
+use super::batches::{self, FIRST_FILE};
+use crate::error::Result;
+use crate::load::stage::fields::{IN_SCOPE, LATEST_HASH};
 use crate::model::clock::Tick;
 use crate::model::extent::{Condition, Extent};
 use crate::model::layout::Layout;
+use crate::plan::{Emit, Figure, Keyed, Source, Task};
 use crate::store::file::entry::FileEntry;
 use crate::store::names::Area;
+use crate::store::ranges::KeyRange;
+
+/// A range of keys and the files that overlap it, each with its place among the plan's.
+pub(crate) type FilesInRange = (KeyRange, Vec<(usize, FileEntry)>);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) enum Wanted {
+pub(crate) enum Wanted {
     /// Every version of the files that can have one valid at a snapshot's tick, with what that
     /// snapshot must know of it.
     ValidAt(Tick, Extent),
-    /// The versions in live files that have one of the join's keys. Only the blocks that can hold
-    /// such a key are read, and their other columns only if they do.
-    OfJoinKeys,
+    /// The versions in live files. If a join has said which keys it wants, only the blocks that can
+    /// hold one are read, and their other columns only if they do.
+    Live,
 }
 
 /// Each batch is in key order.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct VersionScan {
-    pub(super) layout: Layout,
-    pub(super) wanted: Wanted,
+    pub layout: Layout,
+    pub wanted: Wanted,
+    /// How many of the table's files the planner ruled out.
+    pub pruned: usize,
 }
 
-impl Operator for VersionScan {
-    const NAME: &'static str = "VersionScan";
-    type Task = RangeTask;
+impl Source for VersionScan {
+    const NAME: &'static str = "versions";
+    const FIGURES: &'static [Figure] = &[Figure::FilesScanned];
+    type Share = FilesInRange;
 
     fn details(&self) -> String {
-        match self.wanted {
-            Wanted::ValidAt(tick, _) => format!("valid_at={}", self.layout.clock().show(tick)),
-            Wanted::OfJoinKeys => "live files, filtered by the join's keys".into(),
-        }
+        let which = match self.wanted {
+            Wanted::ValidAt(tick, _) => format!("valid at {}", self.layout.clock().show(tick)),
+            Wanted::Live => "in live files".into(),
+        };
+        format!(" {which}, files_pruned={}", self.pruned)
     }
 
     fn schema(&self) -> SchemaRef {
@@ -57,51 +64,54 @@ impl Operator for VersionScan {
         batches::versions_schema(&self.layout, &more)
     }
 
-    fn run(&self, call: &Call<'_, RangeTask>, emit: Emit<'_>) -> Result<()> {
-        let first_source = call.shared().staged.len();
-        let files = (first_source..).zip(&call.task.files);
-        match &self.wanted {
-            Wanted::ValidAt(tick, extent) => {
-                let scope = extent
-                    .scope
-                    .as_ref()
-                    .map(|scope| scope.condition(&self.layout));
-                let scope = scope.transpose()?;
-                let may_be_valid = |file: &FileEntry| (file.starts.0..file.reach()).contains(tick);
-                files
-                    .filter(|(_, file)| file.is_history() && may_be_valid(file))
-                    .try_for_each(|file| {
-                        self.scan(call, file, extent.keys_only, scope.as_ref(), emit)
-                    })
-            }
-            Wanted::OfJoinKeys => {
-                let live = files.filter(|(_, file)| file.area == Area::Live);
-                self.look_up(call, live, emit)
-            }
-        }
+    fn keys(&self) -> Option<(&Layout, Keyed)> {
+        Some((&self.layout, batches::keyed(&self.layout)))
+    }
+
+    fn range((range, _): &Self::Share) -> Option<&KeyRange> {
+        Some(range)
+    }
+
+    fn read(&self, (range, files): &Self::Share, task: &Task, emit: Emit<'_>) -> Result<()> {
+        let files = files.iter().map(|(nth, file)| (FIRST_FILE + nth, file));
+        let Wanted::ValidAt(tick, extent) = &self.wanted else {
+            let mut live = files.filter(|(_, file)| file.area == Area::Live);
+            return match &task.wanted_keys {
+                Some(keys) => self.look_up(task, keys.columns(), live, emit),
+                None => live.try_for_each(|file| self.scan_file(task, range, file, false, None, emit)),
+            };
+        };
+        let scope = extent.scope.as_ref();
+        let scope = scope.map(|scope| scope.condition(&self.layout)).transpose()?;
+        let may_be_valid = |file: &FileEntry| (file.starts.0..file.reach()).contains(tick);
+        let mut files = files.filter(|(_, file)| file.is_history() && may_be_valid(file));
+        files.try_for_each(|file| self.scan_file(task, range, file, extent.keys_only, scope.as_ref(), emit))
     }
 }
 
 impl VersionScan {
-    fn scan(
+    fn scan_file(
         &self,
-        call: &Call<'_, RangeTask>,
+        task: &Task,
+        range: &KeyRange,
         (source, entry): (usize, &FileEntry),
         keys_only: bool,
         scope: Option<&Condition>,
         emit: Emit<'_>,
     ) -> Result<()> {
         let layout = &self.layout;
-        let storage = &call.workspace.storage;
-        let file = call.workspace.open(entry)?;
-        call.count(Figure::FilesScanned, 1);
+        let workspace = task.workspace()?;
+        let storage = &workspace.storage;
+        let file = workspace.open(entry)?;
+        task.count(Figure::FilesScanned, 1);
         // Ended files keep no hashes, so theirs are computed from the rows.
         let hashed = match entry.area {
             _ if keys_only => Vec::new(),
             Area::Live => vec![layout.hash()],
             _ => layout.compared_columns.clone(),
         };
-        let latest = if keys_only {
+        let has_latest = layout.has_latest() && matches!(self.wanted, Wanted::ValidAt(..));
+        let latest = if keys_only || !has_latest {
             &[][..]
         } else {
             &layout.latest_columns
@@ -116,9 +126,7 @@ impl VersionScan {
         columns.extend(scope.iter().flat_map(|scope| &scope.columns));
         columns.sort_unstable();
         columns.dedup();
-        let rows = call
-            .task
-            .range
+        let rows = range
             .bounds(layout)?
             .rows_in(storage, layout, &file)?;
         let mut next_row = rows.start;
@@ -137,7 +145,7 @@ impl VersionScan {
                 let values = scope.columns.iter().map(column).cloned().collect();
                 own.push(Arc::new(BooleanArray::from(scope.test(values, count)?)));
             }
-            if layout.has_latest() {
+            if has_latest {
                 own.push(Arc::new(UInt64Array::from(hash(latest)?)));
             }
             let hashes = match hashed == [layout.hash()] {
@@ -152,22 +160,21 @@ impl VersionScan {
 
     fn look_up<'a>(
         &self,
-        call: &Call<'_, RangeTask>,
+        task: &Task,
+        key_columns: &[ArrayRef],
         files: impl Iterator<Item = (usize, &'a FileEntry)>,
         emit: Emit<'_>,
     ) -> Result<()> {
         let layout = &self.layout;
-        let storage = &call.workspace.storage;
-        let filter = call.shared().key_filter.take();
-        let filter = filter.ok_or_else(|| Error::bug("a join gave no keys"))?;
-        let key_columns = fields::keys(layout, &filter);
+        let workspace = task.workspace()?;
+        let storage = &workspace.storage;
         let keys = layout.codec.keys(key_columns)?;
         for (source, entry) in files {
             if entry.rows_among(layout, &keys)?.is_empty() {
                 continue;
             }
-            let file = call.workspace.open(entry)?;
-            call.count(Figure::FilesScanned, 1);
+            let file = workspace.open(entry)?;
+            task.count(Figure::FilesScanned, 1);
             let hits = file.find(storage, layout, &keys)?;
             if hits.is_empty() {
                 continue;
@@ -200,7 +207,7 @@ impl VersionScan {
         columns.push(Arc::new(Int64Array::from(clock.ticks(starts))));
         columns.push(Arc::new(Int64Array::from(clock.ends(ends))));
         columns.push(Arc::new(places));
-        Ok(RecordBatch::try_new(Operator::schema(self), columns)?)
+        Ok(RecordBatch::try_new(self.schema(), columns)?)
     }
 }
 

@@ -7,16 +7,17 @@ use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Int64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::batches::{self, UnrankedFacts};
-use super::task::RangeTask;
+use super::batches::{self, BareFacts};
+use super::version_scan::FilesInRange;
 use crate::error::{Error, Result};
-use crate::load::plan::{Call, Emit, Figure, Operator};
 use crate::load::stage::fields;
 use crate::model::clock::{OPEN, Tick};
 use crate::model::layout::Layout;
 use crate::model::ledger::Visibility;
+use crate::plan::{Emit, Figure, Keyed, Source, Task};
 use crate::store::file::entry::FileEntry;
 use crate::store::file::journal;
+use crate::store::ranges::KeyRange;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct WithdrawnScan {
@@ -27,26 +28,35 @@ pub(crate) struct WithdrawnScan {
     snapshots: Vec<Tick>,
 }
 
-impl Operator for WithdrawnScan {
-    const NAME: &'static str = "WithdrawnScan";
-    type Task = RangeTask;
+impl Source for WithdrawnScan {
+    const NAME: &'static str = "withdrawn facts";
+    const FIGURES: &'static [Figure] = &[Figure::FilesScanned];
+    type Share = FilesInRange;
 
     fn schema(&self) -> SchemaRef {
         batches::facts_schema(&self.layout)
     }
 
-    fn run(&self, call: &Call<'_, RangeTask>, emit: Emit<'_>) -> Result<()> {
-        let layout = &self.layout;
-        let bounds = call.task.range.bounds(layout)?;
-        for entry in call.task.files.iter().filter(|file| self.is_touched(file)) {
-            let file = call.workspace.open(entry)?;
-            call.count(Figure::FilesScanned, 1);
+    fn keys(&self) -> Option<(&Layout, Keyed)> {
+        Some((&self.layout, batches::keyed(&self.layout)))
+    }
+
+    fn range((range, _): &Self::Share) -> Option<&KeyRange> {
+        Some(range)
+    }
+
+    fn read(&self, (range, files): &Self::Share, task: &Task, emit: Emit<'_>) -> Result<()> {
+        let (layout, workspace) = (&self.layout, task.workspace()?);
+        let bounds = range.bounds(layout)?;
+        for (_, entry) in files.iter().filter(|(_, file)| self.is_touched(file)) {
+            let file = workspace.open(entry)?;
+            task.count(Figure::FilesScanned, 1);
             let mut columns = layout.key_columns.clone();
             columns.extend(match entry.is_history() {
                 true => [layout.start(), layout.end()],
                 false => [journal::TICK, journal::LOAD].map(|own| layout.width() + own),
             });
-            for batch in bounds.scan(call.workspace, layout, &file, &columns)? {
+            for batch in bounds.scan(workspace, layout, &file, &columns)? {
                 self.touch(entry, &batch?, emit)?;
             }
         }
@@ -115,9 +125,10 @@ impl WithdrawnScan {
         }
         let ticks: Vec<_> = mask.set_indices().map(|row| ticks[row]).collect();
         let touched = filter_record_batch(batch, &mask.into())?;
-        let facts = UnrankedFacts {
+        let facts = BareFacts {
             keys: fields::keys(&self.layout, &touched),
             ticks: ticks.into(),
+            times: None,
             deleted: BooleanArray::new_null(count),
             rows: None,
         };

@@ -1,12 +1,11 @@
 //! Keeps a deferred write's edits beside the files, in place of splicing them in.
 
-use super::edits::{self, Edit};
+use super::edits::{Edit, FileEdits};
 use crate::error::Result;
 use crate::model::layout::Layout;
 use crate::storage::Part;
 use crate::store::file::entry::{EditsEntry, FileEntry};
 use crate::store::file::overlay::EditList;
-use crate::store::shuffle::Block;
 use crate::store::sink;
 use crate::store::workspace::Workspace;
 
@@ -18,20 +17,19 @@ const SMALL_LIST_BYTES: u64 = 4 << 10;
 pub(super) fn write(
     workspace: &Workspace,
     layout: &Layout,
-    files: &[(FileEntry, Vec<Block>)],
+    files: &[(&FileEntry, FileEdits)],
 ) -> Result<(Vec<FileEntry>, u64)> {
     let clock = layout.clock();
     let name = workspace.stamp.side_file("edits", "bin");
     let mut bytes = Vec::new();
     let mut entries = Vec::new();
-    for (old, blocks) in files {
-        let edits = edits::fetch(&workspace.storage, blocks)?.ends;
+    for (old, FileEdits { ends: edits, .. }) in files {
         let stored = |edit: &Edit| {
             let end = edit.end.unwrap_or(clock.removed_end());
             (edit.row as u32, clock.stored_end(end))
         };
         let mut list = EditList::new(edits.iter().map(stored));
-        let mut entry = edited(old, &edits);
+        let mut entry = edited(old, edits);
         let is_small =
             |list: &&EditsEntry| list.range.end - list.range.start <= SMALL_LIST_BYTES * 8;
         let small = old.edits.iter().rev().take_while(is_small).count();

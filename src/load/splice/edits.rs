@@ -4,17 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt32Type};
-use serde::{Deserialize, Serialize};
 
 use super::refresh::Refreshes;
+use super::writes::Target;
 use crate::error::Result;
 use crate::load::stage::fields::{column, numbers};
 use crate::model::clock::Tick;
-use crate::storage::Storage;
-use crate::store::file::entry::FileEntry;
-use crate::store::shuffle::{Block, ShuffleWriter};
 
-pub(super) const FILE: &str = "zipper_file";
 pub(super) const ROW: &str = "zipper_row";
 const END: &str = "zipper_end";
 const WAS_OPEN: &str = "zipper_was_open";
@@ -28,19 +24,17 @@ pub(crate) struct Edit {
     pub was_open: bool,
 }
 
-pub(crate) fn edits_schema() -> SchemaRef {
+pub(super) fn schema() -> SchemaRef {
     Arc::new(Schema::new(vec![
-        Field::new(FILE, DataType::UInt32, false),
         Field::new(ROW, DataType::UInt32, false),
         Field::new(END, DataType::Int64, true),
         Field::new(WAS_OPEN, DataType::Boolean, false),
     ]))
 }
 
-/// Edits to one file, which is given by its place among a partition's.
-pub(crate) fn edits_batch(file: usize, edits: &[Edit]) -> Result<RecordBatch> {
+/// Edits to one file.
+pub(crate) fn edits_batch(edits: &[Edit]) -> Result<RecordBatch> {
     let columns: Vec<ArrayRef> = vec![
-        Arc::new(UInt32Array::from_value(file as u32, edits.len())),
         Arc::new(UInt32Array::from_iter_values(
             edits.iter().map(|edit| edit.row as u32),
         )),
@@ -52,32 +46,7 @@ pub(crate) fn edits_batch(file: usize, edits: &[Edit]) -> Result<RecordBatch> {
                 .collect::<BooleanArray>(),
         ),
     ];
-    Ok(RecordBatch::try_new(edits_schema(), columns)?)
-}
-
-/// The place that [`edits_batch`] was given.
-pub(crate) fn edited_file(batch: &RecordBatch) -> Result<usize> {
-    Ok(numbers::<UInt32Type>(batch, FILE)?[0] as usize)
-}
-
-/// Edits to one file, put aside.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Edits {
-    pub(super) file: String,
-    pub(super) block: Block,
-}
-
-impl Edits {
-    pub(crate) fn put(
-        shuffle: &mut ShuffleWriter<'_>,
-        file: &FileEntry,
-        batch: RecordBatch,
-    ) -> Result<Self> {
-        Ok(Self {
-            file: file.name.clone(),
-            block: shuffle.put(batch)?,
-        })
-    }
+    Ok(RecordBatch::try_new(schema(), columns)?)
 }
 
 /// All that happens to one file.
@@ -97,29 +66,30 @@ impl From<Vec<Edit>> for FileEdits {
     }
 }
 
-pub(super) fn fetch(storage: &Storage, blocks: &[Block]) -> Result<FileEdits> {
-    let batches = blocks.iter().map(|block| block.fetch(storage));
-    edits_by_row(batches.collect::<Result<_>>()?)
+impl FileEdits {
+    pub(super) fn new(writes: Vec<(Target, RecordBatch)>) -> Result<Self> {
+        let (mut ends, mut refreshes) = (Vec::new(), Vec::new());
+        for (target, batch) in writes {
+            match target {
+                Target::Ends(_) => ends.extend(edits_of(&batch)?),
+                Target::Refreshes(_) => refreshes.push(batch),
+                Target::Lane(_) | Target::Rewrite(_) => {}
+            }
+        }
+        ends.sort_unstable_by_key(|edit| edit.row);
+        let refreshes = Refreshes::new(refreshes)?;
+        Ok(Self { ends, refreshes })
+    }
 }
 
-pub(crate) fn edits_by_row(batches: Vec<RecordBatch>) -> Result<FileEdits> {
-    let moves_ends = |batch: &RecordBatch| batch.column_by_name(END).is_some();
-    let (batches, refreshes): (Vec<_>, _) = batches.into_iter().partition(moves_ends);
-    let mut edits = Vec::new();
-    for batch in &batches {
-        let rows = numbers::<UInt32Type>(batch, ROW)?;
-        let ends = column(batch, END)?.as_primitive::<Int64Type>();
-        let were_open = column(batch, WAS_OPEN)?.as_boolean().values();
-        let edit = |((row, end), was_open): ((&u32, _), _)| Edit {
-            row: *row as usize,
-            end,
-            was_open,
-        };
-        edits.extend(rows.iter().zip(ends).zip(were_open).map(edit));
-    }
-    edits.sort_unstable_by_key(|edit| edit.row);
-    Ok(FileEdits {
-        ends: edits,
-        refreshes: Refreshes::new(refreshes)?,
-    })
+fn edits_of(batch: &RecordBatch) -> Result<impl Iterator<Item = Edit>> {
+    let rows = numbers::<UInt32Type>(batch, ROW)?;
+    let ends = column(batch, END)?.as_primitive::<Int64Type>();
+    let were_open = column(batch, WAS_OPEN)?.as_boolean().values();
+    let edit = |((row, end), was_open): ((&u32, _), _)| Edit {
+        row: *row as usize,
+        end,
+        was_open,
+    };
+    Ok(rows.iter().zip(ends).zip(were_open).map(edit))
 }

@@ -1,170 +1,104 @@
-//! The last pipeline of a write: splices the files in which versions ended, and packs the small
-//! leftovers of all ranges into files. A write that publishes also takes in whatever waits.
+//! The last plan of a write: splices the files in which versions of several ranges ended, and packs
+//! the few rows that each range had left into files. A write that publishes also takes in whatever waits.
 
 mod defer;
 mod edits;
+pub(crate) mod leftovers;
 mod refresh;
 mod rewrite;
+pub(crate) mod sink;
+pub(crate) mod writes;
 
 use std::collections::{BTreeMap, HashSet};
 
-use serde::{Deserialize, Serialize};
+use itertools::Itertools;
 
-pub(crate) use self::edits::{Edit, Edits, edited_file, edits_batch, edits_by_row, edits_schema};
+pub(crate) use self::edits::{Edit, edits_batch};
+use self::leftovers::{Leftover, LeftoverScan};
 pub(crate) use self::refresh::refreshes_batch;
 pub(crate) use self::rewrite::rewrite;
-use super::plan::{Call, Emit, Figure, Operator, Pipeline, Plan, Task};
+use self::sink::{Sunk, ZipperSink};
+use self::writes::Target;
 use crate::error::Result;
 use crate::exec::resources::Tuning;
 use crate::model::layout::Layout;
+use crate::plan::{self, Operator, Source};
 use crate::store::file::entry::FileEntry;
-use crate::store::shuffle::Block;
-use crate::store::sink::{Fragment, Sink, Written};
+use crate::store::sink::Fragment;
 use crate::store::workspace::{Placement, Workspace};
 
 /// So many files' waiting edits share a file of their own.
 const FILES_DEFERRED_TOGETHER: usize = 32;
 
-#[derive(Serialize, Deserialize)]
-pub(crate) enum FileTask {
-    Rewrite(Box<FileEntry>, Vec<Block>),
-    Defer(Vec<(FileEntry, Vec<Block>)>),
-    Pack(Vec<Fragment>),
-}
-
-impl Task for FileTask {
-    const STEP: &'static str = "writing";
-    type Shared = ();
-    type Report = Vec<FileEntry>;
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Splice {
-    layout: Layout,
-    placement: Placement,
-    files_hit: usize,
-}
-
-/// Carries out what the plan `below` found, and brings `files` up to date.
-pub(crate) fn run(
+/// Writes what earlier sinks put aside, and brings `files` up to date with all that they wrote.
+pub(crate) fn finish(
     workspace: &Workspace,
     layout: &Layout,
     files: &mut Vec<FileEntry>,
-    edits: Vec<Edits>,
-    written: Written,
-    below: Option<Plan>,
-) -> Result<Plan> {
-    let placement = workspace.placement;
+    sunk: Sunk,
+) -> Result<()> {
+    let is_published = workspace.placement == Placement::Published;
+    replace(files, &sunk.replaced, sunk.written.files);
     let mut by_file = BTreeMap::<_, Vec<_>>::new();
-    for Edits { file, block } in edits {
-        by_file.entry(file).or_default().push(block);
+    for (file, target, block) in sunk.edits {
+        by_file.entry(file).or_default().push((target, block));
     }
-    let with_edits = |file: &FileEntry| {
-        let must_publish = placement == Placement::Published && file.has_waiting();
-        let blocks = by_file.remove(&file.name).or(must_publish.then(Vec::new))?;
-        Some((file.clone(), blocks))
-    };
-    let mut hit: Vec<_> = files.iter().filter_map(with_edits).collect();
+    let is_hit =
+        |file: &&FileEntry| by_file.contains_key(&file.name) || (is_published && file.has_waiting());
+    let mut hit: Vec<_> = files.iter().filter(is_hit).cloned().collect();
     // Large copies go first, so that the disk syncs them while the small files are encoded.
-    hit.sort_by_key(|(file, _)| std::cmp::Reverse(file.bytes));
-    let replaced: HashSet<_> = hit.iter().map(|(file, _)| file.name.clone()).collect();
-
-    let packs = packs(workspace.context.tuning, written.fragments);
-    let tasks = match placement {
-        Placement::Published => {
-            let rewrite = |(file, blocks): (FileEntry, _)| FileTask::Rewrite(file.into(), blocks);
-            hit.into_iter().map(rewrite).chain(packs).collect()
-        }
-        Placement::Deferred => {
-            let groups = hit.chunks(FILES_DEFERRED_TOGETHER);
-            packs
-                .chain(groups.map(|group| FileTask::Defer(group.to_vec())))
-                .collect()
-        }
+    hit.sort_by_key(|file| std::cmp::Reverse(file.bytes));
+    let of_file = |(place, file): (usize, &FileEntry)| {
+        let edits = by_file.remove(&file.name).unwrap_or_default().into_iter();
+        let edits = edits.map(move |(target, block)| match target {
+            Target::Refreshes(_) => Leftover::Rows(Target::Refreshes(place), block),
+            _ => Leftover::Rows(Target::Ends(place), block),
+        });
+        edits.chain([Leftover::File(place)])
     };
-    let splice = Splice {
+    let together = if is_published { 1 } else { FILES_DEFERRED_TOGETHER };
+    let groups = hit.iter().enumerate().map(of_file).chunks(together);
+    let mut shares: Vec<Vec<_>> = groups.into_iter().map(|g| g.flatten().collect()).collect();
+    shares.extend(packs(workspace.context.tuning, sunk.written.fragments));
+    let scan = LeftoverScan {
         layout: layout.clone(),
-        placement,
-        files_hit: replaced.len(),
     };
-    let (new, plan) = Pipeline::new(workspace, tasks)
-        .node(splice, [])
-        .after(below)
-        .run()?;
-    files.retain(|file| !replaced.contains(&file.name));
-    files.extend(written.files.into_iter().chain(new.into_iter().flatten()));
+    let sink = ZipperSink {
+        files: hit.iter().map(|file| (file.clone(), true)).collect(),
+        is_last: true,
+        ..ZipperSink::new(layout.clone())
+    };
+    let last: Sunk = plan::run(workspace, "writing", sink.over([scan.scan(shares)]))?.take()?;
+    replace(files, &last.replaced, last.written.files);
     workspace.close_files();
-    Ok(plan)
+    Ok(())
+}
+
+fn replace(files: &mut Vec<FileEntry>, old: &[String], new: Vec<FileEntry>) {
+    let old: HashSet<_> = old.iter().collect();
+    files.retain(|file| !old.contains(&file.name));
+    files.extend(new);
 }
 
 /// Groups fragments, which come in key order, into the rows of one file each.
-fn packs(tuning: Tuning, mut fragments: Vec<Fragment>) -> impl Iterator<Item = FileTask> {
+fn packs(tuning: Tuning, mut fragments: Vec<Fragment>) -> Vec<Vec<Leftover>> {
     fragments.sort_by_key(|fragment| fragment.lane);
-    let mut packs = Vec::<Vec<Fragment>>::new();
-    let (mut rows, mut bytes) = (0, 0);
+    let mut packs = Vec::<Vec<Leftover>>::new();
+    let (mut lane, mut rows, mut bytes) = (None, 0, 0);
     for fragment in fragments {
         rows += fragment.rows;
         bytes += fragment.bytes;
         let fits = rows <= tuning.file_rows && bytes <= tuning.task_bytes();
+        let is_same_lane = lane.replace(fragment.lane) == Some(fragment.lane);
+        let blocks = fragment.blocks.into_iter();
+        let blocks = blocks.map(|block| Leftover::Rows(Target::Lane(fragment.lane), block));
         match packs.last_mut() {
-            Some(pack) if fits && pack[0].lane == fragment.lane => pack.push(fragment),
+            Some(pack) if fits && is_same_lane => pack.extend(blocks),
             _ => {
                 (rows, bytes) = (fragment.rows, fragment.bytes);
-                packs.push(vec![fragment]);
+                packs.push(blocks.collect());
             }
         }
     }
-    packs.into_iter().map(FileTask::Pack)
-}
-
-impl Operator for Splice {
-    const NAME: &'static str = "Splice";
-    type Task = FileTask;
-
-    fn details(&self) -> String {
-        let how = match self.placement {
-            Placement::Published => "published",
-            Placement::Deferred => "deferred",
-        };
-        match self.files_hit {
-            0 => how.into(),
-            files => format!("{how}, files_hit={files}"),
-        }
-    }
-
-    fn run(&self, call: &Call<'_, FileTask>, _: Emit<'_>) -> Result<()> {
-        let workspace = call.workspace;
-        let storage = &workspace.storage;
-        let files = match call.task {
-            FileTask::Rewrite(entry, blocks) => {
-                let file = workspace.open(entry)?;
-                rewrite(
-                    workspace,
-                    &self.layout,
-                    &file,
-                    &edits::fetch(storage, blocks)?,
-                )?
-            }
-            FileTask::Pack(fragments) => {
-                let mut sink = Sink::new(workspace, &self.layout);
-                for fragment in fragments {
-                    for block in &fragment.blocks {
-                        sink.push(fragment.lane, block.fetch(storage)?)?;
-                    }
-                }
-                sink.finish()?
-            }
-            FileTask::Defer(files) => {
-                let (entries, bytes) = defer::write(workspace, &self.layout, files)?;
-                call.count(Figure::FilesWritten, 1);
-                call.count(Figure::BytesWritten, bytes);
-                *call.report() = entries;
-                return Ok(());
-            }
-        };
-        call.count(Figure::OutputRows, files.iter().map(|file| file.rows).sum());
-        call.count_written(&files);
-        *call.report() = files;
-        Ok(())
-    }
+    packs
 }

@@ -4,39 +4,31 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::interleave;
-use arrow::datatypes::UInt32Type;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
 
-use super::edits::{FILE, ROW};
+use super::edits::ROW;
 use crate::error::Result;
 use crate::load::stage::fields::numbers;
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
 
-/// The file and the row come before the values.
-const OWN_COLUMNS: usize = 2;
+/// The row, and then the latest columns.
+pub(super) fn schema(layout: &Layout) -> SchemaRef {
+    let latest = layout.latest_columns.iter();
+    let latest = latest.map(|column| layout.source.field(*column).clone());
+    let row = Field::new(ROW, DataType::UInt32, false);
+    Schema::new(Vec::from_iter([row].into_iter().chain(latest))).into()
+}
 
-/// New `values` of the latest columns for some rows of a file, which is given by its place among a partition's.
+/// New `values` of the latest columns for some rows of one file.
 pub(crate) fn refreshes_batch(
     layout: &Layout,
-    file: usize,
-    rows: impl ExactSizeIterator<Item = usize>,
-    values: Vec<ArrayRef>,
+    rows: impl Iterator<Item = usize>,
+    mut values: Vec<ArrayRef>,
 ) -> Result<RecordBatch> {
-    let own: [(&str, ArrayRef); OWN_COLUMNS] = [
-        (
-            FILE,
-            Arc::new(UInt32Array::from_value(file as u32, rows.len())),
-        ),
-        (
-            ROW,
-            Arc::new(UInt32Array::from_iter_values(rows.map(|row| row as u32))),
-        ),
-    ];
-    let names = layout.latest_columns.iter();
-    let names = names.map(|column| layout.source.field(*column).name().as_str());
-    Ok(RecordBatch::try_from_iter(
-        own.into_iter().chain(names.zip(values)),
-    )?)
+    let rows = UInt32Array::from_iter_values(rows.map(|row| row as u32));
+    values.insert(0, Arc::new(rows));
+    Ok(RecordBatch::try_new(schema(layout), values)?)
 }
 
 /// All of those for one file.
@@ -78,7 +70,7 @@ impl Refreshes {
         let new = self
             .batches
             .iter()
-            .map(|batch| batch.column(OWN_COLUMNS + nth));
+            .map(|batch| batch.column(1 + nth));
         let sources: Vec<_> = new.chain([stored]).map(AsRef::as_ref).collect();
         Ok(interleave(&sources, &places)?)
     }

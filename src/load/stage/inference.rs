@@ -4,100 +4,120 @@
 //! So a pass stages under the types that a sample suggests while it watches every value, and is
 //! repeated only if an assumption failed.
 
-use super::columns;
+use std::sync::Arc;
+
 use super::convert::Stage;
-use super::opener::OpenSorted;
+use super::presorted::{Order, Presorted};
+use super::report::PieceReport;
 use super::runs::RunSort;
-use super::scan::InputScan;
-use super::task::{PieceReport, PieceTask};
+use super::scan::{InputPiece, InputScan};
+use super::sieve::Sieve;
+use super::{OpenInput, columns};
 use crate::error::{Error, Result};
 use crate::input::recipe::ColumnProfiles;
-use crate::load::plan::{Node, Pipeline, Plan};
+use crate::load::merge::deduplicate::Deduplicate;
+use crate::load::merge::{self, NewLoad};
+use crate::load::splice::sink::ZipperSink;
 use crate::model::layout::Layout;
 use crate::model::settings::Settings;
 use crate::model::types::Column;
+use crate::plan::{self, Finding, Findings, Operator, Plan, Source};
 use crate::store::workspace::Workspace;
 
 /// A pass can overturn the order of the rows, the types in which expressions read columns, or the
 /// types in which columns are stored. Each type is overturned at most twice: for the one that the
 /// values suggest, and for text.
-const MOST_PASSES: usize = 6;
+const MOST_PASSES: usize = 7;
 
 /// What the next pass assumes.
 pub(super) struct Assumptions<'a> {
-    /// The table's settings before this load.
-    pub base: &'a Settings,
-    pub scan: &'a InputScan,
+    pub input: &'a OpenInput,
     pub stage: Stage,
-    /// Whether the rows are sorted and each opens a version, so that they can go into data files.
-    pub streams: bool,
+    /// The load, if its rows are sorted and each opens a version, so that one plan does it all.
+    pub streams: Option<NewLoad>,
     pub stored: ColumnProfiles,
+    pub sieve: Option<Arc<Sieve>>,
 }
 
 impl Assumptions<'_> {
-    /// Stages the whole input. `sieve` is the plan that built the tasks' sieve.
-    pub(super) fn stage(
-        &mut self,
-        workspace: &Workspace,
-        tasks: &[PieceTask],
-        sieve: Option<Plan>,
-    ) -> Result<(PieceReport, Plan)> {
-        if self.stage.is_guessing() || self.streams {
+    /// Stages the whole input. Returns what the last pass saw, and what else it found.
+    pub(super) fn stage(&mut self, workspace: &Workspace) -> Result<(PieceReport, Arc<Findings>)> {
+        let pieces = &self.input.pieces;
+        if self.stage.is_guessing() || self.streams.is_some() {
             self.stage.is_sample = true;
             self.settle(|assumed| {
                 // Part files are often sorted within but not between, which two pieces show.
-                let sampled = tasks.iter().take(1 + usize::from(assumed.streams));
-                let plan = assumed.plan(workspace, sampled.cloned().collect());
-                Ok((plan.run_here()?, ()))
+                let sampled = pieces.len().min(1 + usize::from(assumed.streams.is_some()));
+                plan::run_unseen(workspace, "reading", &assumed.plan(&pieces[..sampled]))
             })?;
             self.stage.is_sample = false;
         }
-        let (mut report, plan) = self.settle(|assumed| {
-            let plan = assumed.plan(workspace, tasks.to_vec());
-            plan.after(sieve.clone()).run()
-        })?;
-        report.refusal.take().map_or(Ok((report, plan)), Err)
+        let (mut report, findings) =
+            self.settle(|assumed| plan::run(workspace, "reading", assumed.plan(pieces)))?;
+        report.refusal.take().map_or(Ok((report, findings)), Err)
     }
 
-    fn plan(&self, workspace: &Workspace, tasks: Vec<PieceTask>) -> Node<PieceTask> {
-        let layout = self.stage.layout.clone();
-        let staged = Pipeline::new(workspace, tasks)
-            .node(self.scan.clone(), [])
-            .then(self.stage.clone());
-        if self.streams {
-            staged.then(OpenSorted {
-                layout,
-                start: self.stage.timing.at,
-                writes: !self.stage.is_sample,
-                is_unfiltered: self.stage.recipe.filter.is_none()
-                    && self.stage.recipe.deleted_when.is_none(),
-            })
-        } else if self.stage.is_sample {
-            staged
-        } else {
-            staged.then(RunSort {
-                layout,
-                is_dated: self.stage.timing.date_column.is_some(),
-                is_slim: self.stage.keys_only,
-            })
+    fn plan(&self, pieces: &[InputPiece]) -> Plan {
+        let layout = || self.stage.layout.clone();
+        let scan = InputScan {
+            inputs: self.input.summary.clone(),
+            stage: self.stage.clone(),
+        };
+        let staged = scan.scan(pieces.to_vec());
+        match (self.streams, self.stage.is_sample) {
+            (None, true) => staged,
+            (None, false) => {
+                let sort = RunSort {
+                    layout: layout(),
+                    is_dated: self.stage.timing.date_column.is_some(),
+                    is_slim: self.stage.keys_only,
+                    inputs: pieces.iter().map(|piece| piece.input).collect(),
+                    sieve: self.sieve.clone(),
+                };
+                sort.over([staged])
+            }
+            (Some(_), true) => Presorted { layout: layout() }.over([staged]),
+            (Some(new), false) => self.written(new, Presorted { layout: layout() }.over([staged])),
         }
     }
 
+    /// The rest of a first load, over its sorted rows.
+    fn written(&self, new: NewLoad, sorted: Plan) -> Plan {
+        let (layout, recipe) = (&self.stage.layout, &self.stage.recipe);
+        let deduplicate = Deduplicate {
+            layout: layout.clone(),
+            kind: new.kind,
+            inputs: self.input.inputs.clone(),
+            is_ordered: false,
+        };
+        let mut sink = ZipperSink::new(layout.clone());
+        if recipe.filter.is_none() && recipe.deleted_when.is_none() {
+            let pieces = self.input.pieces.iter();
+            sink.expected_rows = pieces.map(|share| share.piece.known_rows).collect();
+        }
+        sink.over([merge::first_snapshot(layout, new, deduplicate.over([sorted]))])
+    }
+
     /// Repeats a pass until it ends with the assumptions that it began with.
-    fn settle<P>(
+    fn settle(
         &mut self,
-        pass: impl Fn(&Self) -> Result<(Vec<PieceReport>, P)>,
-    ) -> Result<(PieceReport, P)> {
+        pass: impl Fn(&Self) -> Result<Arc<Findings>>,
+    ) -> Result<(PieceReport, Arc<Findings>)> {
         for _ in 0..MOST_PASSES {
-            let (reports, plan) = pass(self)?;
-            let known = PieceReport {
+            let findings = pass(self)?;
+            // Such a pass stopped part way, so what else it saw is left for the next.
+            if !findings.take::<Order>()?.is_sorted(&self.stage.layout)? {
+                self.streams = None;
+                continue;
+            }
+            let mut report = PieceReport {
                 read: self.stage.read.clone(),
                 stored: self.stored.clone(),
                 ..PieceReport::default()
             };
-            let report = reports.into_iter().fold(known, PieceReport::join);
+            report.add(findings.take()?);
             if self.revise(&report)? {
-                return Ok((report, plan));
+                return Ok((report, findings));
             }
         }
         Err(Error::bug("the input's column types do not settle"))
@@ -117,22 +137,18 @@ impl Assumptions<'_> {
         }
         self.stored = seen.stored.clone();
         if self.stage.is_open {
-            let settings = columns::settled(self.base, &seen.stored)?;
+            let settings = columns::settled(&self.input.base, &seen.stored)?;
             if settings != assumed {
                 self.assume(&settings)?;
                 return Ok(false);
             }
-        }
-        if self.streams && !seen.opened.is_sorted(&self.stage.layout)? {
-            self.streams = false;
-            return Ok(false);
         }
         Ok(true)
     }
 
     fn assume(&mut self, settings: &Settings) -> Result<()> {
         let is_turning = |column: &&Column| {
-            let old = self.base.column(&column.name);
+            let old = self.input.base.column(&column.name);
             column.former.is_some() && old.is_some_and(|old| old.former.is_none())
         };
         let turning = settings.columns.iter().filter(is_turning);

@@ -1,9 +1,8 @@
 //! Plans the staging of a load's input, a partition for each piece of it.
 //!
 //! ```text
-//! RunSort          or OpenSorted, for a first snapshot that is sorted already
-//!   Stage
-//!     InputScan
+//! RunSortExec          or the whole load, for a first snapshot that is sorted already
+//!   input
 //! ```
 
 mod columns;
@@ -12,11 +11,11 @@ pub(crate) mod fields;
 mod history;
 mod inference;
 pub(crate) mod omissions;
-pub(crate) mod opener;
+pub(crate) mod presorted;
+mod report;
 pub(crate) mod runs;
 pub(crate) mod scan;
 pub(crate) mod sieve;
-pub(crate) mod task;
 pub(crate) mod timing;
 
 use std::collections::BTreeSet;
@@ -24,12 +23,12 @@ use std::sync::Arc;
 
 use self::convert::Stage;
 use self::inference::Assumptions;
-use self::scan::InputScan;
+use self::runs::SortedRun;
+use self::scan::InputPiece;
 use self::sieve::Sieve;
-use self::task::{Opened, PieceTask, SortedRun};
 use self::timing::Timing;
+use super::merge::{Merged, NewLoad};
 use super::options::LoadOptions;
-use super::plan::Plan;
 use crate::error::{Error, Result, refuse};
 use crate::input::Input;
 use crate::input::notes::Notes;
@@ -50,8 +49,8 @@ pub(crate) struct Request<'a> {
     /// The table options that came with the load.
     pub repeated: &'a TableOptions,
     pub timing: Timing,
-    /// Whether every row opens a version, so that sorted rows can go straight into data files.
-    pub may_stream: bool,
+    /// The load's number if every row opens a version, so that sorted rows need not be put aside.
+    pub may_stream: Option<u64>,
     /// Whether the table has a load of this kind and time, which may lack a column that came after it.
     pub may_repeat: bool,
 }
@@ -63,10 +62,10 @@ pub(crate) struct OpenInput {
     /// The table's settings after the options that the load repeats.
     base: Settings,
     scope: Option<String>,
-    tasks: Vec<PieceTask>,
-    scan: InputScan,
+    pieces: Vec<InputPiece>,
+    summary: String,
     stage: Stage,
-    may_stream: bool,
+    may_stream: Option<u64>,
     is_log: bool,
     inputs: Vec<String>,
     notes: Vec<String>,
@@ -90,7 +89,6 @@ pub(crate) struct StagedInput {
     /// The refusal for a missing column, which stands unless the load is a repeat.
     pub lack: Option<Error>,
     pub notes: Vec<String>,
-    pub plan: Plan,
 }
 
 /// Where the staged rows are.
@@ -98,14 +96,14 @@ pub(crate) enum StagedRows {
     /// In input order.
     Runs(Vec<SortedRun>),
     /// In data files already.
-    Opened(Opened),
+    Merged(Box<Merged>),
 }
 
 impl StagedRows {
     pub(crate) fn runs(&self) -> &[SortedRun] {
         match self {
             Self::Runs(runs) => runs,
-            Self::Opened(_) => &[],
+            Self::Merged(_) => &[],
         }
     }
 }
@@ -180,7 +178,7 @@ impl OpenInput {
             ));
         }
 
-        let tasks = pieces(workspace, &readers)?;
+        let pieces = pieces(workspace, &readers)?;
         let inputs: Vec<_> = readers.into_iter().map(|reader| reader.name).collect();
         let summary = match &inputs[..] {
             [first, _, _, _, ..] => format!("{first} and {} more", inputs.len() - 1),
@@ -188,10 +186,7 @@ impl OpenInput {
         };
         Ok(Self {
             table: table.clone(),
-            scan: InputScan {
-                inputs: summary,
-                pieces: tasks.len(),
-            },
+            summary,
             stage: Stage {
                 layout: Layout::new(&base)?,
                 recipe,
@@ -209,7 +204,7 @@ impl OpenInput {
             },
             base,
             scope: options.scope.clone(),
-            tasks,
+            pieces,
             may_stream: request.may_stream,
             is_log,
             inputs,
@@ -222,26 +217,28 @@ impl OpenInput {
         history::known_gap(&self.stage.timing.span_columns)
     }
 
-    /// Reads every row. `sieve` comes with the plan that built it.
+    /// Reads every row.
     pub(crate) fn stage(
         &self,
         workspace: &Workspace,
-        sieve: Option<(Sieve, Plan)>,
+        sieve: Option<Sieve>,
     ) -> Result<(StagedInput, StagedRows)> {
-        let (sieve, built) = sieve.map(|(sieve, plan)| (Arc::new(sieve), plan)).unzip();
-        let with_sieve = |task: &PieceTask| PieceTask {
-            sieve: sieve.clone(),
-            ..task.clone()
+        let at = self.stage.timing.at;
+        let first = |number| NewLoad {
+            number,
+            kind: Kind::Snapshot,
+            at,
+            span: (at, at),
+            samples_updates: false,
         };
-        let tasks: Vec<_> = self.tasks.iter().map(with_sieve).collect();
         let mut assumed = Assumptions {
-            base: &self.base,
-            scan: &self.scan,
+            input: self,
             stage: self.stage.clone(),
-            streams: self.may_stream,
+            streams: self.may_stream.map(first),
             stored: ColumnProfiles::default(),
+            sieve: sieve.map(Arc::new),
         };
-        let (report, plan) = assumed.stage(workspace, &tasks, built)?;
+        let (report, findings) = assumed.stage(workspace)?;
         let settings = match self.stage.keys_only {
             true => self.table.clone(),
             false => assumed.stage.layout.settings,
@@ -270,23 +267,22 @@ impl OpenInput {
             is_ordered: self.is_log || settings.time.is_some() || settings.sequence.is_some(),
             settings,
             inputs: self.inputs.clone(),
-            summary: self.scan.inputs.clone(),
+            summary: self.summary.clone(),
             span: report.span,
             dates: report.dates,
             extent,
             lack: report.lack,
             notes,
-            plan,
         };
         let rows = match assumed.streams {
-            true => StagedRows::Opened(report.opened),
-            false => StagedRows::Runs(report.runs),
+            Some(_) => StagedRows::Merged(Merged::of(&findings)?.into()),
+            None => StagedRows::Runs(findings.take()?),
         };
         Ok((staged, rows))
     }
 }
 
-fn pieces(workspace: &Workspace, readers: &[Reader]) -> Result<Vec<PieceTask>> {
+fn pieces(workspace: &Workspace, readers: &[Reader]) -> Result<Vec<InputPiece>> {
     if !workspace.is_local() && !readers.iter().all(Reader::has_address) {
         refuse!(
             "a cluster reads only files that its executors can reach, not a pipe, a database or rows in memory"
@@ -302,14 +298,13 @@ fn pieces(workspace: &Workspace, readers: &[Reader]) -> Result<Vec<PieceTask>> {
     {
         *of_input = readers[0].shares(context, only.clone())?;
     }
-    let mut tasks = Vec::new();
+    let mut all = Vec::new();
     for (input, pieces) in pieces.into_iter().enumerate() {
-        tasks.extend(pieces.into_iter().map(|piece| PieceTask {
+        all.extend(pieces.into_iter().map(|piece| InputPiece {
             input,
             reader: readers[input].clone(),
             piece,
-            sieve: None,
         }));
     }
-    Ok(tasks)
+    Ok(all)
 }

@@ -3,27 +3,55 @@
 //! DataFusion's sort and repartitioning need the ranges before they see a row, or else one order
 //! over all rows. Runs let the ranges be cut afterwards, and input that is sorted is never moved.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{Int64Type, Schema, SchemaRef};
+use datafusion::physical_plan::execution_plan::EmissionType;
 use serde::{Deserialize, Serialize};
 
 use super::fields::{self, TICK};
-use super::task::{PieceTask, SortedRun};
+use super::sieve::Sieve;
 use crate::error::Result;
+use crate::exec::resources::Tuning;
 use crate::exec::rows::{self, BLOCK_ROWS};
-use crate::load::plan::{Call, Emit, Figure, Operator};
 use crate::model::clock::Tick;
-use crate::model::keys::{KeyCodec, Keys, Place, sorted_places};
+use crate::model::keys::{KeyCodec, KeyText, Keys, Place, sorted_places};
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
+use crate::plan::{Batches, Figure, Finding, Operator, Task};
 use crate::store::ranges;
-use crate::store::shuffle::ShuffleWriter;
+use crate::store::shuffle::{Block, ShuffleWriter};
 
 /// A range reads whole runs, so those that span many keys are kept short.
 const SHUFFLED_RUN_ROWS: usize = BLOCK_ROWS / 2;
 const MOST_BUFFERED_ROWS: usize = 1 << 20;
 
+/// Staged rows in key order, put aside.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SortedRun {
+    pub block: Block,
+    pub first_key: KeyText,
+    pub last_key: KeyText,
+    /// Some of its keys.
+    pub samples: Vec<KeyText>,
+    /// The share of a full partition that its rows are.
+    pub share: f64,
+    /// Whether it has only the key columns and the hash, because the sieve knew its rows.
+    pub is_slim: bool,
+    pub input: usize,
+    /// The date of all its rows, if the input has several snapshots.
+    pub date: Option<Tick>,
+}
+
+impl Finding for Vec<SortedRun> {
+    fn add(&mut self, next: Self) {
+        self.extend(next);
+    }
+}
+
+/// It gives no rows. It finds its runs.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct RunSort {
     pub(super) layout: Layout,
@@ -31,23 +59,42 @@ pub(crate) struct RunSort {
     pub(super) is_dated: bool,
     /// Whether the rows are nothing but keys.
     pub(super) is_slim: bool,
+    /// By partition, its input's place among the load's.
+    pub(super) inputs: Vec<usize>,
+    /// It is too large to be sent, so only loads in one process have one.
+    #[serde(skip)]
+    pub(super) sieve: Option<Arc<Sieve>>,
 }
 
 impl Operator for RunSort {
-    const NAME: &'static str = "RunSort";
-    type Task = PieceTask;
+    const NAME: &'static str = "RunSortExec";
+    const FIGURES: &'static [Figure] = &[Figure::Spills, Figure::SpilledBytes, Figure::SievedRows];
+    const EMITS: EmissionType = EmissionType::Final;
 
     fn details(&self) -> String {
         format!("by=[{}]", self.layout.settings.key.join(", "))
     }
 
-    fn run(&self, call: &Call<'_, PieceTask>, _: Emit<'_>) -> Result<()> {
-        let layout = &self.layout;
+    fn schema(&self) -> SchemaRef {
+        Schema::empty().into()
+    }
+
+    fn execute(self: Arc<Self>, task: Task) -> Result<Batches> {
+        Ok(task.blocking(move |task, _| self.sort(task)))
+    }
+}
+
+impl RunSort {
+    fn sort(&self, task: &Task) -> Result<()> {
+        let (layout, workspace) = (&self.layout, task.workspace()?);
         let mut writer = RunWriter {
-            call,
+            task,
             layout,
+            tuning: workspace.context.tuning,
+            input: self.inputs[task.partition],
             is_dated: self.is_dated,
-            shuffle: call.workspace.shuffle_writer(),
+            shuffle: workspace.shuffle_writer(),
+            runs: Vec::new(),
         };
         let mut whole = Buffer {
             is_slim: self.is_slim,
@@ -58,14 +105,15 @@ impl Operator for RunSort {
             ..Buffer::default()
         };
         let slim_schema = fields::keyed_schema(layout, fields::added(layout, Kind::Snapshot));
-        call.for_each(0, |batch| {
-            let Some(sieve) = &call.task.sieve else {
+        Task::wait_for(task.input(0)?).try_for_each(|batch| {
+            let batch = batch?;
+            let Some(sieve) = &self.sieve else {
                 return writer.add(&mut whole, batch);
             };
             let mut columns = layout.key_arrays(&batch);
             let hashes = fields::contents(&batch)?;
             let is_stored = sieve.holds(&layout.key_hashes(&columns, 0)?, &hashes);
-            call.count(Figure::SievedRows, is_stored.true_count() as u64);
+            task.count(Figure::SievedRows, is_stored.true_count() as u64);
             columns.extend_from_slice(&batch.columns()[layout.width()..]);
             let narrow = RecordBatch::try_new(slim_schema.clone(), columns)?;
             writer.add(&mut slim, filter_record_batch(&narrow, &is_stored)?)?;
@@ -73,7 +121,8 @@ impl Operator for RunSort {
         })?;
         writer.sort(&mut whole)?;
         writer.sort(&mut slim)?;
-        call.count_spilled(writer.shuffle.finish()?);
+        task.count_spilled(writer.shuffle.finish()?);
+        task.report(writer.runs);
         Ok(())
     }
 }
@@ -85,14 +134,18 @@ struct Buffer {
     batches: Vec<RecordBatch>,
     keys: Vec<Keys>,
     rows: usize,
+    /// What the pool has granted for them.
     bytes: u64,
 }
 
 struct RunWriter<'a> {
-    call: &'a Call<'a, PieceTask>,
+    task: &'a Task,
     layout: &'a Layout,
+    tuning: Tuning,
+    input: usize,
     is_dated: bool,
     shuffle: ShuffleWriter<'a>,
+    runs: Vec<SortedRun>,
 }
 
 /// The key columns of a run's rows.
@@ -115,13 +168,12 @@ impl RunWriter<'_> {
             return self.put(batch, buffer.is_slim);
         }
         let bytes = rows::size(&batch);
-        self.call.memory.grow(bytes as usize);
-        buffer.bytes += bytes;
+        let has_room = self.task.memory.try_grow(bytes as usize).is_ok();
+        buffer.bytes += if has_room { bytes } else { 0 };
         buffer.rows += batch.num_rows();
         buffer.batches.push(batch);
         buffer.keys.push(keys);
-        let tuning = self.call.workspace.context.tuning;
-        if buffer.bytes >= tuning.task_bytes() || buffer.rows >= MOST_BUFFERED_ROWS {
+        if !has_room || buffer.bytes >= self.tuning.task_bytes() || buffer.rows >= MOST_BUFFERED_ROWS {
             self.sort(buffer)?;
         }
         Ok(())
@@ -129,7 +181,7 @@ impl RunWriter<'_> {
 
     fn sort(&mut self, buffer: &mut Buffer) -> Result<()> {
         // Short runs let a table of small files be cut into as many ranges.
-        let file_rows = self.call.workspace.context.tuning.file_rows;
+        let file_rows = self.tuning.file_rows;
         let run_rows = SHUFFLED_RUN_ROWS.min(file_rows.div_ceil(4));
         let mut places = sorted_places(&buffer.keys);
         let dates = buffer.batches.iter().map(|batch| self.dates(batch));
@@ -145,7 +197,7 @@ impl RunWriter<'_> {
         {
             self.put(rows::gather_rows(&buffer.batches, places)?, buffer.is_slim)?;
         }
-        self.call.memory.shrink(buffer.bytes as usize);
+        self.task.memory.shrink(buffer.bytes as usize);
         *buffer = Buffer {
             is_slim: buffer.is_slim,
             ..Buffer::default()
@@ -170,12 +222,9 @@ impl RunWriter<'_> {
         let spell = |row| KeyCodec::spell(&keys, row);
         let count = batch.num_rows();
         let bytes = rows::size(&batch);
-        self.call.count(Figure::OutputRows, count as u64);
-        self.call.count(Figure::OutputBytes, bytes);
-
-        let input = self.call.task.input;
+        let input = self.input;
         let first_key = spell(0)?;
-        let share = ranges::share_of_task(self.call.workspace.context.tuning, count as u64, bytes);
+        let share = ranges::share_of_task(self.tuning, count as u64, bytes);
         let samples = ranges::sample_rows(count, share, (input, &first_key)).map(spell);
         let run = SortedRun {
             samples: samples.collect::<Result<_>>()?,
@@ -187,7 +236,7 @@ impl RunWriter<'_> {
             input,
             date,
         };
-        self.call.report().runs.push(run);
+        self.runs.push(run);
         Ok(())
     }
 }

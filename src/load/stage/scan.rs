@@ -1,54 +1,90 @@
-//! The operator that reads one piece of the input.
+//! Reads the input, a partition for each piece of it, and gives its rows the table's types.
+//!
+//! The files of one load may differ in their columns and types, and a refusal must name its line.
+//! So there is no one schema, and no plan, until [`Stage`] has done its work.
 
 use std::ops::ControlFlow;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
-use super::task::PieceTask;
-use crate::error::Result;
-use crate::input::raw::{Events, RawColumn};
-use crate::load::plan::{Call, Emit, Operator};
+use super::convert::Stage;
+use super::fields;
+use super::report::PieceReport;
+use crate::error::{ErrorKind, Result};
+use crate::input::raw::{Events, Piece};
+use crate::input::reader::Reader;
+use crate::input::recipe::{ColumnProfiles, Evaluator};
+use crate::plan::{Emit, Source, Task};
 
-/// The files of one load may differ in their columns, so each batch has its own file's schema.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct InputScan {
-    pub(super) inputs: String,
-    pub(super) pieces: usize,
+pub(crate) struct InputPiece {
+    /// The input's place among the load's.
+    pub input: usize,
+    pub reader: Reader,
+    pub piece: Piece,
 }
 
-impl Operator for InputScan {
-    const NAME: &'static str = "InputScan";
-    type Task = PieceTask;
+#[derive(Serialize, Deserialize)]
+pub(crate) struct InputScan {
+    /// The inputs in a few words.
+    pub(super) inputs: String,
+    pub(super) stage: Stage,
+}
+
+impl Source for InputScan {
+    const NAME: &'static str = "input";
+    type Share = InputPiece;
 
     fn details(&self) -> String {
-        format!("{}, partitions={}", self.inputs, self.pieces)
+        let columns = self.stage.layout.settings.columns.iter();
+        let columns: Vec<_> = columns.map(|c| format!("{} {}", c.name, c.kind)).collect();
+        format!(" {} as [{}]", self.inputs, columns.join(", "))
     }
 
-    fn run(&self, call: &Call<'_, PieceTask>, emit: Emit<'_>) -> Result<()> {
-        let PieceTask { reader, piece, .. } = call.task;
-        let field = |(column, values): (&RawColumn, &ArrayRef)| {
-            Field::new(&column.name, values.data_type().clone(), true)
+    fn schema(&self) -> SchemaRef {
+        self.stage.schema()
+    }
+
+    fn read(&self, share: &InputPiece, task: &Task, emit: Emit<'_>) -> Result<()> {
+        let (stage, reader) = (&self.stage, &share.reader);
+        let settings = &stage.layout.settings;
+        let mut evaluator = Evaluator {
+            recipe: &stage.recipe,
+            reader,
+            settings,
+            known: &stage.read,
+            seen: ColumnProfiles::default(),
+            names: stage.recipe.names(reader),
+            plans: Default::default(),
         };
-        let context = &call.workspace.context;
-        reader.read(context, piece, &mut |mut raw| {
-            if let Some(origin) = raw.events.as_ref().and_then(Events::least_origin) {
-                let mut report = call.report();
-                report.log_origin = report.log_origin.into_iter().chain([origin]).min();
+        let names = settings.current_names(evaluator.names.clone(), &stage.recipe.excluded);
+        let mut report = PieceReport::default();
+        if stage.is_open && reader.columns.iter().any(|column| column.guess.is_some()) {
+            stage.observe(reader, &names, None, &mut report.stored);
+        }
+        let (context, mut scope) = (&task.workspace()?.context, None);
+        reader.read(context, &share.piece, &mut |raw| {
+            context.check_cancelled()?;
+            let origin = raw.events.as_ref().and_then(Events::least_origin);
+            report.log_origin = report.log_origin.into_iter().chain(origin).min();
+            match stage.stage(raw, &names, &mut evaluator, &mut scope, &mut report) {
+                Ok(Some(batch)) if report.refusal.is_none() => emit(batch)?,
+                Ok(_) => {}
+                // Later rows may call for other types, under which this is no fault.
+                Err(error) if error.kind() == ErrorKind::Refused && stage.is_guessing() => {
+                    report.refusal.get_or_insert(error);
+                }
+                Err(error) => return Err(error),
             }
-            let columns = std::mem::take(&mut raw.columns);
-            let fields: Vec<_> = reader.columns.iter().zip(&columns).map(field).collect();
-            let rows = RecordBatchOptions::new().with_row_count(Some(raw.rows()));
-            let schema = Schema::new(fields).into();
-            call.shared().provenance = Some(raw);
-            emit(RecordBatch::try_new_with_options(schema, columns, &rows)?)?;
-            if call.shared().has_enough {
-                return Ok(ControlFlow::Break(()));
-            }
-            Ok(ControlFlow::Continue(()))
+            Ok(match stage.is_sample {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            })
         })?;
-        call.report().notes = reader.notes();
+        report.read = evaluator.seen;
+        report.notes = reader.notes();
+        task.report(report);
         Ok(())
     }
 }

@@ -8,21 +8,27 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use arrow::array::{AsArray, BooleanArray};
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::buffer::BooleanBuffer;
-use arrow::datatypes::Int64Type;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::memory_pool::MemoryReservation;
+use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
+use super::fields;
 use crate::error::{Error, Result};
 use crate::exec::shortcut::Shortcut;
-use crate::load::plan::{Call, Emit, Figure, Operator, Pipeline, Plan, Task};
+use crate::load::merge::batches::Versions;
+use crate::load::merge::version_scan::{VersionScan, Wanted};
 use crate::model::clock::Tick;
+use crate::model::extent::Extent;
 use crate::model::hash;
 use crate::model::layout::Layout;
+use crate::plan::{self, Batches, Operator, Source, Task, later};
 use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
 use crate::store::names::Area;
+use crate::store::ranges::KeyRange;
 use crate::store::workspace::Workspace;
 
 /// Sixteen tags fill a cache line, so a look-up misses the cache once.
@@ -42,57 +48,42 @@ pub(crate) struct Sieve<Tag = u32> {
     memory: MemoryReservation,
 }
 
-#[derive(Serialize, Deserialize)]
-struct FileToSieve {
-    file: FileEntry,
-    #[serde(skip)]
-    sieve: Option<Arc<Sieve<AtomicU32>>>,
-}
-
-impl Task for FileToSieve {
-    const STEP: &'static str = "indexing";
-    type Shared = ();
-    type Report = ();
-}
-
+/// Fills a sieve from a scan of versions, as a hash join fills its table. It gives no rows.
 #[derive(Serialize, Deserialize)]
 struct SieveBuild {
     layout: Layout,
     tick: Tick,
+    #[serde(skip)]
+    sieve: Option<Arc<Sieve<AtomicU32>>>,
 }
 
 impl Operator for SieveBuild {
-    const NAME: &'static str = "SieveBuild";
-    type Task = FileToSieve;
+    const NAME: &'static str = "SieveBuildExec";
 
-    fn run(&self, call: &Call<'_, FileToSieve>, _: Emit<'_>) -> Result<()> {
-        let layout = &self.layout;
-        let sieve = call.task.sieve.as_ref();
-        let sieve = sieve.ok_or_else(|| Error::bug("a sieve cannot be sent"))?;
-        let file = call.workspace.open(&call.task.file)?;
-        let mut columns = layout.key_columns.clone();
-        columns.extend(&layout.latest_columns);
-        columns.extend([layout.start(), layout.end(), layout.hash()]);
-        for batch in file.scan(&call.workspace.storage, &columns, Some(0..file.rows()))? {
-            let batch = batch?;
-            let [values @ .., starts, ends, hashes] = batch.columns() else {
-                return Err(Error::bug("a scan lacks its own columns"));
-            };
-            let (keys, latest) = values.split_at(layout.key_columns.len());
-            let mut contents = layout.hash_values(&layout.latest_columns, latest, hashes.len())?;
-            for (sum, hash) in contents
-                .iter_mut()
-                .zip(hashes.as_primitive::<Int64Type>().values())
-            {
-                *sum = sum.wrapping_add(*hash as u64);
+    fn schema(&self) -> SchemaRef {
+        Schema::empty().into()
+    }
+
+    fn execute(self: Arc<Self>, task: Task) -> Result<Batches> {
+        let mut versions = task.input(0)?;
+        Ok(later(async move {
+            while let Some(batch) = versions.try_next().await? {
+                self.insert(&batch)?;
             }
-            let mut marks = sieve.marks(&layout.key_hashes(keys, 0)?, &contents);
-            let spans = std::iter::zip(layout.clock().ticks(starts), layout.clock().ends(ends));
-            let mut is_valid = spans.map(|(start, end)| (start..end).contains(&self.tick));
-            marks.retain(|_| is_valid.next() == Some(true));
-            call.count(Figure::OutputRows, marks.len() as u64);
-            sieve.insert(&marks);
-        }
+            Ok([])
+        }))
+    }
+}
+
+impl SieveBuild {
+    fn insert(&self, batch: &RecordBatch) -> Result<()> {
+        let sieve = self.sieve.as_ref();
+        let sieve = sieve.ok_or_else(|| Error::bug("a sieve cannot be sent"))?;
+        let keys = self.layout.key_hashes(fields::keys(&self.layout, batch), 0)?;
+        let mut marks = sieve.marks(&keys, &fields::contents(batch)?);
+        let (versions, mut rows) = (Versions::of(batch.columns()), 0..);
+        marks.retain(|_| rows.next().is_some_and(|row| versions.holds_at(row, self.tick)));
+        sieve.insert(&marks);
         Ok(())
     }
 }
@@ -104,7 +95,7 @@ impl Sieve {
         state: &State,
         tick: Tick,
         files: &[&FileEntry],
-    ) -> Result<Option<(Self, Plan)>> {
+    ) -> Result<Option<Self>> {
         let is_valid = |file: &&FileEntry| file.starts.0 <= tick && tick < file.reach();
         let live = files.iter().copied().filter(|file| file.area == Area::Live);
         let files = live.filter(is_valid);
@@ -134,33 +125,26 @@ impl Sieve {
             salt: rand::random(),
             memory,
         });
-        let task = |file: &FileEntry| FileToSieve {
-            file: file.clone(),
+        let layout = Layout::new(&state.settings)?;
+        let shares = files.map(|file| (KeyRange::default(), vec![(0, file.clone())]));
+        let shares: Vec<_> = shares.collect();
+        let scan = VersionScan {
+            layout: layout.clone(),
+            wanted: Wanted::ValidAt(tick, Extent::default()),
+            pruned: state.files.len() - shares.len(),
+        };
+        let build = SieveBuild {
+            layout,
+            tick,
             sieve: Some(sieve.clone()),
         };
-        let layout = Layout::new(&state.settings)?;
-        let (_, plan) = Pipeline::new(workspace, files.map(task).collect())
-            .node(SieveBuild { layout, tick }, [])
-            .run()?;
-        // A plan that did not run still holds it.
-        let Some(Sieve {
-            buckets,
-            salt,
-            memory,
-        }) = Arc::into_inner(sieve)
-        else {
-            return Ok(None);
-        };
+        plan::run(workspace, "indexing", build.over([scan.scan(shares)]))?;
         let plain = |bucket: Bucket<AtomicU32>| Bucket(bucket.0.map(AtomicU32::into_inner));
-        let buckets = buckets.into_iter().map(plain).collect();
-        Ok(Some((
-            Self {
-                buckets,
-                salt,
-                memory,
-            },
-            plan,
-        )))
+        Ok(Arc::into_inner(sieve).map(|filled| Self {
+            buckets: filled.buckets.into_iter().map(plain).collect(),
+            salt: filled.salt,
+            memory: filled.memory,
+        }))
     }
 
     /// Which rows seem to be stored already.

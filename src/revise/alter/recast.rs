@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
+use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::exec::rows::{self, BLOCK_ROWS};
-use crate::load::plan::{Call, Emit, Operator};
 use crate::model::clock::Tick;
 use crate::model::extent::Held;
 use crate::model::fact::{Part, Row, Says};
 use crate::model::keys::{Place, sorted_places};
 use crate::model::layout::Layout;
-use crate::revise::compact::plan::RangeToCompact;
+use crate::plan::{Batches, Keyed, Operator, Task, later};
+use crate::revise::compact::plan::{Compacted, keyed};
 use crate::store::file::journal::{self, Lines};
 use crate::store::names::Area;
 use crate::store::sink;
@@ -38,8 +39,7 @@ struct Version {
 }
 
 impl Operator for Recast {
-    const NAME: &'static str = "Recast";
-    type Task = RangeToCompact;
+    const NAME: &'static str = "RecastExec";
 
     fn details(&self) -> String {
         format!("[{}]", self.new.settings.column_names())
@@ -49,11 +49,32 @@ impl Operator for Recast {
         sink::schema(&self.new, self.area).clone()
     }
 
-    fn run(&self, call: &Call<'_, RangeToCompact>, emit: Emit<'_>) -> Result<()> {
+    fn gives(&self) -> Keyed {
+        keyed(&self.new)
+    }
+
+    fn needs(&self, _: usize) -> Keyed {
+        keyed(&self.old)
+    }
+
+    fn execute(self: Arc<Self>, task: Task) -> Result<Batches> {
         if self.area == Area::Journal {
-            return call.for_each(0, |batch| emit(self.lines(&batch)?));
+            return Ok(task.input(0)?.map(move |batch| self.lines(&batch?)).boxed());
         }
-        let batches = call.collect(0)?;
+        Ok(later(async move {
+            let (sources, kept) = self.joined(&task, &task.collect(0).await?)?;
+            let count = kept.len();
+            let block = move |first: usize| {
+                self.data_rows(&sources, &kept[first..kept.len().min(first + BLOCK_ROWS)])
+            };
+            Ok((0..count).step_by(BLOCK_ROWS).map(block))
+        }))
+    }
+}
+
+impl Recast {
+    /// The rows in the new columns, and the versions that are left of them.
+    fn joined(&self, task: &Task, batches: &[RecordBatch]) -> Result<(Vec<RecordBatch>, Vec<Version>)> {
         let sources = batches.iter().map(|batch| self.source(batch));
         let sources = sources.collect::<Result<Vec<_>>>()?;
         let keys = sources.iter().map(|source| self.new.keys(source));
@@ -65,7 +86,7 @@ impl Operator for Recast {
         let places = sorted_places(&keys);
         let mut kept = Vec::with_capacity(places.len());
         let mut chain = Vec::new();
-        let mut report = call.report();
+        let mut report = Compacted::default();
         for of_key in places.chunk_by(|a, b| keys[a.0].get(a.1) == keys[b.0].get(b.1)) {
             chain.clear();
             chain.extend(of_key.iter().map(|(batch, row)| stored[*batch][*row]));
@@ -78,39 +99,10 @@ impl Operator for Recast {
             report.moved += joined.count() as u64;
             report.joined += (chain.len() - (kept.len() - first)) as u64;
         }
-        drop(report);
-        kept.chunks(BLOCK_ROWS)
-            .try_for_each(|block| emit(self.data_rows(&sources, block)?))
+        task.report(report);
+        Ok((sources, kept))
     }
-}
 
-/// Appends one key's versions to `kept`, with those that touch and are equal as one.
-fn join(chain: &mut [Version], kept: &mut Vec<Version>) {
-    let first = kept.len();
-    chain.sort_unstable_by_key(|version| (version.start, version.end));
-    for version in chain.iter().filter(|version| version.start < version.end) {
-        match kept[first..].last_mut() {
-            Some(last) if (last.end, last.hash) == (version.start, version.hash) => {
-                last.end = version.end;
-                last.last = version.last;
-            }
-            _ => kept.push(*version),
-        }
-    }
-    let lasting = first..kept.len();
-    for empty in chain.iter().filter(|version| version.start >= version.end) {
-        let lasting = &kept[lasting.clone()];
-        let near = &lasting[lasting.partition_point(|version| version.end < empty.start)..];
-        let mut near = near
-            .iter()
-            .take_while(|version| version.start <= empty.start);
-        if !near.any(|version| version.hash == empty.hash) {
-            kept.push(*empty);
-        }
-    }
-}
-
-impl Recast {
     /// A stored batch's values in the new columns.
     fn source(&self, batch: &RecordBatch) -> Result<RecordBatch> {
         let zone = self.new.clock().zone.name();
@@ -198,5 +190,31 @@ impl Recast {
             };
         }
         journal::lines(&self.new, source.into_parts().1, &facts)
+    }
+}
+
+/// Appends one key's versions to `kept`, with those that touch and are equal as one.
+fn join(chain: &mut [Version], kept: &mut Vec<Version>) {
+    let first = kept.len();
+    chain.sort_unstable_by_key(|version| (version.start, version.end));
+    for version in chain.iter().filter(|version| version.start < version.end) {
+        match kept[first..].last_mut() {
+            Some(last) if (last.end, last.hash) == (version.start, version.hash) => {
+                last.end = version.end;
+                last.last = version.last;
+            }
+            _ => kept.push(*version),
+        }
+    }
+    let lasting = first..kept.len();
+    for empty in chain.iter().filter(|version| version.start >= version.end) {
+        let lasting = &kept[lasting.clone()];
+        let near = &lasting[lasting.partition_point(|version| version.end < empty.start)..];
+        let mut near = near
+            .iter()
+            .take_while(|version| version.start <= empty.start);
+        if !near.any(|version| version.hash == empty.hash) {
+            kept.push(*empty);
+        }
     }
 }

@@ -1,23 +1,28 @@
 //! The plan of a compaction, a partition for each range of keys.
 
+use std::sync::Arc;
+
 use arrow::array::{AsArray, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
+use datafusion::physical_plan::execution_plan::EmissionType;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
 use crate::exec::rows;
-use crate::load::plan::{Call, Emit, Figure, Node, Operator, Pipeline, Task};
 use crate::load::splice;
+use crate::load::splice::sink::ZipperSink;
+use crate::load::splice::writes::{Target, Writes};
 use crate::model::clock::Tick;
 use crate::model::keys::{Place, sorted_places};
 use crate::model::layout::Layout;
 use crate::model::ledger::Visibility;
+use crate::plan::{self, Batches, Emit, Figure, Finding, Keyed, Operator, Plan, Source, Task, later};
 use crate::store::commit::draft::Draft;
 use crate::store::file::entry::FileEntry;
 use crate::store::file::journal;
 use crate::store::names::Area;
 use crate::store::ranges::{Cutter, KeyRange};
-use crate::store::sink::{self, Lane, Sink, Written};
+use crate::store::sink::{self, Lane};
 use crate::store::workspace::Workspace;
 
 const MOST_TIME_SLICES: u64 = 64;
@@ -42,25 +47,23 @@ pub(crate) fn rewrite(
     files: Vec<FileEntry>,
     cutoff: Tick,
     writes: bool,
-    change: impl FnOnce(Node<RangeToCompact>) -> Node<RangeToCompact>,
+    change: impl FnOnce(Plan) -> Plan,
 ) -> Result<Compacted> {
-    let mut total = Compacted::default();
     if files.is_empty() {
-        return Ok(total);
+        return Ok(Compacted::default());
     }
     let layout = draft.layout()?;
     let workspace = &draft.workspace;
     let mut cutter = Cutter::new(workspace, old);
     cutter.add_files(&files, 1.0)?;
-    let ranges = cutter.cut()?.with_files(&files)?.into_iter();
-    let tasks = ranges.map(|(range, files)| RangeToCompact { range, files });
+    let ranges = cutter.cut()?.with_files(&files)?;
     let scan = FileScan {
         layout: old.clone(),
         area,
     };
-    let mut plan = change(Pipeline::new(workspace, tasks.collect()).node(scan, []));
+    let mut plan = change(scan.scan(ranges));
     if writes {
-        plan = plan.then(Compact {
+        let compact = Compact {
             slices: match area {
                 Area::Journal => Vec::new(),
                 _ => time_slices(workspace, old, &files, cutoff)?,
@@ -70,21 +73,13 @@ pub(crate) fn rewrite(
             cutoff,
             visibility: draft.state.ledger.visibility(),
             earliest: draft.state.ledger.earliest.unwrap_or(Tick::MIN),
-        });
+        };
+        plan = ZipperSink::new(layout.clone()).over([compact.over([plan])]);
     }
-    let (reports, plan) = plan.run()?;
-    let mut written = Written::default();
-    for report in reports {
-        written.extend(report.written);
-        total.dropped += report.dropped;
-        total.joined += report.joined;
-        total.moved += report.moved;
-    }
+    let findings = plan::run(workspace, "compacting", plan)?;
     draft.state.replace_files(&files, []);
-    let files = &mut draft.state.files;
-    let plan = splice::run(workspace, &layout, files, Vec::new(), written, Some(plan))?;
-    workspace.context.record(plan.as_ref());
-    Ok(total)
+    splice::finish(workspace, &layout, &mut draft.state.files, findings.take()?)?;
+    findings.take()
 }
 
 /// The ticks that cut ended versions into about a file's worth each, going by a sample of files.
@@ -123,25 +118,25 @@ fn time_slices(
     Ok(slices)
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct RangeToCompact {
-    range: KeyRange,
-    files: Vec<FileEntry>,
-}
-
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Compacted {
-    written: Written,
-    dropped: u64,
+    pub dropped: u64,
     /// Versions that became part of the one before, and those whose end moved for that.
     pub joined: u64,
     pub moved: u64,
 }
 
-impl Task for RangeToCompact {
-    const STEP: &'static str = "compacting";
-    type Shared = ();
-    type Report = Compacted;
+impl Finding for Compacted {
+    fn add(&mut self, next: Self) {
+        self.dropped += next.dropped;
+        self.joined += next.joined;
+        self.moved += next.moved;
+    }
+}
+
+/// Where the rows of a data file or a journal file have their keys.
+pub(crate) fn keyed(layout: &Layout) -> Keyed {
+    Keyed::by(layout.key_columns.clone()).in_ranges()
 }
 
 /// Reads whole rows.
@@ -151,25 +146,34 @@ pub(crate) struct FileScan {
     area: Area,
 }
 
-impl Operator for FileScan {
-    const NAME: &'static str = "FileScan";
-    type Task = RangeToCompact;
+impl Source for FileScan {
+    const NAME: &'static str = "rows";
+    const FIGURES: &'static [Figure] = &[Figure::FilesScanned];
+    type Share = (KeyRange, Vec<FileEntry>);
 
     fn details(&self) -> String {
-        format!("{:?} files", self.area).to_lowercase()
+        format!(" of {:?} files", self.area).to_lowercase()
     }
 
     fn schema(&self) -> SchemaRef {
         sink::schema(&self.layout, self.area).clone()
     }
 
-    fn run(&self, call: &Call<'_, RangeToCompact>, emit: Emit<'_>) -> Result<()> {
-        let bounds = call.task.range.bounds(&self.layout)?;
+    fn keys(&self) -> Option<(&Layout, Keyed)> {
+        Some((&self.layout, keyed(&self.layout)))
+    }
+
+    fn range((range, _): &Self::Share) -> Option<&KeyRange> {
+        Some(range)
+    }
+
+    fn read(&self, (range, files): &Self::Share, task: &Task, emit: Emit<'_>) -> Result<()> {
+        let (workspace, bounds) = (task.workspace()?, range.bounds(&self.layout)?);
         let columns: Vec<_> = (0..self.schema().fields().len()).collect();
-        for entry in &call.task.files {
-            let file = call.workspace.open(entry)?;
-            call.count(Figure::FilesScanned, 1);
-            for batch in bounds.scan(call.workspace, &self.layout, &file, &columns)? {
+        for entry in files {
+            let file = workspace.open(entry)?;
+            task.count(Figure::FilesScanned, 1);
+            for batch in bounds.scan(workspace, &self.layout, &file, &columns)? {
                 emit(batch?)?;
             }
         }
@@ -177,6 +181,7 @@ impl Operator for FileScan {
     }
 }
 
+/// It gives the rows that stay, as [`Writes`].
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Compact {
     layout: Layout,
@@ -188,39 +193,51 @@ pub(crate) struct Compact {
 }
 
 impl Operator for Compact {
-    const NAME: &'static str = "Compact";
-    type Task = RangeToCompact;
+    const NAME: &'static str = "CompactExec";
+    const EMITS: EmissionType = EmissionType::Final;
 
-    fn run(&self, call: &Call<'_, RangeToCompact>, _: Emit<'_>) -> Result<()> {
-        let batches = call.collect(0)?;
-        let by_lane = self.deal(&batches)?;
-        let mut sink = Sink::new(call.workspace, &self.layout);
-        for (index, places) in by_lane.iter().enumerate() {
-            let lane: Lane = match index.checked_sub(1) {
-                None => (self.area, 0),
-                Some(slice) => (Area::Ended, slice),
-            };
-            for block in places.chunks(rows::BLOCK_ROWS) {
-                let (schema, mut columns, rows) = rows::gather_rows(&batches, block)?.into_parts();
-                if lane.0 == Area::Ended {
-                    columns[self.layout.hash()] = new_null_array(&DataType::Int64, rows);
-                }
-                sink.push(lane, RecordBatch::try_new(schema, columns)?)?;
-            }
-        }
-        let read: usize = batches.into_iter().map(|batch| batch.num_rows()).sum();
-        let kept: usize = by_lane.iter().map(Vec::len).sum();
-        let written = sink.finish_range()?;
-        call.count(Figure::OutputRows, kept as u64);
-        call.count_written(&written.files);
-        let mut report = call.report();
-        report.dropped = (read - kept) as u64;
-        report.written = written;
-        Ok(())
+    fn schema(&self) -> SchemaRef {
+        Writes::new(&self.layout).schema
+    }
+
+    fn needs(&self, _: usize) -> Keyed {
+        keyed(&self.layout)
+    }
+
+    fn execute(self: Arc<Self>, task: Task) -> Result<Batches> {
+        Ok(later(async move {
+            let batches: Arc<[_]> = task.collect(0).await?.into();
+            let by_lane = self.deal(&batches)?;
+            let read: usize = batches.iter().map(RecordBatch::num_rows).sum();
+            let kept: usize = by_lane.iter().map(Vec::len).sum();
+            task.report(Compacted {
+                dropped: (read - kept) as u64,
+                ..Compacted::default()
+            });
+            let writes = Arc::new(Writes::new(&self.layout));
+            Ok((0..).zip(by_lane).flat_map(move |(nth, places)| {
+                let (compact, batches, writes) = (self.clone(), batches.clone(), writes.clone());
+                rows::in_blocks(places, move |block| {
+                    compact.write(&writes, nth, rows::gather_rows(&batches, block)?)
+                })
+            }))
+        }))
     }
 }
 
 impl Compact {
+    fn write(&self, writes: &Writes, nth_lane: usize, rows: RecordBatch) -> Result<RecordBatch> {
+        let lane: Lane = match nth_lane.checked_sub(1) {
+            None => (self.area, 0),
+            Some(slice) => (Area::Ended, slice),
+        };
+        let (schema, mut columns, rows) = rows.into_parts();
+        if lane.0 == Area::Ended {
+            columns[self.layout.hash()] = new_null_array(&DataType::Int64, rows);
+        }
+        writes.pack(Target::Lane(lane), RecordBatch::try_new(schema, columns)?)
+    }
+
     /// The rows of each lane, by key and start.
     fn deal(&self, batches: &[RecordBatch]) -> Result<Vec<Vec<Place>>> {
         let layout = &self.layout;
