@@ -121,6 +121,28 @@ def polars(job: Job) -> None:
         draft.replace(history)
 
 
+def datafusion_by_hand(job: Job) -> None:
+    """The classic recipe on DataFusion's own operators."""
+    from datafusion import SessionContext
+
+    session, history, draft = SessionContext(), job.home / "history", job.home / "draft"
+    with timed():
+        session.register_parquet("source", job.file)
+        query = job.opened("source")
+        if job.step == "changes":
+            session.register_parquet("history", history)
+            values = [column for column in session.table("source").schema().names if column not in job.key]
+            differs = " OR ".join(f"(h.{column} IS DISTINCT FROM s.{column})" for column in values)
+            current = f"(SELECT * FROM history WHERE end_time = DATE '{OPEN}') h ON {job.same_key('s', 'h')}"
+            fresh = session.sql(f"SELECT s.* FROM source s LEFT JOIN {current} WHERE {differs}").cache()
+            session.register_view("fresh", fresh)
+            session.register_view("ending", fresh.select(*job.key))
+            query = rewritten(job)
+        session.sql(query).write_parquet(draft, compression="snappy")
+        shutil.rmtree(history, ignore_errors=True)
+        draft.rename(history)
+
+
 def delta_merge(job: Job) -> None:
     import deltalake
 
@@ -211,6 +233,7 @@ RECIPES: dict[str, Callable[[Job], None]] = {
     "DuckDB on Parquet": duckdb_parquet,
     "DuckDB, own file": duckdb_file,
     "Polars": polars,
+    "DataFusion, by hand": datafusion_by_hand,
     "delta-rs MERGE": delta_merge,
     "Spark": spark,
     "dbt on DuckDB": dbt,

@@ -12,7 +12,7 @@ from measure import ZIPPER, Keeper, process, size
 from workload import Shape, day_of
 
 PARQUET, FILE, POLARS = "DuckDB on Parquet", "DuckDB, own file", "Polars"
-SLOW = ["delta-rs MERGE", "dbt on DuckDB", "Spark"]
+SLOW = ["DataFusion, by hand", "delta-rs MERGE", "dbt on DuckDB", "Spark"]
 SHUFFLED = "zipper, shuffled"
 QUERY = """
 import duckdb, sys, time

@@ -13,6 +13,8 @@ pub(crate) mod processes;
 mod reply;
 mod scans;
 mod scheduler;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

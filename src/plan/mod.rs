@@ -21,8 +21,6 @@ pub(crate) use self::findings::{Finding, Findings};
 pub(crate) use self::keyed::Keyed;
 #[cfg(feature = "cluster")]
 pub(crate) use self::run::answer;
-#[cfg(test)]
-pub(crate) use self::run::task_context;
 pub(crate) use self::run::{run, run_unseen};
 #[cfg(feature = "cluster")]
 pub(crate) use self::scan::{Scan, only_partitions};

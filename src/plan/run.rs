@@ -50,7 +50,7 @@ pub(crate) fn run_unseen(workspace: &Workspace, step: &str, plan: &Plan) -> Resu
 }
 
 /// The context in which a plan works on a table, and the findings that it will gather.
-pub(crate) fn task_context(workspace: &Workspace) -> (Arc<TaskContext>, Arc<Findings>) {
+fn task_context(workspace: &Workspace) -> (Arc<TaskContext>, Arc<Findings>) {
     let findings = Arc::<Findings>::default();
     let config = SessionConfig::new()
         // The scans cut their own batches.

@@ -243,24 +243,8 @@ struct Unfinished {
 
 impl Unfinished {
     fn new(area: Area) -> Self {
-        let entry = FileEntry {
-            name: String::new(),
-            area,
-            rows: 0,
-            bytes: 0,
-            arrow_bytes: 0,
-            tail: (0, 0),
-            first_key: KeyText::new(),
-            last_key: KeyText::new(),
-            starts: (Tick::MAX, Tick::MIN),
-            ends: None,
-            open_rows: 0,
-            loads: None,
-            edits: Vec::new(),
-            removed_rows: 0,
-        };
         Self {
-            entry,
+            entry: FileEntry::empty(area),
             fences: Vec::new(),
             encoders: Vec::new(),
         }

@@ -82,8 +82,6 @@ pub(crate) enum Goal {
     Digest,
     /// How a snapshot differs from the table.
     Compare,
-    /// What would change.
-    Count,
     Write,
 }
 
@@ -295,9 +293,6 @@ impl<'a> Merge<'a> {
     /// A file that lies within one of several ranges is spliced by that range's partition, so that
     /// the disk writes it while later ranges are still being merged.
     fn sunk(&self, writes: Plan, files: Vec<FileEntry>, ranges: &[FilesInRange]) -> Plan {
-        if self.goal == Goal::Count {
-            return writes;
-        }
         let splices = self.workspace.placement == Placement::Published && ranges.len() > 1;
         let dealt = ranges.iter().flat_map(|(_, files)| files);
         let dealt = dealt.map(|(place, _)| *place).counts();

@@ -35,7 +35,7 @@ pub(crate) fn merge(draft: &mut Draft, files: Vec<FileEntry>, cutoff: Tick) -> R
         return Ok(0);
     };
     let layout = draft.layout()?;
-    Ok(rewrite(draft, &layout, area, files, cutoff, true, |scan| scan)?.dropped)
+    Ok(rewrite(draft, &layout, area, files, cutoff, |scan| scan)?.dropped)
 }
 
 /// The same for files of the layout `old`, whose rows `change` brings to the draft's. Files of both
@@ -46,7 +46,6 @@ pub(crate) fn rewrite(
     area: Area,
     files: Vec<FileEntry>,
     cutoff: Tick,
-    writes: bool,
     change: impl FnOnce(Plan) -> Plan,
 ) -> Result<Compacted> {
     if files.is_empty() {
@@ -61,8 +60,7 @@ pub(crate) fn rewrite(
         layout: old.clone(),
         area,
     };
-    let mut plan = change(scan.scan(ranges));
-    if writes {
+    let rows = change(scan.scan(ranges));
         let compact = Compact {
             slices: match area {
                 Area::Journal => Vec::new(),
@@ -74,8 +72,7 @@ pub(crate) fn rewrite(
             visibility: draft.state.ledger.visibility(),
             earliest: draft.state.ledger.earliest.unwrap_or(Tick::MIN),
         };
-        plan = ZipperSink::new(layout.clone()).over([compact.over([plan])]);
-    }
+    let plan = ZipperSink::new(layout.clone()).over([compact.over([rows])]);
     let findings = plan::run(workspace, "compacting", plan)?;
     draft.state.replace_files(&files, []);
     splice::finish(workspace, &layout, &mut draft.state.files, findings.take()?)?;

@@ -49,6 +49,26 @@ pub(crate) struct EditsEntry {
 }
 
 impl FileEntry {
+    /// The entry of a file that has no rows yet.
+    pub(crate) fn empty(area: Area) -> Self {
+        Self {
+            name: String::new(),
+            area,
+            rows: 0,
+            bytes: 0,
+            arrow_bytes: 0,
+            tail: (0, 0),
+            first_key: KeyText::new(),
+            last_key: KeyText::new(),
+            starts: (Tick::MAX, Tick::MIN),
+            ends: None,
+            open_rows: 0,
+            loads: None,
+            edits: Vec::new(),
+            removed_rows: 0,
+        }
+    }
+
     pub(crate) fn is_history(&self) -> bool {
         self.area != Area::Journal
     }
