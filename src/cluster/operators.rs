@@ -26,7 +26,7 @@ use crate::plan::{Exec, Operator, Plan, Scan, Source};
 use crate::revise::alter::recast::Recast;
 use crate::revise::compact::plan::{Compact, FileScan};
 
-const KINDS: &[Kind] = &[
+pub(super) const KINDS: &[Kind] = &[
     scan::<InputScan>(),
     scan::<RunScan>(),
     scan::<VersionScan>(),
@@ -49,8 +49,8 @@ const KINDS: &[Kind] = &[
     operator::<Compact>(),
 ];
 
-struct Kind {
-    name: &'static str,
+pub(super) struct Kind {
+    pub name: &'static str,
     /// `None` for a plan of another kind.
     encode: fn(&dyn ExecutionPlan) -> Option<serde_json::Result<String>>,
     decode: fn(&str, &[Plan]) -> serde_json::Result<Plan>,

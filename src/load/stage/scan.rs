@@ -9,7 +9,6 @@ use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 
 use super::convert::Stage;
-use super::fields;
 use super::report::PieceReport;
 use crate::error::{ErrorKind, Result};
 use crate::input::raw::{Events, Piece};
