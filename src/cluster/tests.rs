@@ -21,7 +21,7 @@ use super::operators::KINDS;
 use crate::error::Result;
 use crate::exec::remote::Remote;
 use crate::plan::Plan;
-use crate::{Alteration, Input, LoadOptions, Mode, Resources, Table, TableOptions};
+use crate::{Alteration, Input, LoadOptions, Mode, ReadOptions, Resources, Table, TableOptions};
 
 /// Runs what comes out of the codec, and keeps the names of the operators that went through.
 #[derive(Default)]
@@ -56,7 +56,7 @@ async fn every_plan_of_a_write_survives_the_codec() {
     let (folder, trip) = (tempfile::tempdir().unwrap(), Arc::<RoundTrip>::default());
     let file = |name: &str, text: String| {
         std::fs::write(folder.path().join(name), text).unwrap();
-        Input::from(folder.path().join(name))
+        Input::files([folder.path().join(name)], ReadOptions::default())
     };
     let rows = |step: usize, day: u32| {
         let row = |nth: usize| format!("{},{}\n", nth * step % 61, nth % day as usize);

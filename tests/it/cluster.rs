@@ -196,7 +196,7 @@ fn same_history_as_a_local_run(backend: &Backend, kills_an_executor: bool) {
     let plan = sandbox.ok(&format!(
         "apply {table} few.csv --at 2024-01-05 --cluster {address} --explain=analyze"
     ));
-    for operator in ["InputScan", "ZipperJoin"] {
+    for operator in ["input", "ZipperJoin"] {
         assert_eq!(crate::plans::figure(&plan, operator, "output_rows"), "2");
     }
     let before = sandbox.ok(&format!("sql -t {table} \"{CHECKSUM}\""));

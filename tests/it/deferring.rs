@@ -134,11 +134,8 @@ fn a_series_writes_the_files_once_and_publishes_even_if_it_stops_early() {
         );
     }
     let plans = sandbox.ok("apply t days --dated --explain=analyze");
-    assert_eq!(
-        plans.matches("Splice: published, files_hit").count(),
-        1,
-        "{plans}"
-    );
+    let sinks = |figure| plans.matches(figure).count();
+    assert_eq!(sinks("files_spliced=") - sinks("files_spliced=0"), 1, "{plans}");
     for number in 1..=20 {
         sandbox.ok(&format!("apply twin days/{}.csv --dated", day(number)));
     }

@@ -36,6 +36,7 @@ mod plans;
 mod questions;
 mod races;
 mod reads;
+mod recipe;
 mod recovery;
 mod resources;
 mod round_trip;

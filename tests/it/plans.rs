@@ -16,11 +16,18 @@ fn keys(ids: impl Iterator<Item = i64> + Clone, value: impl Fn(i64) -> i64) -> R
     RecordBatch::try_from_iter([("id", ids), ("v", values)]).unwrap()
 }
 
-/// The figure of the first operator of that name.
+pub(crate) fn analyzed(number: u64) -> LoadOptions {
+    let mut options = LoadOptions::at(day(number));
+    options.explain = Some(Explain::Analyze);
+    options
+}
+
+/// The figure of the first operator or scan of that name.
 pub(crate) fn figure(plan: &str, operator: &str, name: &str) -> String {
     let line = plan
         .lines()
-        .find(|line| line.trim_start().starts_with(operator));
+        .map(|line| line.trim_start().trim_start_matches("DataSourceExec: "))
+        .find(|line| line.starts_with(operator));
     let (_, rest) = line
         .and_then(|line| line.split_once(&format!("{name}=")))
         .unwrap_or_else(|| panic!("{plan}"));
@@ -32,26 +39,22 @@ async fn only_late_keys_are_folded_one_by_one() {
     let mut table = rows::in_memory(TableOptions::keyed_by(["id"]))
         .await
         .with_resources(rows::files_of(100));
-    let at = |number| {
-        let mut options = LoadOptions::at(day(number));
-        options.explain = Some(Explain::Analyze);
-        options
-    };
-    table.snapshot(keys(0..500, |_| 0), &at(0)).await.unwrap();
+    table.snapshot(keys(0..500, |_| 0), &analyzed(0)).await.unwrap();
 
     let plan = table
-        .apply(keys(0..30, |id| id % 2), &at(5))
+        .apply(keys(0..30, |id| id % 2), &analyzed(5))
         .await
         .unwrap()
         .plan
         .unwrap();
     assert_eq!(figure(&plan, "Fold", "rows_in_order"), "30");
     assert_eq!(figure(&plan, "Fold", "keys_folded"), "0");
-    assert_eq!(figure(&plan, "Fold", "output_rows"), "15");
-    assert_eq!(figure(&plan, "VersionScan", "files_pruned"), "3");
+    // Fifteen versions, as many ends, and a line of the journal for each row.
+    assert_eq!(figure(&plan, "Fold", "output_rows"), "60");
+    assert_eq!(figure(&plan, "versions", "files_pruned"), "3");
 
     let plan = table
-        .apply(keys(0..30, |id| id / 20), &at(3))
+        .apply(keys(0..30, |id| id / 20), &analyzed(3))
         .await
         .unwrap()
         .plan
@@ -66,7 +69,7 @@ fn explain_shows_the_plan_and_runs_nothing() {
     assert!(
         sandbox
             .ok(&format!("{load} --explain"))
-            .contains("InputScan: data/shops/2017-01-01.csv")
+            .contains("input data/shops/2017-01-01.csv")
     );
     assert!(!sandbox.path("t").exists());
     sandbox.ok(load);
@@ -77,46 +80,45 @@ fn explain_shows_the_plan_and_runs_nothing() {
         .map(|line| line.split(':').next().unwrap())
         .collect();
     let expected = [
-        "Commit",
-        "  Splice",
-        "    RepartitionEdits",
-        "      Fold",
-        "        ZipperJoin",
-        "          Deduplicate",
-        "            RangeSort",
-        "              RunSort",
-        "                Stage",
-        "                  InputScan",
-        "          VersionScan",
+        "reading",
+        "  RunSortExec",
+        "    DataSourceExec",
+        "merging",
+        "  ZipperSinkExec",
+        "    FoldExec",
+        "      ZipperJoinExec",
+        "        DeduplicateExec",
+        "          RangeSortExec",
+        "            DataSourceExec",
+        "        DataSourceExec",
     ];
     assert_eq!(names, expected);
     assert_eq!(sandbox.files("t"), before);
 }
 
 #[tokio::test]
-async fn a_load_keeps_to_the_callers_memory_pool_and_gives_it_all_back() {
-    let pool = Arc::new(GreedyMemoryPool::new(1));
-    let environment = RuntimeEnvBuilder::new()
-        .with_memory_pool(pool)
-        .build_arc()
-        .unwrap();
-    let resources = Resources::default().with_runtime_env(environment.clone());
-    let mut table = rows::in_memory(TableOptions::keyed_by(["id"]))
-        .await
-        .with_resources(resources);
-    let options = {
-        let mut options = LoadOptions::at(day(0));
-        options.explain = Some(Explain::Analyze);
-        options
-    };
-    let report = table
-        .apply(keys((0..900).rev(), |id| id), &options)
-        .await
-        .unwrap();
-    assert_eq!(figure(&report.plan.unwrap(), "RunSort", "spill_count"), "1");
-    assert_eq!(report.inserted, 900);
-    assert_eq!(environment.memory_pool.reserved(), 0);
-    assert_eq!(environment.disk_manager.used_disk_space(), 0);
+async fn a_load_in_the_callers_pool_spills_or_fails_with_its_error() {
+    for (bytes, fits) in [(8 << 20, true), (1, false)] {
+        let pool = Arc::new(GreedyMemoryPool::new(bytes));
+        let environment = RuntimeEnvBuilder::new().with_memory_pool(pool);
+        let environment = environment.build_arc().unwrap();
+        let resources = Resources::default().with_runtime_env(environment.clone());
+        let table = rows::in_memory(TableOptions::keyed_by(["id"])).await;
+        let mut table = table.with_resources(resources);
+        let batches = (0..10).map(|part| keys((part..100_000).step_by(10), |id| id));
+        match table.apply(Vec::from_iter(batches), &analyzed(0)).await {
+            Ok(report) => {
+                assert!(fits && report.inserted == 100_000);
+                assert_ne!(figure(&report.plan.unwrap(), "RunSort", "spill_count"), "0");
+                assert_eq!(environment.memory_pool.reserved(), 0);
+                assert_eq!(environment.disk_manager.used_disk_space(), 0);
+            }
+            Err(error) => {
+                let is_the_pools = error.to_string().starts_with("Resources exhausted");
+                assert!(!fits && is_the_pools, "{error}");
+            }
+        }
+    }
 }
 
 #[tokio::test]
@@ -201,16 +203,11 @@ async fn files_within_one_range_are_spliced_during_the_merge() {
     let mut table = rows::in_memory(TableOptions::keyed_by(["id"]))
         .await
         .with_resources(rows::files_of(100));
-    let at = |number| {
-        let mut options = LoadOptions::at(day(number));
-        options.explain = Some(Explain::Analyze);
-        options
-    };
-    table.snapshot(keys(0..4000, |_| 0), &at(0)).await.unwrap();
+    table.snapshot(keys(0..4000, |_| 0), &analyzed(0)).await.unwrap();
     let changes = keys((0..4000).step_by(50), |_| 1);
-    let plan = table.apply(changes, &at(1)).await.unwrap().plan.unwrap();
+    let plan = table.apply(changes, &analyzed(1)).await.unwrap().plan.unwrap();
 
-    let early = figure(&plan, "RepartitionEdits", "files_written");
+    let early = figure(&plan, "ZipperSinkExec", "files_spliced");
     assert!(early.parse::<u32>().unwrap() >= 20, "{plan}");
     assert_eq!(rows::history(&table).await.len(), 4080);
 }

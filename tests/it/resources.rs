@@ -2,10 +2,12 @@
 
 use datafusion::dataframe::DataFrame;
 use datafusion::prelude::SessionContext;
-use zipper::{Explain, Grain, LoadOptions, LoadReport, Mode, Resources, Table, TableOptions};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use zipper::{LoadReport, Mode, Resources, Table, TableOptions};
 
-use crate::plans::figure;
-use crate::support::rows::{self, day};
+use crate::plans::{analyzed, figure};
+use crate::support::rows;
 use crate::support::sandbox::Sandbox;
 
 type History = Vec<Vec<String>>;
@@ -22,14 +24,6 @@ async fn copy(day: u64, nth: u64) -> DataFrame {
         "SELECT value AS id, {value} AS v FROM range({day}, 12000) ORDER BY v"
     ))
     .await
-}
-
-fn analyzed(number: u64) -> LoadOptions {
-    {
-        let mut options = LoadOptions::at(day(number));
-        options.explain = Some(Explain::Analyze);
-        options
-    }
 }
 
 async fn whole(table: Table) -> History {
@@ -71,54 +65,45 @@ async fn work_that_spills_gives_the_same_history() {
     assert!(cramped == roomy);
 }
 
-/// Three keys with few changes, and one with 3,000 in no order: many to a tick, and some late.
-async fn hot_key(grain: Grain, resources: Resources) -> (History, LoadReport) {
-    let mut options = TableOptions::keyed_by(["id"]);
-    options.time = Some("at".into());
-    options.ignore = vec!["at".into()];
-    options.grain = Some(grain);
-    let mut table = rows::in_memory(options).await.with_resources(resources);
-    let changes = async |count: u64, step: u64| {
-        let at = format!("to_timestamp_seconds(1704067200 + value * 7919 % {count} * {step})");
-        let id = "CASE WHEN value % 500 = 0 THEN value % 3 ELSE 7 END";
-        query(&format!(
-            "SELECT {id} AS id, value % 5 / 2 AS v, {at} AS at FROM range({count})"
-        ))
-        .await
+/// A change log in which one key has most changes, and the clock often steps back.
+fn log(random: &mut StdRng, first: u32) -> String {
+    let change = |lsn: u32| {
+        let id = if random.random_bool(0.7) { 7 } else { random.random_range(0..60) };
+        let seconds = 1_704_067_200 + u64::from(lsn) * 900 + random.random_range(0..3000);
+        let (op, image) = if random.random_bool(0.1) { ("d", "before") } else { ("u", "after") };
+        let row = format!(r#""{image}":{{"id":{id},"v":{}}}"#, random.random_range(0..3));
+        format!(r#"{{"op":"{op}",{row},"source":{{"ts_ms":{seconds}000,"lsn":{lsn}}}}}"#) + "\n"
     };
-    table
-        .apply(changes(10, 400_001).await, &analyzed(1))
-        .await
-        .unwrap();
-    let report = table
-        .apply(changes(3000, 8000).await, &analyzed(2))
-        .await
-        .unwrap();
-    assert!(
-        table
-            .apply(changes(3000, 8000).await, &analyzed(2))
-            .await
-            .unwrap()
-            .skipped
-    );
-    assert_eq!(table.verify().await.unwrap().faults, [""; 0]);
-    let versions = table.versions(None, None).await.unwrap();
-    (
-        rows::sorted(versions.drop_columns(&["at"]).unwrap()).await,
-        report,
-    )
+    (first..first + 600).map(change).collect()
 }
 
-#[tokio::test]
-async fn a_key_with_more_changes_than_fit_is_merged_in_rounds() {
-    for grain in [Grain::Day, Grain::Timestamp] {
-        let (roomy, at_once) = hot_key(grain, Resources::default()).await;
-        let (cramped, in_rounds) = hot_key(grain, rows::files_of(400)).await;
-        let rounds = |report: &LoadReport| report.plan.as_ref().unwrap().matches("Fold").count();
-        assert!(rounds(&at_once) == 1 && rounds(&in_rounds) > 1, "{grain:?}");
-        assert!(roomy.len() > 100 && cramped == roomy, "{grain:?}");
-        let rows = |report: &LoadReport| report.inserted + report.updated + report.unchanged;
-        assert_eq!((rows(&at_once), rows(&in_rounds)), (3000, 3000));
+#[test]
+fn history_and_counts_do_not_depend_on_memory_threads_or_the_size_of_files() {
+    let (sandbox, mut random) = (Sandbox::new(), StdRng::seed_from_u64(7));
+    sandbox.write("late.json", &log(&mut random, 1));
+    sandbox.write("log.json", &log(&mut random, 601));
+    let row = |id| format!("{id},{}\n", random.random_range(0..3));
+    sandbox.write("copy.csv", &format!("id,v\n{}", String::from_iter((0..60).map(row))));
+    let commands = [
+        "apply TABLE log.json --input-format debezium --key id --grain GRAIN",
+        "snapshot TABLE copy.csv --at 2024-01-09",
+        "apply TABLE late.json --input-format debezium",
+        "apply TABLE log.json --input-format debezium",
+        "undo TABLE 2 --yes",
+    ];
+    for grain in ["day", "timestamp"] {
+        let outcome = |(nth, resources): (usize, &str)| {
+            let table = format!("{grain}{nth}");
+            let run = |command: &str| {
+                let command = command.replace("TABLE", &table).replace("GRAIN", grain);
+                sandbox.ok(&format!("{command} {resources} --format csv"))
+            };
+            (commands.map(run), sandbox.history(&table))
+        };
+        let resources = ["--threads 1", "--threads 3 --file-rows 20", "--memory 64MiB --file-rows 150"];
+        let outcomes: Vec<_> = resources.into_iter().enumerate().map(outcome).collect();
+        assert!(outcomes[0].1.len() > 100);
+        assert!(outcomes.iter().all(|outcome| *outcome == outcomes[0]), "{grain}");
     }
 }
 
@@ -151,7 +136,7 @@ fn threads_share_a_file_of_one_row_group() {
         let plan = sandbox.ok(&format!(
             "apply t{threads} changes.parquet --key id --sequence v --at 2024-01-01 --threads {threads} --explain=analyze"
         ));
-        assert_eq!(figure(&plan, "InputScan", "partitions"), threads);
+        assert_eq!(figure(&plan, "input", "partitions"), threads);
     }
     assert!(sandbox.history("t1") == sandbox.history("t3"));
     write("bad.parquet", "nullif(value, 100000)");

@@ -319,7 +319,7 @@ impl BareFacts<'_> {
         columns.extend(layout.has_latest().then(zeros));
         let empty = omissions::no_bytes(count);
         columns.extend([
-            Arc::new(self.ticks.clone()),
+            Arc::new(self.ticks.clone()) as ArrayRef,
             Arc::new(self.times.unwrap_or(self.ticks)),
             empty.clone(),
             Arc::new(self.deleted),

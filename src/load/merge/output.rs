@@ -43,9 +43,9 @@ impl Folded {
 impl Finding for Folded {
     fn add(&mut self, next: Self) {
         self.counts += next.counts;
-        self.folded.added += next.added;
-        self.folded.removed += next.removed;
-        self.folded.changed += next.changed;
+        self.added += next.added;
+        self.removed += next.removed;
+        self.changed += next.changed;
         self.updates.extend(next.updates);
     }
 }

@@ -130,7 +130,7 @@ async fn writes(plan: &Plan) -> Vec<String> {
     let mut lines = Vec::new();
     for (target, rows) in run(plan).await.0.iter().flat_map(Writes::unpack) {
         lines.extend((0..rows.num_rows()).map(|row| {
-            let cell = |column| array_value_to_string(column, row).unwrap();
+            let cell = |column: &ArrayRef| array_value_to_string(column, row).unwrap();
             let cells: Vec<_> = rows.columns().iter().take(4).map(cell).collect();
             format!("{target:?} {}", cells.join(","))
         }));
