@@ -52,6 +52,7 @@ mod inspect;
 mod load;
 mod model;
 mod output;
+mod plan;
 mod revise;
 mod sql;
 mod storage;

@@ -108,7 +108,8 @@ impl ExecutionPlan for AnswerExec {
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> PlanResult<Plan> {
         let (own, mut plan) = (children[0].clone(), children[1].clone());
         let scan = own.downcast_ref::<DataSourceExec>();
-        if let Some(table) = scan.and_then(|s| s.data_source().downcast_ref::<MemorySourceConfig>()) {
+        if let Some(table) = scan.and_then(|s| s.data_source().downcast_ref::<MemorySourceConfig>())
+        {
             let batches = table.partitions().iter().flatten();
             plan = plan::only_partitions(plan, batches.flat_map(numbers).collect())?;
         }
@@ -122,20 +123,23 @@ impl ExecutionPlan for AnswerExec {
     ) -> PlanResult<SendableRecordBatchStream> {
         let sent: SentWorkspace = serde_json::from_str(&self.workspace).map_err(Error::from)?;
         let (sent, plan, environment) = (Arc::new(sent), self.plan.clone(), context.runtime_env());
-        let answers = self.numbers.execute(partition, context)?.and_then(move |own| {
-            let (sent, plan, environment) = (sent.clone(), plan.clone(), environment.clone());
-            let work = move || {
-                let workspace = sent.open(environment, Handle::current())?;
-                let answer = |partition| plan::answer(&workspace, plan.clone(), partition);
-                let answers: Vec<_> = numbers(&own).map(answer).collect::<Result<_>>()?;
-                let columns = vec![own.column(0).clone(), Arc::new(StringArray::from(answers))];
-                Ok::<_, Error>(RecordBatch::try_new(schema(), columns)?)
-            };
-            async {
-                let done = tokio::task::spawn_blocking(work).await;
-                Ok(done.map_err(|error| Error::failed("a task died", error))??)
-            }
-        });
+        let answers = self
+            .numbers
+            .execute(partition, context)?
+            .and_then(move |own| {
+                let (sent, plan, environment) = (sent.clone(), plan.clone(), environment.clone());
+                let work = move || {
+                    let workspace = sent.open(environment, Handle::current())?;
+                    let answer = |partition| plan::answer(&workspace, plan.clone(), partition);
+                    let answers: Vec<_> = numbers(&own).map(answer).collect::<Result<_>>()?;
+                    let columns = vec![own.column(0).clone(), Arc::new(StringArray::from(answers))];
+                    Ok::<_, Error>(RecordBatch::try_new(schema(), columns)?)
+                };
+                async {
+                    let done = tokio::task::spawn_blocking(work).await;
+                    Ok(done.map_err(|error| Error::failed("a task died", error))??)
+                }
+            });
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema(), answers)))
     }
 }

@@ -117,9 +117,11 @@ impl PhysicalExtensionCodec for Codec {
             context,
         };
         Ok(match serde_json::from_slice(json).map_err(Error::from)? {
-            SentOperator::Answer(workspace) => {
-                Arc::new(AnswerExec::new(workspace, inputs[0].clone(), inputs[1].clone()))
-            }
+            SentOperator::Answer(workspace) => Arc::new(AnswerExec::new(
+                workspace,
+                inputs[0].clone(),
+                inputs[1].clone(),
+            )),
             SentOperator::Step(step) => step.open(inputs)?,
             SentOperator::Scan(scan) => scan.open(unpacker)?,
             SentOperator::AsOfJoin(join) => join.open(inputs, unpacker)?,

@@ -59,7 +59,11 @@ pub(super) struct Kind {
 const fn operator<O: Operator>() -> Kind {
     Kind {
         name: O::NAME,
-        encode: |plan| Some(serde_json::to_string(&*plan.downcast_ref::<Exec<O>>()?.operator)),
+        encode: |plan| {
+            Some(serde_json::to_string(
+                &*plan.downcast_ref::<Exec<O>>()?.operator,
+            ))
+        },
         decode: |json, inputs| Ok(serde_json::from_str::<O>(json)?.over(inputs.to_vec())),
     }
 }
@@ -97,7 +101,8 @@ impl SentStep {
     }
 
     pub(super) fn open(&self, inputs: &[Plan]) -> Result<Plan> {
-        let unknown = || Error::bug("an executor does not know an operator; is it another version?");
+        let unknown =
+            || Error::bug("an executor does not know an operator; is it another version?");
         let kind = KINDS.iter().find(|kind| kind.name == self.name);
         Ok((kind.ok_or_else(unknown)?.decode)(&self.json, inputs)?)
     }

@@ -34,7 +34,8 @@ impl Remote for RoundTrip {
         let sent: Plan = Arc::new(AnswerExec::over(workspace, plan)?);
         let bytes = physical_plan_to_bytes_with_extension_codec(sent.clone(), &codec)?;
         let arrived = physical_plan_from_bytes_with_extension_codec(&bytes, &context, &codec)?;
-        let [sent, shown] = [&sent, &arrived].map(|p| displayable(p.as_ref()).indent(true).to_string());
+        let [sent, shown] =
+            [&sent, &arrived].map(|p| displayable(p.as_ref()).indent(true).to_string());
         assert_eq!(sent, shown);
         SanityCheckPlan::new().optimize(arrived.clone(), context.session_config().options())?;
         let name = |line: &str| line.trim().split(':').next().unwrap().to_owned();
@@ -60,7 +61,12 @@ async fn every_plan_of_a_write_survives_the_codec() {
     };
     let rows = |step: usize, day: u32| {
         let row = |nth: usize| format!("{},{}\n", nth * step % 61, nth % day as usize);
-        file("rows.csv", (0..60).map(row).fold("id,v\n".into(), |all, row| all + &row))
+        file(
+            "rows.csv",
+            (0..60)
+                .map(row)
+                .fold("id,v\n".into(), |all, row| all + &row),
+        )
     };
     let at = |day| LoadOptions::at(NaiveDate::from_ymd_opt(2024, 1, day).unwrap());
     let open = async |name: &str, remote: Option<Arc<dyn Remote>>| {
@@ -73,7 +79,10 @@ async fn every_plan_of_a_write_survives_the_codec() {
     for (name, remote) in [("here", None), ("there", Some(trip.clone() as _))] {
         let mut table = open(name, remote.clone()).await;
         table.snapshot(rows(1, 1), &at(1)).await.unwrap();
-        table.erase(file("keys.csv", "id\n7\n".into()), Mode::Write).await.unwrap();
+        table
+            .erase(file("keys.csv", "id\n7\n".into()), Mode::Write)
+            .await
+            .unwrap();
         table.apply(rows(7, 5), &at(5)).await.unwrap();
         table.snapshot(rows(3, 3), &at(3)).await.unwrap();
         table.undo(3, Mode::Write).await.unwrap();
@@ -82,11 +91,16 @@ async fn every_plan_of_a_write_survives_the_codec() {
             (alteration.add, alteration.ignore) = (add, ignore);
             table.alter(&alteration, Mode::Write).await.unwrap();
         }
-        let old = file("old.csv", "id,start_time,end_time\n1,2024-01-01,2024-01-02\n".into());
+        let old = file(
+            "old.csv",
+            "id,start_time,end_time\n1,2024-01-01,2024-01-02\n".into(),
+        );
         let mut imported = open(&format!("imported {name}"), remote).await;
         assert_eq!(imported.import(old, &at(3)).await.unwrap().inserted, 1);
         let versions = open(name, None).await.versions(None, None).await.unwrap();
-        let versions = versions.sort_by(vec![col("id"), col("start_time")]).unwrap();
+        let versions = versions
+            .sort_by(vec![col("id"), col("start_time")])
+            .unwrap();
         histories.push(versions.to_string().await.unwrap());
     }
     assert_eq!(histories[0], histories[1]);

@@ -91,7 +91,12 @@ impl Context {
             .unwrap_or_else(PoisonError::into_inner);
         if let Some(explain) = self.explain {
             explained.push(format!("{step}\n"));
-            explained.extend(explain.describe(plan).lines().map(|line| format!("  {line}\n")));
+            explained.extend(
+                explain
+                    .describe(plan)
+                    .lines()
+                    .map(|line| format!("  {line}\n")),
+            );
         }
     }
 

@@ -1,6 +1,6 @@
 //! Decides whether a load may land: is it a repeat, what does it replace, and is it plausible?
 
-use super::merge::task::{Merged, NewLoad};
+use super::merge::{Merged, NewLoad};
 use super::options::LoadOptions;
 use crate::error::{Error, Result, listed, refusal, refuse};
 use crate::model::clock::{Clock, Tick};
@@ -112,21 +112,21 @@ impl Admission<'_> {
             && kind == Kind::Snapshot
             && self.extent.is_whole()
             && !(self.options.replace || self.options.is_live)
-            && merged.has_changed_versions()
+            && merged.folded.has_changed_versions()
         {
             return Err(self.second_snapshot(import));
         }
         let valid = if kind == Kind::Snapshot {
-            merged.covered
+            merged.compared.covered
         } else {
             open_rows
         };
-        self.check_deletes(merged.counts, valid, inputs)?;
+        self.check_deletes(merged.counts(), valid, inputs)?;
         self.check_updates(merged, valid, inputs)
     }
 
     fn check_updates(&self, merged: &Merged, valid: u64, inputs: &str) -> Result<()> {
-        let updated = merged.counts.updated;
+        let updated = merged.counts().updated;
         if !self
             .options
             .max_updates
@@ -134,7 +134,8 @@ impl Admission<'_> {
         {
             return Ok(());
         }
-        let (names, changes): (Vec<_>, Vec<_>) = merged.updates.most_changed().into_iter().unzip();
+        let (names, changes): (Vec<_>, Vec<_>) =
+            merged.folded.updates.most_changed().into_iter().unzip();
         let error = refusal!(
             "{inputs} would update {updated} of the {valid} rows valid at its time: {}; if only the formatting changed, \
              mend it with [`set`], and if the changes are real, pass [`max_updates`] {updated}",

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::landing::Load;
 use super::options::{LoadOptions, Outcome};
-use super::stage::task::SortedRun;
+use super::stage::runs::SortedRun;
 use super::stage::timing::Timing;
 use super::stage::{OpenInput, Request, StagedInput, StagedRows};
 use crate::error::{Error, Result, refuse};
@@ -41,7 +41,7 @@ impl<'a> Copies<'a> {
             options,
             repeated,
             timing,
-            may_stream: false,
+            may_stream: None,
             may_repeat: false,
         };
         let input = OpenInput::new(&draft.workspace, &draft.state.settings, request.clone())?;

@@ -3,11 +3,15 @@
 //! It is the splice again: only added and widened columns are encoded, and hashes stay as they are. A
 //! new name is only a new footer.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::{Schema, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Call, Emit, Figure, Operator, Pipeline, Task};
 use super::publish;
+use super::splice::leftovers::{Leftover, LeftoverScan};
+use super::splice::writes::{Target, Writes};
 use super::stage::StagedInput;
 use crate::error::{Result, refusal};
 use crate::exec::rows::{self, BLOCK_ROWS};
@@ -18,6 +22,7 @@ use crate::model::is_among;
 use crate::model::keys::sorted_places;
 use crate::model::layout::Layout;
 use crate::model::settings::Settings;
+use crate::plan::{self, Batches, Figure, Finding, Operator, Source, Task};
 use crate::store::commit::draft::Draft;
 use crate::store::file::data_file::DataFile;
 use crate::store::file::encode;
@@ -68,11 +73,14 @@ pub(crate) fn reshape(draft: &mut Draft, settings: Settings) -> Result<()> {
         draft.state.settings = settings;
         return Ok(());
     }
-    let tasks = switch(draft, settings)?.into_iter().map(FileToReshape);
-    let reshape = Pipeline::new(&draft.workspace, tasks.collect()).node(Reshape { old, new }, []);
-    let (files, plan) = reshape.run()?;
-    draft.state.files = files.into_iter().flatten().collect();
-    draft.workspace.context.record(plan.as_ref());
+    let files = switch(draft, settings)?;
+    let shares = (0..files.len()).map(|place| vec![Leftover::File(place)]);
+    let each = LeftoverScan {
+        layout: old.clone(),
+    }
+    .scan(shares);
+    let reshape = Reshape { old, new, files }.over([each]);
+    draft.state.files = plan::run(&draft.workspace, "evolving", reshape)?.take()?;
     Ok(())
 }
 
@@ -84,36 +92,45 @@ pub(crate) fn switch(draft: &mut Draft, settings: Settings) -> Result<Vec<FileEn
     Ok(std::mem::take(&mut draft.state.files))
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct FileToReshape(FileEntry);
-
-impl Task for FileToReshape {
-    const STEP: &'static str = "evolving";
-    type Shared = ();
-    type Report = Vec<FileEntry>;
-}
-
+/// It takes the place of the sink for files that are to be written again, and finds the new ones.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Reshape {
     old: Layout,
     new: Layout,
+    files: Vec<FileEntry>,
+}
+
+impl Finding for Vec<FileEntry> {
+    fn add(&mut self, next: Self) {
+        self.extend(next);
+    }
 }
 
 impl Operator for Reshape {
-    const NAME: &'static str = "Reshape";
-    type Task = FileToReshape;
+    const NAME: &'static str = "ReshapeExec";
+    const FIGURES: &'static [Figure] = &[Figure::FilesWritten, Figure::BytesWritten];
 
     fn details(&self) -> String {
         format!("[{}]", self.new.settings.column_names())
     }
 
-    fn run(&self, call: &Call<'_, FileToReshape>, _: Emit<'_>) -> Result<()> {
-        let entry = call.task.0.clone();
-        call.count(Figure::OutputRows, entry.rows);
-        let files = self.reshape(call.workspace, entry)?;
-        call.count_written(&files);
-        *call.report() = files;
-        Ok(())
+    fn schema(&self) -> SchemaRef {
+        Schema::empty().into()
+    }
+
+    fn execute(self: Arc<Self>, task: Task) -> Result<Batches> {
+        Ok(task.blocking(move |task, _| {
+            for batch in Task::wait_for(task.input(0)?) {
+                for (target, _) in Writes::unpack(&batch?) {
+                    if let Target::Rewrite(place) = target {
+                        let files = self.reshape(task.workspace()?, self.files[place].clone())?;
+                        task.count_written(&files);
+                        task.report(files);
+                    }
+                }
+            }
+            Ok(())
+        }))
     }
 }
 

@@ -4,15 +4,12 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use super::admit::{Admission, Verdict};
-use super::merge::task::{Merged, NewLoad};
-use super::merge::{Goal, Merge};
+use super::merge::{Goal, Merge, Merged, NewLoad};
 use super::options::{LoadReport, MissingKeys, Outcome};
-use super::plan::Plan;
 use super::stage::{OpenInput, Request, StagedInput, StagedRows};
 use super::{evolve, record, refold};
 use crate::error::{Error, ErrorKind, Result, counted};
 use crate::model::clock::Tick;
-use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Ledger, Standing};
 use crate::model::settings::TableOptions;
 use crate::store::commit::draft::{Decision, Draft};
@@ -71,29 +68,28 @@ impl<'a> Load<'a> {
         };
         let verdict = self.admit(draft, &admission, staged, &rows)?;
         if let Some(number) = verdict.repeats {
-            draft.workspace.context.record(staged.plan.as_ref());
             return skip(draft, &before, number, verdict.replaces).map(Some);
         }
 
         let open_rows = draft.state.history_files().map(|file| file.open_rows).sum();
         evolve::adopt(draft, staged, new.span.0)?;
         record::begin(draft, new, staged, options);
-        let (mut merged, plan) = merge(draft, &before, new, staged, rows)?;
-        if merged.needs_whole_rows {
+        let mut merged = merge(draft, &before, new, staged, rows)?;
+        if merged.compared.needs_whole_rows {
             return Ok(None);
         }
         admission.after_merge(&merged, open_rows, &staged.summary)?;
         let mut report = LoadReport {
             replaced: verdict.replaces,
             notes: std::mem::take(&mut staged.notes),
-            ..LoadReport::new(new.number, merged.counts)
+            ..LoadReport::new(new.number, merged.counts())
         };
         report.notes.extend(notes(&admission, &report, &merged));
         let missing = MissingKeys {
-            count: merged.unknown,
-            keys: std::mem::take(&mut merged.unknown_keys),
+            count: merged.compared.unknown,
+            keys: std::mem::take(&mut merged.compared.unknown_keys),
         };
-        record::finish(draft, merged, plan)?;
+        record::finish(draft, merged)?;
         Ok(Some(Decision::Commit(Outcome { report, missing })))
     }
 
@@ -153,7 +149,7 @@ impl<'a> Load<'a> {
             };
             let request = Request {
                 repeated: &repeated,
-                may_stream: false,
+                may_stream: None,
                 ..self.request.clone()
             };
             let input = OpenInput::new(&draft.workspace, settings, request);
@@ -187,7 +183,7 @@ fn digest(
         .runs()
         .iter()
         .filter(|run| run.date.is_none_or(|date| date == new.at));
-    let (merged, _) = merge.run(&mut Vec::new(), runs.cloned().collect())?;
+    let merged = merge.run(&[], runs.cloned().collect())?;
     Ok(merged.digest())
 }
 
@@ -207,46 +203,25 @@ fn skip(
 }
 
 fn merge(
-    draft: &mut Draft,
+    draft: &Draft,
     before: &Ledger,
     new: NewLoad,
     staged: &StagedInput,
     rows: StagedRows,
-) -> Result<(Merged, Plan)> {
-    let opened = match rows {
-        StagedRows::Opened(opened) => opened,
+) -> Result<Merged> {
+    let (workspace, state) = (&draft.workspace, &draft.state);
+    match rows {
+        StagedRows::Merged(merged) => Ok(*merged),
         StagedRows::Runs(runs) => {
-            let merge = Merge::new(
-                &draft.workspace,
-                &draft.state,
-                before,
-                Some((new, staged)),
-                Goal::Write,
-            )?;
-            return merge.run(&mut draft.state.files, runs);
+            Merge::new(workspace, state, before, Some((new, staged)), Goal::Write)?
+                .run(&state.files, runs)
         }
-    };
-    let merged = Merged {
-        digest: opened.digest,
-        counts: Counts {
-            inserted: opened.rows,
-            ..Counts::default()
-        },
-        written: opened.written,
-        ..Merged::default()
-    };
-    Ok((merged, staged.plan.clone()))
+    }
 }
 
 fn notes(admission: &Admission<'_>, report: &LoadReport, merged: &Merged) -> Vec<String> {
-    let Merged {
-        added,
-        removed,
-        changed,
-        erased,
-        unknown,
-        ..
-    } = *merged;
+    let (unknown, erased) = (merged.compared.unknown, merged.skipped.rows);
+    let folded = &merged.folded;
     let mut notes = Vec::from_iter(admission.note_forgotten_deletes());
     if unknown > 0 {
         notes.push(format!(
@@ -259,7 +234,8 @@ fn notes(admission: &Admission<'_>, report: &LoadReport, merged: &Merged) -> Vec
     }
     if !report.replaced.is_empty() {
         notes.push(format!(
-            "versions: {added} added, {removed} removed, {changed} with another end"
+            "versions: {} added, {} removed, {} with another end",
+            folded.added, folded.removed, folded.changed
         ));
     } else if admission.options.replace && admission.new.kind == Kind::Apply {
         notes.extend(admission.note_unreplaced());

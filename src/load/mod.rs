@@ -1,4 +1,4 @@
-//! A load, from its input to the files of the next commit, as one [`plan`].
+//! A load, from its input to the files of the next commit, as a few DataFusion [plans](crate::plan).
 //!
 //! 1. [`stage`] reads the input in pieces, gives it the table's types and sorts it by key.
 //! 2. [`admit`] decides whether it is a repeat, and what it replaces.
@@ -12,7 +12,6 @@ pub(crate) mod import;
 mod landing;
 pub(crate) mod merge;
 pub(crate) mod options;
-pub(crate) mod plan;
 pub(crate) mod publish;
 mod record;
 pub(crate) mod refold;
@@ -21,10 +20,8 @@ pub(crate) mod splice;
 pub(crate) mod stage;
 
 use self::landing::Load;
-use self::merge::task::NewLoad;
-use self::merge::{Goal, Merge};
+use self::merge::{Goal, Merge, NewLoad};
 use self::options::{LoadOptions, Outcome};
-use self::plan::Plan;
 use self::stage::sieve::Sieve;
 use self::stage::timing::Timing;
 use self::stage::{OpenInput, Request};
@@ -62,7 +59,7 @@ pub(crate) fn run(
         options,
         repeated,
         timing,
-        may_stream: has_rows && is_blank,
+        may_stream: (has_rows && is_blank).then(|| state.ledger.next_number()),
         may_repeat: admit::rivals(&state.ledger, kind, at).next().is_some(),
     };
     let input = OpenInput::new(&draft.workspace, &state.settings, request.clone())?;
@@ -79,7 +76,7 @@ pub(crate) fn run(
     load.run_whole(draft, at, &mut staged, rows)
 }
 
-fn sieve(draft: &Draft, at: Tick, options: &LoadOptions) -> Result<Option<(Sieve, Plan)>> {
+fn sieve(draft: &Draft, at: Tick, options: &LoadOptions) -> Result<Option<Sieve>> {
     let state = &draft.state;
     // Staging refuses a scope that is no good, once it knows the columns.
     let scope = options.scope.as_ref();
@@ -116,7 +113,7 @@ pub(crate) fn against(
         },
         repeated: &TableOptions::default(),
         timing,
-        may_stream: false,
+        may_stream: None,
         may_repeat: false,
     };
     let (staged, rows) =
@@ -128,6 +125,6 @@ pub(crate) fn against(
         Some((new, &staged)),
         Goal::Compare,
     )?;
-    let (merged, _) = merge.run(&mut state.files.clone(), rows.runs().to_vec())?;
-    Ok((merged.counts, merged.examples))
+    let merged = merge.run(&state.files, rows.runs().to_vec())?;
+    Ok((merged.counts(), merged.compared.examples))
 }

@@ -1,11 +1,10 @@
 //! When deferred writes reach the files that outside readers see.
 
-use super::splice;
+use super::splice::{self, sink::Sunk};
 use crate::error::Result;
 use crate::store::commit::draft::Draft;
 use crate::store::commit::state::Waiting;
 use crate::store::file::entry::FileEntry;
-use crate::store::sink::Written;
 use crate::store::workspace::Placement;
 
 /// Every waiting load leaves the state a little larger, and every read a little more to do.
@@ -44,15 +43,7 @@ pub(crate) fn now(draft: &mut Draft) -> Result<()> {
     if draft.state.files.iter().any(FileEntry::has_waiting) {
         let layout = draft.layout()?;
         let files = &mut draft.state.files;
-        let plan = splice::run(
-            &draft.workspace,
-            &layout,
-            files,
-            Vec::new(),
-            Written::default(),
-            None,
-        )?;
-        draft.workspace.context.record(plan.as_ref());
+        splice::finish(&draft.workspace, &layout, files, Sunk::default())?;
     }
     draft.state.waiting = None;
     Ok(())

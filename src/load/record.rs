@@ -1,9 +1,8 @@
 //! Enters what a merge found into the draft: the load's line in the ledger, and the new files.
 
-use super::merge::task::{Merged, NewLoad};
+use super::merge::{Merged, NewLoad};
 use super::options::LoadOptions;
-use super::plan::Plan;
-use super::splice;
+use super::splice::{self, sink::Sunk};
 use super::stage::StagedInput;
 use crate::error::Result;
 use crate::model::fold::Counts;
@@ -34,10 +33,10 @@ pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput, optio
 }
 
 /// Writes the files, and completes the load's line.
-pub(super) fn finish(draft: &mut Draft, merged: Merged, plan: Plan) -> Result<()> {
+pub(super) fn finish(draft: &mut Draft, merged: Merged) -> Result<()> {
     let digest = merged.digest();
-    let counts = merged.counts;
-    write_files(&draft.workspace, &mut draft.state, merged, plan)?;
+    let counts = merged.counts();
+    write_files(&draft.workspace, &mut draft.state, merged.sunk)?;
     if let Some(load) = draft.state.ledger.loads.last_mut() {
         load.digest = digest;
         load.counts = counts;
@@ -46,23 +45,9 @@ pub(super) fn finish(draft: &mut Draft, merged: Merged, plan: Plan) -> Result<()
 }
 
 /// Splices what a merge found into the table's files.
-pub(crate) fn write_files(
-    workspace: &Workspace,
-    state: &mut State,
-    merged: Merged,
-    plan: Plan,
-) -> Result<()> {
+pub(crate) fn write_files(workspace: &Workspace, state: &mut State, sunk: Sunk) -> Result<()> {
     let layout = crate::model::layout::Layout::new(&state.settings)?;
-    let Merged { edits, written, .. } = merged;
-    let plan = splice::run(
-        workspace,
-        &layout,
-        &mut state.files,
-        edits,
-        written,
-        Some(plan),
-    )?;
-    workspace.context.record(plan.as_ref());
+    splice::finish(workspace, &layout, &mut state.files, sunk)?;
 
     // A journal file goes once it has no line in force. Other dead lines go when files are joined.
     let visibility = state.ledger.visibility();

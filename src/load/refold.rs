@@ -20,16 +20,16 @@ pub(crate) fn draft(draft: &mut Draft, before: &Ledger) -> Result<Revision> {
 /// The same for a state that need not be committed. Its columns stay.
 pub(crate) fn state(workspace: &Workspace, state: &mut State, before: &Ledger) -> Result<Revision> {
     let merge = Merge::new(workspace, state, before, None, Goal::Write)?;
-    let (merged, plan) = merge.run(&mut state.files, Vec::new())?;
+    let merged = merge.run(&state.files, Vec::new())?;
     let loads = before.loads.iter().zip(state.ledger.loads.iter());
     let touched = loads.filter(|(old, new)| old.standing != new.standing);
     let revision = Revision {
         loads: touched.map(|(load, _)| load.number).collect(),
-        added: merged.added,
-        removed: merged.removed,
-        changed: merged.changed,
+        added: merged.folded.added,
+        removed: merged.folded.removed,
+        changed: merged.folded.changed,
         notes: Vec::new(),
     };
-    record::write_files(workspace, state, merged, plan)?;
+    record::write_files(workspace, state, merged.sunk)?;
     Ok(revision)
 }

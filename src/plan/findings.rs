@@ -83,11 +83,13 @@ impl Findings {
         let mut sum = F::default();
         for entry in entries {
             let value: Box<dyn Any> = entry.value;
-            sum.add(match value.downcast().map_err(|sent| sent.downcast::<Json>()) {
-                Ok(finding) => *finding,
-                Err(Ok(json)) => serde_json::from_str(&json.0)?,
-                Err(Err(_)) => return Err(Error::bug("a finding has another's name")),
-            });
+            sum.add(
+                match value.downcast().map_err(|sent| sent.downcast::<Json>()) {
+                    Ok(finding) => *finding,
+                    Err(Ok(json)) => serde_json::from_str(&json.0)?,
+                    Err(Err(_)) => return Err(Error::bug("a finding has another's name")),
+                },
+            );
         }
         Ok(sum)
     }

@@ -37,7 +37,8 @@ impl Keyed {
     }
 
     fn expressions(&self, schema: &Schema) -> Vec<Arc<dyn PhysicalExpr>> {
-        let column = |place: &usize| Arc::new(Column::new(schema.field(*place).name(), *place)) as _;
+        let column =
+            |place: &usize| Arc::new(Column::new(schema.field(*place).name(), *place)) as _;
         self.columns.iter().map(column).collect()
     }
 

@@ -52,7 +52,10 @@ pub(crate) fn later<I>(work: impl Future<Output = Result<I>> + Send + 'static) -
 where
     I: IntoIterator<Item = Result<RecordBatch>, IntoIter: Send + 'static> + 'static,
 {
-    stream::once(work).map_ok(stream::iter).try_flatten().boxed()
+    stream::once(work)
+        .map_ok(stream::iter)
+        .try_flatten()
+        .boxed()
 }
 
 impl Task {
@@ -184,7 +187,10 @@ impl Task {
 
     fn set_busy(&self, is_busy: bool) {
         let now = Instant::now();
-        let mut since = self.busy_since.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut since = self
+            .busy_since
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if let Some(since) = std::mem::replace(&mut *since, is_busy.then_some(now)) {
             self.figures.time.add_duration(now - since);
         }

@@ -323,12 +323,11 @@ fn described<T>(
     let figures = match explain {
         Explain::Plan => String::new(),
         Explain::Analyze => format!(
-            ", metrics=[inserted={inserted}, updated={updated}, deleted={deleted}, \
-             unchanged={unchanged}, late={late}, elapsed={:.2?}, whole_load={:.2?}]",
+            "load {load}: inserted={inserted}, updated={updated}, deleted={deleted}, \
+             unchanged={unchanged}, late={late}, committed in {:.2?} of {:.2?}\n",
             receipt.committing.elapsed(),
             began.elapsed()
         ),
     };
-    let below = receipt.plans.lines().map(|line| format!("  {line}\n"));
-    format!("Commit: load={load}{figures}\n{}", String::from_iter(below))
+    receipt.plans.clone() + &figures
 }

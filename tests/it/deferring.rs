@@ -135,7 +135,11 @@ fn a_series_writes_the_files_once_and_publishes_even_if_it_stops_early() {
     }
     let plans = sandbox.ok("apply t days --dated --explain=analyze");
     let sinks = |figure| plans.matches(figure).count();
-    assert_eq!(sinks("files_spliced=") - sinks("files_spliced=0"), 1, "{plans}");
+    assert_eq!(
+        sinks("files_spliced=") - sinks("files_spliced=0"),
+        1,
+        "{plans}"
+    );
     for number in 1..=20 {
         sandbox.ok(&format!("apply twin days/{}.csv --dated", day(number)));
     }

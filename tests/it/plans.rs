@@ -39,7 +39,10 @@ async fn only_late_keys_are_folded_one_by_one() {
     let mut table = rows::in_memory(TableOptions::keyed_by(["id"]))
         .await
         .with_resources(rows::files_of(100));
-    table.snapshot(keys(0..500, |_| 0), &analyzed(0)).await.unwrap();
+    table
+        .snapshot(keys(0..500, |_| 0), &analyzed(0))
+        .await
+        .unwrap();
 
     let plan = table
         .apply(keys(0..30, |id| id % 2), &analyzed(5))
@@ -203,9 +206,17 @@ async fn files_within_one_range_are_spliced_during_the_merge() {
     let mut table = rows::in_memory(TableOptions::keyed_by(["id"]))
         .await
         .with_resources(rows::files_of(100));
-    table.snapshot(keys(0..4000, |_| 0), &analyzed(0)).await.unwrap();
+    table
+        .snapshot(keys(0..4000, |_| 0), &analyzed(0))
+        .await
+        .unwrap();
     let changes = keys((0..4000).step_by(50), |_| 1);
-    let plan = table.apply(changes, &analyzed(1)).await.unwrap().plan.unwrap();
+    let plan = table
+        .apply(changes, &analyzed(1))
+        .await
+        .unwrap()
+        .plan
+        .unwrap();
 
     let early = figure(&plan, "ZipperSinkExec", "files_spliced");
     assert!(early.parse::<u32>().unwrap() >= 20, "{plan}");

@@ -43,7 +43,12 @@ async fn by_hand(
     let end = when(ends, date(today)).otherwise(col("end_time"))?;
     let closed = history
         .join(ending, JoinType::Left, &["id"], &["ending"], None)?
-        .select([col("id"), col("v"), col("start_time"), end.alias("end_time")])?;
+        .select([
+            col("id"),
+            col("v"),
+            col("start_time"),
+            end.alias("end_time"),
+        ])?;
     closed.union(opened(fresh, today)?)?.cache().await
 }
 
@@ -69,7 +74,10 @@ async fn the_classic_recipe_gives_the_same_history() {
             Some(history) => by_hand(history, frame, today).await.unwrap(),
             None => opened(frame, today).unwrap(),
         };
-        assert_eq!(rows::history(&table).await, rows::sorted(next.clone()).await);
+        assert_eq!(
+            rows::history(&table).await,
+            rows::sorted(next.clone()).await
+        );
         history = Some(next);
     }
     assert!(rows::history(&table).await.len() > 500);

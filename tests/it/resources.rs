@@ -68,10 +68,21 @@ async fn work_that_spills_gives_the_same_history() {
 /// A change log in which one key has most changes, and the clock often steps back.
 fn log(random: &mut StdRng, first: u32) -> String {
     let change = |lsn: u32| {
-        let id = if random.random_bool(0.7) { 7 } else { random.random_range(0..60) };
+        let id = if random.random_bool(0.7) {
+            7
+        } else {
+            random.random_range(0..60)
+        };
         let seconds = 1_704_067_200 + u64::from(lsn) * 900 + random.random_range(0..3000);
-        let (op, image) = if random.random_bool(0.1) { ("d", "before") } else { ("u", "after") };
-        let row = format!(r#""{image}":{{"id":{id},"v":{}}}"#, random.random_range(0..3));
+        let (op, image) = if random.random_bool(0.1) {
+            ("d", "before")
+        } else {
+            ("u", "after")
+        };
+        let row = format!(
+            r#""{image}":{{"id":{id},"v":{}}}"#,
+            random.random_range(0..3)
+        );
         format!(r#"{{"op":"{op}",{row},"source":{{"ts_ms":{seconds}000,"lsn":{lsn}}}}}"#) + "\n"
     };
     (first..first + 600).map(change).collect()
@@ -83,7 +94,10 @@ fn history_and_counts_do_not_depend_on_memory_threads_or_the_size_of_files() {
     sandbox.write("late.json", &log(&mut random, 1));
     sandbox.write("log.json", &log(&mut random, 601));
     let row = |id| format!("{id},{}\n", random.random_range(0..3));
-    sandbox.write("copy.csv", &format!("id,v\n{}", String::from_iter((0..60).map(row))));
+    sandbox.write(
+        "copy.csv",
+        &format!("id,v\n{}", String::from_iter((0..60).map(row))),
+    );
     let commands = [
         "apply TABLE log.json --input-format debezium --key id --grain GRAIN",
         "snapshot TABLE copy.csv --at 2024-01-09",
@@ -100,10 +114,17 @@ fn history_and_counts_do_not_depend_on_memory_threads_or_the_size_of_files() {
             };
             (commands.map(run), sandbox.history(&table))
         };
-        let resources = ["--threads 1", "--threads 3 --file-rows 20", "--memory 64MiB --file-rows 150"];
+        let resources = [
+            "--threads 1",
+            "--threads 3 --file-rows 20",
+            "--memory 64MiB --file-rows 150",
+        ];
         let outcomes: Vec<_> = resources.into_iter().enumerate().map(outcome).collect();
         assert!(outcomes[0].1.len() > 100);
-        assert!(outcomes.iter().all(|outcome| *outcome == outcomes[0]), "{grain}");
+        assert!(
+            outcomes.iter().all(|outcome| *outcome == outcomes[0]),
+            "{grain}"
+        );
     }
 }
 

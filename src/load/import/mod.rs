@@ -5,13 +5,12 @@
 
 pub(crate) mod chains;
 
-use self::chains::ImportChains;
+use self::chains::{Chain, ImportFaults};
 use super::admit::Admission;
-use super::merge::range_sort::RangeSort;
-use super::merge::task::{ImportFaults, Merged, NewLoad};
-use super::merge::{Reach, cut_into_ranges};
+use super::merge::fold::Fold;
+use super::merge::{self, Merged, NewLoad, Reach, cut_into_ranges};
 use super::options::{LoadOptions, LoadReport, Outcome};
-use super::plan::Pipeline;
+use super::splice::sink::ZipperSink;
 use super::stage::timing::Timing;
 use super::stage::{OpenInput, Request};
 use super::{evolve, record};
@@ -23,6 +22,7 @@ use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Standing};
 use crate::model::settings::TableOptions;
 use crate::model::time::{MILLISECOND, SECOND, Time};
+use crate::plan::{self, Operator};
 use crate::store::commit::draft::{Decision, Draft};
 use crate::store::commit::sweep;
 
@@ -40,7 +40,7 @@ pub(crate) fn run(
         options,
         repeated,
         timing: Timing::new(&clock, Kind::Import, time, options.allow_future)?,
-        may_stream: false,
+        may_stream: None,
         may_repeat: false,
     };
     let input = OpenInput::new(&workspace, &draft.state.settings, request)?;
@@ -73,38 +73,23 @@ fn import(
         && draft.state.erased.is_none();
 
     let layout = Layout::new(&staged.settings)?;
-    let tasks = cut_into_ranges(
-        &workspace,
-        &layout,
-        rows.runs().to_vec(),
-        &[],
-        Reach::OwnKeys,
-    )?;
+    let (runs, _) = cut_into_ranges(&workspace, &layout, rows.runs(), &[], Reach::OwnKeys)?;
     drop(rows);
-    let sort = RangeSort {
+    let chain = Chain {
         layout: layout.clone(),
-        kind: Kind::Import,
-        ranges: tasks.len(),
-        thinning: None,
-    };
-    let chains = ImportChains {
-        layout,
-        load: new.number,
         gap,
-        writes: is_fresh,
     };
-    let (reports, plan) = Pipeline::new(&workspace, tasks)
-        .node(sort, [])
-        .after([staged.plan.clone()])
-        .then(chains)
-        .run()?;
-    let merged = reports.into_iter().fold(Merged::default(), Merged::join);
+    let mut plan = chain.over([merge::sorted(&layout, Kind::Import, runs, true)]);
+    if is_fresh {
+        plan = ZipperSink::new(layout.clone()).over([Fold::first(layout, new).over([plan])]);
+    }
+    let findings = plan::run(&workspace, "merging", plan)?;
+    let (merged, faults) = (Merged::of(&findings)?, findings.take()?);
     if !is_fresh && !workspace.context.only_plans() {
-        workspace.context.record(plan.as_ref());
         return skip_repeat(draft, new, &merged);
     }
     // Only the whole input shows such a convention, and it is rare enough to be read twice.
-    if let Some((gap, words)) = constant_gap(merged.faults).filter(|_| gap.is_none()) {
+    if let Some((gap, words)) = constant_gap(&faults).filter(|_| gap.is_none()) {
         sweep::attempt(&workspace.storage, workspace.stamp, None)?;
         let mut decision = import(draft, input, options, time, Some(gap))?;
         if let Decision::Commit(Outcome { report, .. }) = &mut decision {
@@ -122,21 +107,22 @@ fn import(
         extent: &Extent::default(),
     };
     // Each of the history's deletes ends a row that it inserted.
-    admission.check_deletes(merged.counts, merged.counts.inserted, &staged.summary)?;
-    let faults = judge(&clock, &merged, &staged.summary, options.repair)?;
+    let counts = merged.counts();
+    admission.check_deletes(counts, counts.inserted, &staged.summary)?;
+    let faults = judge(&clock, faults, &staged.summary, options.repair)?;
     staged.notes.extend(faults);
     evolve::adopt(draft, &mut staged, first)?;
     record::begin(draft, new, &staged, options);
     let report = LoadReport {
         notes: staged.notes,
-        ..LoadReport::new(new.number, merged.counts)
+        ..LoadReport::new(new.number, counts)
     };
-    record::finish(draft, merged, plan)?;
+    record::finish(draft, merged)?;
     Ok(Decision::Commit(report.into()))
 }
 
 /// The gap that lies before every successor, in microseconds and in words.
-fn constant_gap(faults: ImportFaults) -> Option<(i64, &'static str)> {
+fn constant_gap(faults: &ImportFaults) -> Option<(i64, &'static str)> {
     match faults.successors {
         0 => None,
         all if all == faults.a_millisecond_later => Some((MILLISECOND, "a millisecond")),
@@ -160,7 +146,7 @@ fn skip_repeat(draft: &Draft, new: NewLoad, merged: &Merged) -> Result<Decision<
 }
 
 /// Refuses a history that has faults, unless they are to be repaired. Returns notes.
-fn judge(clock: &Clock, merged: &Merged, inputs: &str, repairs: bool) -> Result<Vec<String>> {
+fn judge(clock: &Clock, faults: ImportFaults, inputs: &str, repairs: bool) -> Result<Vec<String>> {
     let ImportFaults {
         crossed,
         doubled,
@@ -168,7 +154,7 @@ fn judge(clock: &Clock, merged: &Merged, inputs: &str, repairs: bool) -> Result<
         successors,
         a_day_later,
         ..
-    } = merged.faults;
+    } = faults;
     let is_half_open = clock.grain == Grain::Day && !clock.end_inclusive;
     if is_half_open && successors > 0 && successors == a_day_later {
         refuse!(
@@ -179,7 +165,7 @@ fn judge(clock: &Clock, merged: &Merged, inputs: &str, repairs: bool) -> Result<
     if crossed + doubled > 0 {
         let crossed = counted(crossed, "crossed chain");
         let doubled = counted(doubled, "doubled row");
-        let examples = merged.examples.join("\n  ");
+        let examples = faults.examples.join("\n  ");
         if !repairs {
             let convention = match clock.end_inclusive {
                 true => {

@@ -171,7 +171,8 @@ pub(super) fn key_group(repeats: &BooleanBuffer, first: usize) -> Range<usize> {
 /// Batches in key order, none of which has only some rows of a key. Most pass as they are.
 pub(crate) fn whole_keys(layout: &Layout, batches: Batches) -> Batches {
     let (codec, width) = (layout.codec.clone(), layout.key_columns.len());
-    let key_at = move |batch: &RecordBatch, row| codec.keys(&batch.slice(row, 1).columns()[..width]);
+    let key_at =
+        move |batch: &RecordBatch, row| codec.keys(&batch.slice(row, 1).columns()[..width]);
     let state = (batches.fuse(), Vec::<RecordBatch>::new(), key_at);
     let joined = |held: Vec<RecordBatch>| match &held[..] {
         [] => Ok::<_, Error>(None),
@@ -270,7 +271,8 @@ impl Unsorted {
         let number = |&(batch, row): &Place| firsts[batch] + rows[batch].keys().values()[row];
         let has_row = |nth: usize| rows[places[nth].0].keys().is_valid(places[nth].1);
         let nulls = rows.iter().any(|rows| rows.keys().null_count() > 0);
-        let nulls = nulls.then(|| NullBuffer::new(BooleanBuffer::collect_bool(places.len(), has_row)));
+        let nulls =
+            nulls.then(|| NullBuffer::new(BooleanBuffer::collect_bool(places.len(), has_row)));
         let values = concat(&Vec::from_iter(parts.into_iter().map(AsRef::as_ref)))?;
         let numbers = UInt32Array::new(places.iter().map(number).collect(), nulls);
         row_column(numbers, values)

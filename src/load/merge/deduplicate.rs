@@ -177,13 +177,7 @@ impl Deduplicate {
         Ok(winners)
     }
 
-    fn two_rows(
-        &self,
-        keys: &[ArrayRef],
-        inputs: &[u32],
-        rows: [usize; 2],
-        advice: &str,
-    ) -> Error {
+    fn two_rows(&self, keys: &[ArrayRef], inputs: &[u32], rows: [usize; 2], advice: &str) -> Error {
         let input = |row: usize| &self.inputs[inputs[row] as usize];
         let [one, other] = rows.map(input);
         let inputs = if one == other {

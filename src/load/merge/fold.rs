@@ -108,7 +108,13 @@ impl Fold {
         }
     }
 
-    fn fold(&self, task: &Task, batch: &RecordBatch, writes: &Writes, emit: Emit<'_>) -> Result<()> {
+    fn fold(
+        &self,
+        task: &Task,
+        batch: &RecordBatch,
+        writes: &Writes,
+        emit: Emit<'_>,
+    ) -> Result<()> {
         let layout = &self.layout;
         let facts = Facts::of(layout, batch)?;
         let (versions, offsets) = Versions::joined(batch)?;
@@ -409,7 +415,14 @@ fn keep_empty_versions(facts: &Facts<'_>, keys: &[Range<usize>], output: &mut Ou
     for rows in keys {
         for fact in rows.clone().filter(|fact| facts.deleted.is_null(*fact)) {
             let (start, row) = (facts.ticks[fact], facts.row(fact));
-            output.add(rows.start, Version { start, end: start, row });
+            output.add(
+                rows.start,
+                Version {
+                    start,
+                    end: start,
+                    row,
+                },
+            );
         }
     }
 }

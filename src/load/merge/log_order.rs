@@ -63,11 +63,7 @@ fn with_columns(
     Ok(RecordBatch::try_new(batch.schema(), columns)?)
 }
 
-fn of_key(
-    facts: &Facts<'_>,
-    rows: Range<usize>,
-    postponed: &mut Vec<(usize, Moment, Origin)>,
-) {
+fn of_key(facts: &Facts<'_>, rows: Range<usize>, postponed: &mut Vec<(usize, Moment, Origin)>) {
     let logged = rows.filter_map(|row| Some((LogPlace::of(facts.sequences.value(row))?, row)));
     let mut logged: Vec<_> = logged.collect();
     let has_positions = logged.iter().all(|(place, _)| !place.position.is_empty());

@@ -145,14 +145,19 @@ impl<'a> Merge<'a> {
                 self.distinct_rows(new.kind, staged, sorted, false)
             }
             Some((new, staged)) if files.is_empty() && self.opens_every_row(new, staged) => {
-                let rows = self.admitted(new.kind, self.distinct_rows(new.kind, staged, sorted, true));
+                let rows =
+                    self.admitted(new.kind, self.distinct_rows(new.kind, staged, sorted, true));
                 self.sunk(first_snapshot(&self.layout, new, rows), relevant, &stored)
             }
             _ => {
                 let joined = self.joined(sorted, &stored, files.len() - relevant.len());
                 match self.goal {
                     Goal::Compare => joined,
-                    _ => self.sunk(self.fold(relevant.clone()).over([joined]), relevant, &stored),
+                    _ => self.sunk(
+                        self.fold(relevant.clone()).over([joined]),
+                        relevant,
+                        &stored,
+                    ),
                 }
             }
         };
@@ -215,11 +220,21 @@ impl<'a> Merge<'a> {
     }
 
     /// The facts of the new load and of the withdrawn ones, with their keys' versions.
-    fn joined(&self, runs: Vec<(KeyRange, Vec<SortedRun>)>, files: &[FilesInRange], pruned: usize) -> Plan {
+    fn joined(
+        &self,
+        runs: Vec<(KeyRange, Vec<SortedRun>)>,
+        files: &[FilesInRange],
+        pruned: usize,
+    ) -> Plan {
         let layout = || self.layout.clone();
         let versions = |wanted| {
             let layout = layout();
-            VersionScan { layout, wanted, pruned }.scan(files.to_vec())
+            VersionScan {
+                layout,
+                wanted,
+                pruned,
+            }
+            .scan(files.to_vec())
         };
         let mut inputs = Vec::new();
         if let Some((NewLoad { kind, at, .. }, staged)) = self.new {
@@ -314,7 +329,12 @@ pub(crate) fn sorted(
 ) -> Plan {
     let [layout, same] = [layout.clone(), layout.clone()];
     let scan = RunScan { layout: same, kind }.scan(runs);
-    RangeSort { layout, kind, in_blocks }.over([scan])
+    RangeSort {
+        layout,
+        kind,
+        in_blocks,
+    }
+    .over([scan])
 }
 
 /// The writes for the distinct rows of a snapshot whose keys have no past.

@@ -80,7 +80,10 @@ impl<'a> Output<'a> {
             lines: Vec::new(),
             edits: vec![Vec::new(); files.len()],
             refreshes: vec![Vec::new(); files.len()],
-            updates: fold.new.filter(|new| new.samples_updates).map(|_| Vec::new()),
+            updates: fold
+                .new
+                .filter(|new| new.samples_updates)
+                .map(|_| Vec::new()),
             folded: Folded::default(),
         })
     }
@@ -176,7 +179,8 @@ impl<'a> Output<'a> {
     pub(super) fn finish(mut self, writes: &Writes, emit: Emit<'_>) -> Result<Folded> {
         let layout = self.layout;
         if let Some(updates) = self.updates.take().filter(|updates| !updates.is_empty()) {
-            self.folded.updates = UpdateSample::take(layout, &mut self.values, self.keys, &updates)?;
+            self.folded.updates =
+                UpdateSample::take(layout, &mut self.values, self.keys, &updates)?;
         }
         self.versions.sort_by_key(|(key, v)| (*key, v.start, v.end));
         self.lines.sort_by_key(|(key, _)| *key);

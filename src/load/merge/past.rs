@@ -48,7 +48,10 @@ impl<'a> Past<'a> {
             journal: Vec::new(),
         };
         let keys = layout.codec.keys(key_columns)?;
-        for (source, entry) in (FIRST_FILE..).zip(files).filter(|(_, file)| file.area != Area::Live) {
+        for (source, entry) in (FIRST_FILE..)
+            .zip(files)
+            .filter(|(_, file)| file.area != Area::Live)
+        {
             let within = entry.rows_among(layout, &keys)?;
             let asked = within.filter(|key| can_matter(entry, windows[*key]));
             let asked = UInt32Array::from_iter_values(asked.map(|key| key as u32));

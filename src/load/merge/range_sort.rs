@@ -55,7 +55,13 @@ impl Source for RunScan {
             } else {
                 batch.slice(within.start, within.len())
             };
-            emit(batches::of_staged(layout, &schema, &batch, run.is_slim, run.input)?)?;
+            emit(batches::of_staged(
+                layout,
+                &schema,
+                &batch,
+                run.is_slim,
+                run.input,
+            )?)?;
         }
         Ok(())
     }

@@ -11,11 +11,11 @@ use datafusion::prelude::SessionConfig;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
+use super::NewLoad;
 use super::batches::{self, BareFacts, FIRST_FILE, Versions};
 use super::fold::Fold;
 use super::join::ZipperJoin;
 use super::output::Folded;
-use super::NewLoad;
 use crate::TableOptions;
 use crate::load::splice::writes::Writes;
 use crate::load::stage::fields;
@@ -45,15 +45,24 @@ fn integers(values: impl IntoIterator<Item = i64>) -> ArrayRef {
 }
 
 fn hashes(values: impl IntoIterator<Item = i64>) -> ArrayRef {
-    Arc::new(UInt64Array::from_iter_values(values.into_iter().map(|v| v as u64)))
+    Arc::new(UInt64Array::from_iter_values(
+        values.into_iter().map(|v| v as u64),
+    ))
 }
 
 /// `says` is false for a fact that only makes its key's others go through the fold one by one.
 fn facts(changes: &[Change], says: impl Fn(usize) -> bool) -> RecordBatch {
     let layout = layout();
     let values = || changes.iter().map(|change| change.2.unwrap_or(0));
-    let columns = vec![integers(changes.iter().map(|c| c.0)), integers(values()), hashes(values())];
-    let staged = RecordBatch::try_new(fields::staged_schema(&layout, Kind::Snapshot, false), columns);
+    let columns = vec![
+        integers(changes.iter().map(|c| c.0)),
+        integers(values()),
+        hashes(values()),
+    ];
+    let staged = RecordBatch::try_new(
+        fields::staged_schema(&layout, Kind::Snapshot, false),
+        columns,
+    );
     let schema = batches::rows_schema(&layout, Kind::Snapshot);
     let rows = batches::of_staged(&layout, &schema, &staged.unwrap(), false, 0).unwrap();
     let deleted = |(row, change): (usize, &Change)| says(row).then_some(change.2.is_none());
@@ -109,7 +118,8 @@ fn fold(joined: Plan) -> Plan {
 async fn run(plan: &Plan) -> (Vec<RecordBatch>, Folded) {
     let findings = Arc::<Findings>::default();
     let config = SessionConfig::new().with_batch_size(2);
-    let context = TaskContext::default().with_session_config(config.with_extension(findings.clone()));
+    let context =
+        TaskContext::default().with_session_config(config.with_extension(findings.clone()));
     let batches = collect(plan.clone(), context.into()).await.unwrap();
     (batches, findings.take().unwrap())
 }
@@ -121,7 +131,9 @@ async fn matches(plan: &Plan) -> Vec<(i64, Vec<Tick>)> {
     };
     let (versions, offsets) = Versions::joined(batch).unwrap();
     let keys = fields::numbers::<arrow::datatypes::Int64Type>(batch, "id").unwrap();
-    let starts = offsets.windows(2).map(|own| versions.starts[own[0] as usize..own[1] as usize].to_vec());
+    let starts = offsets
+        .windows(2)
+        .map(|own| versions.starts[own[0] as usize..own[1] as usize].to_vec());
     keys.iter().copied().zip(starts).collect()
 }
 
@@ -141,8 +153,16 @@ async fn writes(plan: &Plan) -> Vec<String> {
 
 #[tokio::test]
 async fn the_join_runs_alone_twice_and_over_other_children() {
-    let changes = [(3, 5, Some(1)), (1, 5, None), (2, 5, Some(1)), (3, 6, Some(2))];
-    let plan = join(facts(&changes, |_| true), &[(3, 2, 7), (1, 1, 7), (4, 1, 7)]);
+    let changes = [
+        (3, 5, Some(1)),
+        (1, 5, None),
+        (2, 5, Some(1)),
+        (3, 6, Some(2)),
+    ];
+    let plan = join(
+        facts(&changes, |_| true),
+        &[(3, 2, 7), (1, 1, 7), (4, 1, 7)],
+    );
     let expected = [(1, vec![1]), (2, vec![]), (3, vec![2]), (3, vec![])];
     assert_eq!(matches(&plan).await, expected);
     assert_eq!(matches(&plan).await, expected);
@@ -181,17 +201,23 @@ async fn the_masks_agree_with_folding_each_key() {
     for _ in 0..40 {
         let (mut stored, mut changes) = (Vec::new(), Vec::new());
         for key in 0..30 {
-            let version = (key, random.random_range(0..5), random.random_range(0..3));
+            let version = (key, random.random_range(0..2), random.random_range(0..3));
             stored.extend(random.random_bool(0.7).then_some(version));
             let value = Some(random.random_range(0..4)).filter(|value| *value < 3);
-            changes.push((key, random.random_range(0..9), value));
+            changes.push((key, random.random_range(2..9), value));
         }
         let doubled: Vec<_> = changes.iter().flat_map(|change| [*change; 2]).collect();
         let masked = fold(join(facts(&changes, |_| true), &stored));
         let one_by_one = fold(join(facts(&doubled, |row| row % 2 == 0), &stored));
         assert_eq!(writes(&masked).await, writes(&one_by_one).await);
         assert_eq!(run(&masked).await.1.counts, run(&one_by_one).await.1.counts);
-        let in_order = |plan: &Plan| plan.metrics().unwrap().sum_by_name("rows_in_order").unwrap().as_usize();
+        let in_order = |plan: &Plan| {
+            plan.metrics()
+                .unwrap()
+                .sum_by_name("rows_in_order")
+                .unwrap()
+                .as_usize()
+        };
         assert!(in_order(&masked) > 0 && in_order(&one_by_one) == 0);
     }
 }

@@ -78,14 +78,20 @@ impl Source for VersionScan {
             let mut live = files.filter(|(_, file)| file.area == Area::Live);
             return match &task.wanted_keys {
                 Some(keys) => self.look_up(task, keys.columns(), live, emit),
-                None => live.try_for_each(|file| self.scan_file(task, range, file, false, None, emit)),
+                None => {
+                    live.try_for_each(|file| self.scan_file(task, range, file, false, None, emit))
+                }
             };
         };
         let scope = extent.scope.as_ref();
-        let scope = scope.map(|scope| scope.condition(&self.layout)).transpose()?;
+        let scope = scope
+            .map(|scope| scope.condition(&self.layout))
+            .transpose()?;
         let may_be_valid = |file: &FileEntry| (file.starts.0..file.reach()).contains(tick);
         let mut files = files.filter(|(_, file)| file.is_history() && may_be_valid(file));
-        files.try_for_each(|file| self.scan_file(task, range, file, extent.keys_only, scope.as_ref(), emit))
+        files.try_for_each(|file| {
+            self.scan_file(task, range, file, extent.keys_only, scope.as_ref(), emit)
+        })
     }
 }
 
@@ -126,9 +132,7 @@ impl VersionScan {
         columns.extend(scope.iter().flat_map(|scope| &scope.columns));
         columns.sort_unstable();
         columns.dedup();
-        let rows = range
-            .bounds(layout)?
-            .rows_in(storage, layout, &file)?;
+        let rows = range.bounds(layout)?.rows_in(storage, layout, &file)?;
         let mut next_row = rows.start;
         for batch in file.scan(storage, &columns, [rows])? {
             let batch = batch?;

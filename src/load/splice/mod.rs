@@ -43,8 +43,9 @@ pub(crate) fn finish(
     for (file, target, block) in sunk.edits {
         by_file.entry(file).or_default().push((target, block));
     }
-    let is_hit =
-        |file: &&FileEntry| by_file.contains_key(&file.name) || (is_published && file.has_waiting());
+    let is_hit = |file: &&FileEntry| {
+        by_file.contains_key(&file.name) || (is_published && file.has_waiting())
+    };
     let mut hit: Vec<_> = files.iter().filter(is_hit).cloned().collect();
     // Large copies go first, so that the disk syncs them while the small files are encoded.
     hit.sort_by_key(|file| std::cmp::Reverse(file.bytes));
@@ -56,7 +57,11 @@ pub(crate) fn finish(
         });
         edits.chain([Leftover::File(place)])
     };
-    let together = if is_published { 1 } else { FILES_DEFERRED_TOGETHER };
+    let together = if is_published {
+        1
+    } else {
+        FILES_DEFERRED_TOGETHER
+    };
     let groups = hit.iter().enumerate().map(of_file).chunks(together);
     let mut shares: Vec<Vec<_>> = groups.into_iter().map(|g| g.flatten().collect()).collect();
     shares.extend(packs(workspace.context.tuning, sunk.written.fragments));

@@ -67,10 +67,7 @@ impl Refreshes {
         for (row, place) in within {
             places[row - first] = *place;
         }
-        let new = self
-            .batches
-            .iter()
-            .map(|batch| batch.column(1 + nth));
+        let new = self.batches.iter().map(|batch| batch.column(1 + nth));
         let sources: Vec<_> = new.chain([stored]).map(AsRef::as_ref).collect();
         Ok(interleave(&sources, &places)?)
     }

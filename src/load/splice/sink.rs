@@ -83,7 +83,11 @@ impl ZipperSink {
     fn write(&self, task: &Task) -> Result<()> {
         let workspace = task.workspace()?;
         let mut sink = Sink::new(workspace, &self.layout);
-        sink.expect_rows(self.expected_rows.get(task.partition).map_or(0, |rows| *rows));
+        sink.expect_rows(
+            self.expected_rows
+                .get(task.partition)
+                .map_or(0, |rows| *rows),
+        );
         let mut shuffle = workspace.shuffle_writer();
         let mut own = BTreeMap::<usize, Vec<(Target, RecordBatch)>>::new();
         let mut sunk = Sunk::default();
@@ -113,7 +117,8 @@ impl ZipperSink {
         }
         task.count_written(&sunk.written.files);
 
-        let edited = |(place, edits): (usize, _)| Ok((&self.files[place].0, FileEdits::new(edits)?));
+        let edited =
+            |(place, edits): (usize, _)| Ok((&self.files[place].0, FileEdits::new(edits)?));
         let edited: Vec<_> = own.into_iter().map(edited).collect::<Result<_>>()?;
         let names = edited.iter().map(|(file, _)| file.name.clone());
         sunk.replaced.extend(names);

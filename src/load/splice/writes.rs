@@ -102,7 +102,8 @@ impl Writes {
             fields, columns, None, count,
         )?);
         let (kinds, offsets) = (vec![kind as i8; count], (0..count as i32).collect());
-        let union = UnionArray::try_new(self.fields.clone(), kinds.into(), Some(offsets), children)?;
+        let union =
+            UnionArray::try_new(self.fields.clone(), kinds.into(), Some(offsets), children)?;
         let numbers = UInt32Array::from_value(number as u32, count);
         let columns: Vec<ArrayRef> = vec![Arc::new(numbers), Arc::new(union)];
         Ok(RecordBatch::try_new(self.schema.clone(), columns)?)

@@ -1,4 +1,4 @@
-//! The operator that mends, filters, types, checks and hashes the input's rows.
+//! Mends, filters, types, checks and hashes the input's rows.
 
 use std::sync::Arc;
 
@@ -9,16 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::fields::{self, END_TICK, TICK};
 use super::omissions;
-use super::task::{PieceReport, PieceTask};
+use super::report::PieceReport;
 use super::timing::{Rows, Timing};
-use crate::error::{Error, ErrorKind, Result, refusal};
+use crate::error::{Error, Result, refusal};
 use crate::input::convert::{Converter, Misfit};
 use crate::input::guess::Guess;
 use crate::input::raw::Raw;
 use crate::input::reader::Reader;
 use crate::input::recipe::{ColumnProfiles, Evaluator, Recipe};
 use crate::load::options::Partial;
-use crate::load::plan::{Call, Emit, Operator};
 use crate::model::clock::{OPEN, Tick};
 use crate::model::extent::{Condition, Scope};
 use crate::model::keys::canonical;
@@ -54,63 +53,12 @@ pub(crate) struct Stage {
     pub(super) scope: Option<String>,
 }
 
-impl Operator for Stage {
-    const NAME: &'static str = "Stage";
-    type Task = PieceTask;
-
-    fn details(&self) -> String {
-        let columns = self.layout.settings.columns.iter();
-        let columns: Vec<_> = columns.map(|c| format!("{} {}", c.name, c.kind)).collect();
-        format!("[{}]", columns.join(", "))
-    }
-
-    fn schema(&self) -> SchemaRef {
+impl Stage {
+    pub(super) fn schema(&self) -> SchemaRef {
         let is_dated = self.timing.date_column.is_some();
         fields::staged_schema(&self.layout, self.timing.kind, is_dated)
     }
 
-    fn run(&self, call: &Call<'_, PieceTask>, emit: Emit<'_>) -> Result<()> {
-        let reader = &call.task.reader;
-        let mut evaluator = Evaluator {
-            recipe: &self.recipe,
-            reader,
-            settings: &self.layout.settings,
-            known: &self.read,
-            seen: ColumnProfiles::default(),
-            names: self.recipe.names(reader),
-            plans: Default::default(),
-        };
-        let names = self
-            .layout
-            .settings
-            .current_names(evaluator.names.clone(), &self.recipe.excluded);
-        if self.is_open && reader.columns.iter().any(|column| column.guess.is_some()) {
-            self.observe(reader, &names, None, &mut call.report().stored);
-        }
-        let mut scope = None;
-        call.for_each(0, |batch| {
-            let raw = call.shared().provenance.take();
-            let mut raw = raw.ok_or_else(|| Error::bug("a batch has no provenance"))?;
-            raw.columns = batch.into_parts().1;
-            call.shared().has_enough = self.is_sample;
-            let staged = self.stage(raw, &names, &mut evaluator, &mut scope, &mut call.report());
-            match staged {
-                Ok(Some(batch)) if call.report().refusal.is_none() => emit(batch)?,
-                Ok(_) => {}
-                // Later rows may call for other types, under which this is no fault.
-                Err(error) if error.kind() == ErrorKind::Refused && self.is_guessing() => {
-                    call.report().refusal.get_or_insert(error);
-                }
-                Err(error) => return Err(error),
-            }
-            Ok(())
-        })?;
-        call.report().read = evaluator.seen;
-        Ok(())
-    }
-}
-
-impl Stage {
     pub(crate) fn is_guessing(&self) -> bool {
         self.is_open
             || !self.recipe.sets.is_empty()
@@ -119,7 +67,7 @@ impl Stage {
     }
 
     /// `None` if no row is left, or the table has no columns yet.
-    fn stage(
+    pub(super) fn stage(
         &self,
         mut raw: Raw,
         names: &[String],
@@ -219,7 +167,7 @@ impl Stage {
                 columns.extend(dates.map(|dates| Arc::new(dates) as ArrayRef));
             }
         }
-        Ok(RecordBatch::try_new(Operator::schema(self), columns)?)
+        Ok(RecordBatch::try_new(self.schema(), columns)?)
     }
 
     fn held(&self, rows: &Rows<'_>, source: &RecordBatch, deleted: &BooleanArray) -> ArrayRef {
@@ -303,7 +251,7 @@ impl Stage {
         Ok(RecordBatch::try_new(layout.source.clone(), columns)?)
     }
 
-    fn observe(
+    pub(super) fn observe(
         &self,
         reader: &Reader,
         names: &[String],

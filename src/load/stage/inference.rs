@@ -95,7 +95,11 @@ impl Assumptions<'_> {
             let pieces = self.input.pieces.iter();
             sink.expected_rows = pieces.map(|share| share.piece.known_rows).collect();
         }
-        sink.over([merge::first_snapshot(layout, new, deduplicate.over([sorted]))])
+        sink.over([merge::first_snapshot(
+            layout,
+            new,
+            deduplicate.over([sorted]),
+        )])
     }
 
     /// Repeats a pass until it ends with the assumptions that it began with.

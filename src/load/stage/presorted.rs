@@ -70,7 +70,8 @@ impl Operator for Presorted {
             let order = self.order(&batch, last.replace(batch.slice(batch.num_rows() - 1, 1)))?;
             let is_sorted = !order.has_unsorted_batch;
             task.report(order);
-            let rows = is_sorted.then(|| batches::of_staged(&self.layout, &schema, &batch, false, 0));
+            let rows =
+                is_sorted.then(|| batches::of_staged(&self.layout, &schema, &batch, false, 0));
             rows.transpose()
         });
         let sorted = checked.try_take_while(|rows| ready(Ok(rows.is_some())));

@@ -173,7 +173,10 @@ impl RunWriter<'_> {
         buffer.rows += batch.num_rows();
         buffer.batches.push(batch);
         buffer.keys.push(keys);
-        if !has_room || buffer.bytes >= self.tuning.task_bytes() || buffer.rows >= MOST_BUFFERED_ROWS {
+        if !has_room
+            || buffer.bytes >= self.tuning.task_bytes()
+            || buffer.rows >= MOST_BUFFERED_ROWS
+        {
             self.sort(buffer)?;
         }
         Ok(())

@@ -79,10 +79,15 @@ impl SieveBuild {
     fn insert(&self, batch: &RecordBatch) -> Result<()> {
         let sieve = self.sieve.as_ref();
         let sieve = sieve.ok_or_else(|| Error::bug("a sieve cannot be sent"))?;
-        let keys = self.layout.key_hashes(fields::keys(&self.layout, batch), 0)?;
+        let keys = self
+            .layout
+            .key_hashes(fields::keys(&self.layout, batch), 0)?;
         let mut marks = sieve.marks(&keys, &fields::contents(batch)?);
         let (versions, mut rows) = (Versions::of(batch.columns()), 0..);
-        marks.retain(|_| rows.next().is_some_and(|row| versions.holds_at(row, self.tick)));
+        marks.retain(|_| {
+            rows.next()
+                .is_some_and(|row| versions.holds_at(row, self.tick))
+        });
         sieve.insert(&marks);
         Ok(())
     }

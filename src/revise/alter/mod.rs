@@ -18,6 +18,7 @@ use crate::load::options::Revision;
 use crate::model::clock::OPEN;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
+use crate::plan::Operator;
 use crate::store::commit::draft::{Decision, Draft};
 use crate::store::names::Area;
 
@@ -93,8 +94,8 @@ fn recast(draft: &mut Draft, old: Layout, new: Layout) -> Result<Compacted> {
             new: new.clone(),
             area,
         };
-        plan::rewrite(draft, &old, area, files, OPEN - 1, true, |scan| {
-            scan.then(recast)
+        plan::rewrite(draft, &old, area, files, OPEN - 1, |scan| {
+            recast.over([scan])
         })
     };
     rewrite(Area::Journal, lines)?;

@@ -74,7 +74,11 @@ impl Operator for Recast {
 
 impl Recast {
     /// The rows in the new columns, and the versions that are left of them.
-    fn joined(&self, task: &Task, batches: &[RecordBatch]) -> Result<(Vec<RecordBatch>, Vec<Version>)> {
+    fn joined(
+        &self,
+        task: &Task,
+        batches: &[RecordBatch],
+    ) -> Result<(Vec<RecordBatch>, Vec<Version>)> {
         let sources = batches.iter().map(|batch| self.source(batch));
         let sources = sources.collect::<Result<Vec<_>>>()?;
         let keys = sources.iter().map(|source| self.new.keys(source));

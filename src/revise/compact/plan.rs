@@ -16,7 +16,9 @@ use crate::model::clock::Tick;
 use crate::model::keys::{Place, sorted_places};
 use crate::model::layout::Layout;
 use crate::model::ledger::Visibility;
-use crate::plan::{self, Batches, Emit, Figure, Finding, Keyed, Operator, Plan, Source, Task, later};
+use crate::plan::{
+    self, Batches, Emit, Figure, Finding, Keyed, Operator, Plan, Source, Task, later,
+};
 use crate::store::commit::draft::Draft;
 use crate::store::file::entry::FileEntry;
 use crate::store::file::journal;
@@ -61,17 +63,17 @@ pub(crate) fn rewrite(
         area,
     };
     let rows = change(scan.scan(ranges));
-        let compact = Compact {
-            slices: match area {
-                Area::Journal => Vec::new(),
-                _ => time_slices(workspace, old, &files, cutoff)?,
-            },
-            layout: layout.clone(),
-            area,
-            cutoff,
-            visibility: draft.state.ledger.visibility(),
-            earliest: draft.state.ledger.earliest.unwrap_or(Tick::MIN),
-        };
+    let compact = Compact {
+        slices: match area {
+            Area::Journal => Vec::new(),
+            _ => time_slices(workspace, old, &files, cutoff)?,
+        },
+        layout: layout.clone(),
+        area,
+        cutoff,
+        visibility: draft.state.ledger.visibility(),
+        earliest: draft.state.ledger.earliest.unwrap_or(Tick::MIN),
+    };
     let plan = ZipperSink::new(layout.clone()).over([compact.over([rows])]);
     let findings = plan::run(workspace, "compacting", plan)?;
     draft.state.replace_files(&files, []);
