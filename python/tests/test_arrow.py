@@ -110,7 +110,7 @@ def test_a_large_frame_is_read_in_pieces_that_know_their_rows():
     frame = pl.DataFrame({"id": pl.int_range(count, eager=True).cast(str)})
     table = zipper.Table("t", key="id", columns={"id": "bigint"}, threads=2)
     report = table.snapshot(frame, at="2024-01-01", explain="analyze")
-    assert report.inserted == count and "batches, partitions=1" not in report.plan
+    assert report.inserted == count and "], partitions=1," not in report.plan
     assert table.as_of("2024-01-01").to_polars()["id"].sum() == count * (count - 1) // 2
     with pytest.raises(zipper.Refused) as raised:
         table.apply(pl.concat([frame, pl.DataFrame({"id": ["x"]})]))

@@ -150,7 +150,7 @@ def test_a_table_outlasts_a_change_of_folder_and_a_pickle(table, monkeypatch):
 
 def test_plans_and_statements_are_text(table):
     report = table.apply(pa.table({"id": [9], "v": ["z"]}), explain="analyze")
-    assert report.inserted == 1 and report.plan.startswith("Commit: load=3, metrics=")
+    assert report.inserted == 1 and "FoldExec: load=3, metrics=" in report.plan
     assert "Exec" in zipper.sql("SELECT * FROM t", t=table, explain=True)
     assert table.location in table.status(ddl="duckdb")
 

@@ -54,7 +54,7 @@ def test_sync_follows_a_database():
         assert table.sync(server.url(), source_table="m", at="2024-01-01").inserted == 2
         server("UPDATE m SET v = 'b', changed = '2024-01-02' WHERE id = 1; DELETE FROM m WHERE id = 2")
         report = table.sync(server.url(), source_table="m", overlap=timedelta(minutes=5), explain="analyze")
-        assert (report.updated, report.deleted) == (1, 1) and report.plan.startswith("Commit")
+        assert (report.updated, report.deleted) == (1, 1) and "FoldExec" in report.plan
         assert table.verify(server.url(), query="SELECT * FROM m").notes[0].startswith("rows: 1 equal")
         with pytest.raises(zipper.Error) as raised:
             table.sync(server.url(password="hunter3"), source_table="m")
