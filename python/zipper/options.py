@@ -120,7 +120,7 @@ class Sync(Landing, Nightly, total=False):
     no_deletes: bool
 
 
-class Import(Load, total=False):
+class Import(Landing, Reading, total=False):
     repair: bool
 
 
