@@ -44,19 +44,22 @@ def measure(bench: Bench, name: str, server: servers.Server) -> None:
         shutil.rmtree(table, ignore_errors=True)
         bench.record(work, CLIENT, process(["sh", "-c", '"$@" >"$0"', bench.work / "dump", *dump]))
         bench.record(work, f"{ZIPPER}, first load", process([*sync, "--at", day_of(0)]))
-    for night in range(1, bench.runs + 1):
+    for night in range(1, 2 * bench.runs + 1):
         server(f"""UPDATE members SET balance = balance + 1, update_time = '{day_of(night - 1)} 12:00:00'
             WHERE id % 125 = {night}; DELETE FROM members WHERE id % 1000 = {night + 60};
             {rows(server, night * count, count // 1000, day_of(night), 1)}""")
         server(tidy)
-        bench.record(work, f"{ZIPPER}, a night at 1%", process([*sync, "--at", day_of(night)]))
+        how = [] if night <= bench.runs else ["--trust-time"]
+        label = " ".join([f"{ZIPPER}, a night at 1%", *how])
+        bench.record(work, label, process([*sync, "--at", day_of(night), *how]))
     totals = "SELECT count(*), sum(balance) FROM"
     ours = process([bench.binary, "sql", f"{totals} as_of(t, now())", "--table", f"t={table}", "--format", "csv"])
     agree([ours.output.splitlines()[-1], ",".join(server(f"{totals} members")[0])])
-    client, first, nightly = (median(run.seconds for run in runs) for runs in bench.results[work].values())
+    client, first, exact, trusting = (median(run.seconds for run in runs) for runs in bench.results[work].values())
     bench.facts[work] = (
-        f"A first load takes {first / client:.2f} of the client's time (target: 1.25), and a night takes "
-        f"{nightly / client:.2f} of it (target: a third of 1.25). The server shares the machine, and has no TLS."
+        f"A first load takes {first / client:.2f} of the client's time (target: 1.25), an exact night "
+        f"{exact / client:.2f} (target: {0.6 if is_postgres else 1}), and a night with --trust-time "
+        f"{trusting / client:.2f}. The server shares the machine, and has no TLS."
     )
 
 

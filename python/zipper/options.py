@@ -116,6 +116,7 @@ class Sync(Landing, Nightly, total=False):
     source_table: str | None
     query: str | None
     full: bool
+    trust_time: bool
     overlap: Duration | None
     no_deletes: bool
 

@@ -25,13 +25,16 @@ pub(super) struct Sync {
     /// The time of the run [default: today, or now at timestamp grain]
     #[arg(long, value_name = "TIME")]
     at: Option<Time>,
-    /// Read every row, as the first run does
+    /// Compare every row, whatever the server or the time column says of which have changed
     #[arg(long)]
     full: bool,
-    /// How far before the watermark to read, for transactions that commit late [default: 1h]
+    /// Read only the rows whose --time has moved, and so miss an update that leaves it alone
+    #[arg(long)]
+    trust_time: bool,
+    /// How far before the watermark to read; implies --trust-time [default: 1h]
     #[arg(long, value_name = "DURATION")]
     overlap: Option<humantime::Duration>,
-    /// Skip the scan of the keys, which finds deletes and the rows that the table lacks
+    /// Skip the scan of the keys, which finds deletes and slow transactions; implies --trust-time
     #[arg(long)]
     no_deletes: bool,
     /// How many rows a run may delete [default: not all, nor both over 10% and over 100 rows]
@@ -90,6 +93,7 @@ impl Sync {
                 ..self.rows.options()
             },
             full: self.full,
+            trust_time: self.trust_time,
             overlap: self.overlap.map(Into::into),
             no_deletes: self.no_deletes,
         };

@@ -75,7 +75,7 @@ impl Input {
     pub(crate) async fn primary_key(&self) -> Result<Vec<String>> {
         match &self.origin {
             Origin::Databases(urls) if urls.len() == 1 => {
-                self.open_database().await?.primary_key().await
+                self.open_database().await?.unique_key().await
             }
             _ => Ok(Vec::new()),
         }

@@ -74,12 +74,18 @@ pub(crate) struct Load {
 pub(crate) struct SyncMark {
     /// The number of the run's first load.
     pub run: u64,
-    /// A hash of the source's name and columns, in hexadecimal.
+    /// A hash of what was read and how it was mended, in hexadecimal.
     pub source: String,
     pub read_at: i64,
     /// The watermark from which the run went on, and the one that it reached, on the source's clock.
     pub since: Option<i64>,
     pub watermark: Option<i64>,
+    /// Whether the run compared every row, and so went on from no other.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_afresh: bool,
+    /// A hash of the source table's lineage, and the first of its transactions that the run may have missed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written_from: Option<(String, u64)>,
     /// Where the source's log stood, if it has one that the user may see.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub position: Option<SourcePosition>,

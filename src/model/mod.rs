@@ -2,6 +2,7 @@
 
 pub(crate) mod as_loaded;
 pub(crate) mod clock;
+pub(crate) mod collation;
 pub(crate) mod column_list;
 pub(crate) mod compat;
 pub(crate) mod dialect;

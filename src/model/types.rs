@@ -8,6 +8,7 @@ use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
+use super::collation::Overlooked;
 use super::same_name;
 use crate::error::Result;
 
@@ -82,6 +83,9 @@ pub(crate) struct Column {
     /// Whether `alter` has decided if it is compared.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_altered: bool,
+    /// For a key, the differences that the database from which it is synced overlooks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overlooked: Vec<Overlooked>,
 }
 
 impl Column {
@@ -125,6 +129,7 @@ impl Column {
             id: None,
             default: None,
             is_altered: false,
+            overlooked: Vec::new(),
         }
     }
 }

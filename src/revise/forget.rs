@@ -1,7 +1,10 @@
 //! Removing history on purpose: `erase` for keys, `expire` for time.
 
-use arrow::array::UInt32Array;
-use arrow::compute::take_arrays;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, filter_record_batch, take_arrays};
 
 use super::compact;
 use crate::error::{Result, counted, refusal, refuse};
@@ -11,7 +14,9 @@ use crate::load::options::Revision;
 use crate::load::publish;
 use crate::load::splice::{self, Edit};
 use crate::model::clock::{OPEN, Tick};
+use crate::model::collation::folded;
 use crate::model::keys::sorted_places;
+use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
 use crate::model::time::Time;
 use crate::store::commit::draft::{Decision, Draft};
@@ -36,6 +41,7 @@ pub(crate) fn erase(
 ) -> Result<Decision<Revision>> {
     let layout = draft.layout()?;
     let columns = read_keys(&draft.workspace.context, &layout, input)?;
+    let columns = with_respellings(draft, &layout, columns)?;
     let keys = layout.codec.keys(&columns)?;
     let mut order = sorted_places(std::slice::from_ref(&keys));
     order.dedup_by_key(|(_, row)| keys.get(*row));
@@ -111,6 +117,27 @@ pub(crate) fn erase(
         notes: notes.into_iter().collect(),
         ..Revision::default()
     }))
+}
+
+/// With the stored keys that the table's source holds equal to one of them.
+fn with_respellings(draft: &Draft, layout: &Layout, keys: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
+    let folds = |keys: &[ArrayRef]| folded(layout, keys).map(|own| layout.key_hashes(&own, 0));
+    let Some(wanted) = folds(&keys) else {
+        return Ok(keys);
+    };
+    let (wanted, workspace) = (HashSet::<u64>::from_iter(wanted?), &draft.workspace);
+    let schema = Arc::new(layout.source.project(&layout.key_columns)?);
+    let mut found = vec![RecordBatch::try_new(schema.clone(), keys)?];
+    for entry in &draft.state.files {
+        let file = workspace.open(entry)?;
+        for keys in file.scan(&workspace.storage, &layout.key_columns, Some(0..file.rows()))? {
+            let keys = keys?;
+            let own = folds(keys.columns()).transpose()?.unwrap_or_default();
+            let is_equal = Vec::from_iter(own.iter().map(|fold| wanted.contains(fold)));
+            found.push(filter_record_batch(&keys, &is_equal.into())?);
+        }
+    }
+    Ok(concat_batches(&schema, &found)?.into_parts().1)
 }
 
 pub(crate) fn expire(draft: &mut Draft, before: Time) -> Result<Decision<Revision>> {

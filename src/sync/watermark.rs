@@ -1,19 +1,22 @@
 //! How far the runs in force have read. It is worked out from the ledger, so whatever withdraws a
 //! run moves it back.
 
-use crate::input::database::dating::ChangeTimes;
-use crate::model::clock::{Clock, Tick};
-use crate::model::ledger::{Kind, Ledger, Load, Standing};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+
+use arrow::array::RecordBatch;
+
+use super::dating::{self, instant, is_full_copy};
+use crate::input::database::rows::Rows;
+use crate::model::clock::{Tick, Zone};
+use crate::model::ledger::{Ledger, Load, Standing, SyncMark};
+use crate::model::time::Form;
 
 /// The greatest time read, as the source counts it; `None` if no row had one.
 pub(super) type Watermark = Option<i64>;
 
-fn is_full_copy(load: &Load) -> bool {
-    load.kind != Kind::Apply && load.extent.is_whole()
-}
-
-/// `None` unless the runs in force reach back to a full copy of `source`. A run that went on from one
-/// since withdrawn does not count, so that the next one reads what that has left out.
+/// `None` unless the runs in force reach back to one that compared every row of `source`. A run that went
+/// on from one since withdrawn does not count, so that the next one reads what that has left out.
 pub(super) fn of(ledger: &Ledger, source: &str) -> Option<Watermark> {
     let mut reached = None;
     let whole = |load: &&Load| load.standing == Standing::InForce;
@@ -21,6 +24,7 @@ pub(super) fn of(ledger: &Ledger, source: &str) -> Option<Watermark> {
         reached = match &load.sync {
             Some(mark) if mark.source != source => None,
             Some(mark) if is_full_copy(load) => Some(mark.watermark),
+            Some(mark) if mark.is_afresh => Some(mark.watermark),
             Some(mark) if mark.run == load.number && Some(mark.since) <= reached => {
                 Some(mark.watermark).max(reached)
             }
@@ -30,30 +34,66 @@ pub(super) fn of(ledger: &Ledger, source: &str) -> Option<Watermark> {
     reached
 }
 
-/// The tick of the latest snapshot that a run has left in force.
-pub(super) fn latest_snapshot(ledger: &Ledger) -> Option<Tick> {
-    let is_of_run = |load: &&Load| load.sync.is_some() && load.kind == Kind::Snapshot;
-    let snapshots = ledger.in_force().filter(is_of_run);
-    snapshots.map(|load| load.at).max()
+/// The time of the latest run in force.
+pub(super) fn latest_run(ledger: &Ledger) -> Option<Tick> {
+    let is_first = |load: &&Load| {
+        load.sync
+            .as_ref()
+            .is_some_and(|mark| mark.run == load.number)
+    };
+    let at = |load: &Load| match load.standing {
+        Standing::CutAfter(tick) => load.at.min(tick),
+        _ => load.at,
+    };
+    ledger.in_force().filter(is_first).map(at).max()
 }
 
-/// When the changes count that a run at the tick `at` reads at the instant `now`.
-pub(super) fn change_times(ledger: &Ledger, clock: &Clock, at: Tick, now: i64) -> ChangeTimes {
-    let start = |tick: Tick| clock.zone.instant(clock.time(tick));
-    let within = |tick: Tick, instant: i64| instant.min(start(tick + 1) - 1).max(start(tick));
-    let known_until = |load: &Load| match &load.sync {
-        Some(mark) => Some(within(load.last_tick()?, mark.read_at)),
-        None => (load.kind != Kind::Apply).then(|| start(load.at.min(at))),
-    };
-    let earlier = ledger.in_force().filter_map(known_until);
-    // A full copy was read after every row that it holds had changed, and says all there is to say of them.
-    let copies = ledger.in_force().filter(|load| is_full_copy(load));
-    // What an earlier scan of keys means at the earliest tick kept depends on the tick before it.
-    let open_from = ledger.earliest.map(|earliest| at.min(earliest + 1));
-    let firsts = copies.map(|load| load.at).chain(open_from);
-    ChangeTimes {
-        run: within(at, now),
-        known_until: (earlier.chain(open_from.map(start)).max()).unwrap_or(i64::MIN),
-        backdates_from: firsts.max().unwrap_or(Tick::MIN),
+/// The last run, if nothing has changed the table since.
+pub(crate) fn undisturbed(ledger: &Ledger) -> Option<&SyncMark> {
+    let last = ledger.loads.iter().last()?;
+    let is_revised = (ledger.events.last()).is_some_and(|event| event.after_load >= last.number);
+    (last.sync.as_deref()).filter(|_| last.standing == Standing::InForce && !is_revised)
+}
+
+/// What a run sees of the times, as its rows pass.
+pub(super) struct Tally {
+    greatest: AtomicI64,
+    future_rows: AtomicU64,
+}
+
+impl Tally {
+    pub(super) fn new() -> Arc<Self> {
+        Arc::new(Self {
+            greatest: i64::MIN.into(),
+            future_rows: 0.into(),
+        })
+    }
+
+    pub(super) fn watch(self: &Arc<Self>, rows: &mut Rows, time: usize, zone: &Zone, now: i64) {
+        let latest = match dating::form_of(rows.schema.field(time).data_type()) {
+            Form::Instant => now,
+            _ => zone.wall_clock(instant(now)),
+        };
+        let tally = self.clone();
+        rows.inspector = Some(Box::new(move |batch: &RecordBatch| {
+            let times = dating::times(batch.column(time))?;
+            let times = times.iter().flatten().map(|time| time.micros);
+            // One stray time would otherwise hide every change until it has come.
+            let greatest = times.clone().filter(|time| *time <= latest).max();
+            tally
+                .greatest
+                .fetch_max(greatest.unwrap_or(i64::MIN), Relaxed);
+            let future = times.filter(|time| *time > latest).count();
+            tally.future_rows.fetch_add(future as u64, Relaxed);
+            Ok(())
+        }));
+    }
+
+    pub(super) fn watermark(&self) -> Watermark {
+        Some(self.greatest.load(Relaxed)).filter(|time| *time > i64::MIN)
+    }
+
+    pub(super) fn future_rows(&self) -> u64 {
+        self.future_rows.load(Relaxed)
     }
 }

@@ -88,11 +88,11 @@ impl Table {
         self.load_one(Kind::Import, input.into(), options).await
     }
 
-    /// Brings the table level with `source`, a table or a query in a live database, in one commit.
+    /// Makes the table as of now equal to `source`, a table or a query in a live database, in one commit.
     ///
-    /// The first run is a snapshot, and so is every run if the table has no time column. The others read
-    /// the rows that have changed, and find deletes from the keys alone. The report sums the run's loads,
-    /// and has the number of the last; undoing any of them withdraws them all.
+    /// The first run is a snapshot. The others load the rows that differ, each at its own time if that has
+    /// moved, and find deletes from the keys. The report sums the run's loads, and has the number of the
+    /// last; undoing any of them withdraws them all.
     ///
     /// ```no_run
     /// use zipper::{Input, ReadOptions, SyncOptions, Table, TableOptions};
@@ -112,7 +112,9 @@ impl Table {
                 load: call.options,
                 ..own
             };
-            sync::run(transaction, &call.input, &options, &call.repeated)
+            let context = &transaction.draft.workspace.context;
+            let source = context.wait_unless_cancelled(call.input.open_database())??;
+            sync::run(transaction, &source, &options, &call.repeated)
         };
         self.load(Command::Sync, source, options.load.clone(), work)
             .await

@@ -73,18 +73,18 @@ def test_a_night_of_changes_is_one_commit(job):
     job.zipper("verify t")
 
 
-def test_only_a_full_run_sees_a_change_that_kept_its_time(job):
+def test_a_run_that_trusts_the_time_misses_a_change_that_kept_it(job):
     job("--at 2024-04-01")
     job.server("UPDATE source SET v = 'b' WHERE id <> 2; DELETE FROM source WHERE id = 2")
     job.zipper(job.line("--at 2024-04-02 --no-deletes"))
     assert job.shown() == [["1", "a"], ["2", "a"], ["3", "b"]]
     job.zipper(job.line("--at 2024-04-03 --overlap 29days"))
     assert job.shown() == [["1", "a"], ["3", "b"]]
-    assert job("--at 2024-04-04 --full") == (0, 1, 0)
+    assert job("--at 2024-04-04") == (0, 1, 0)
 
 
 @pytest.mark.parametrize("grain", ["day", "timestamp"])
-@pytest.mark.parametrize("between", ["", "--full"])
+@pytest.mark.parametrize("between", ["", "--full", "--trust-time"])
 def test_a_transaction_that_commits_late_is_not_lost(job, grain, between):
     job(f"--at 2024-04-01 --grain {grain}")
     late = """UPDATE source SET v = 'late', changed = '2024-04-02 23:50' WHERE id = 1;
@@ -93,7 +93,7 @@ def test_a_transaction_that_commits_late_is_not_lost(job, grain, between):
         job.set(2, "b", "04-03 00:20")
         assert job(f"--at '2024-04-03 00:30' {between}") == (0, 1, 0)
     job("--at 2024-04-04")
-    start = {"": ("04-02", "04-02T23:50"), "--full": ("04-03", "04-03T00:30")}[between][grain == "timestamp"]
+    start = "04-02T23:50" if grain == "timestamp" else "04-02"
     assert job.history(1)[1:] == job.history(4) == [f"late {start}"]
     job.zipper("verify t")
 
@@ -122,8 +122,9 @@ def test_many_runs_a_day_may_return_to_an_earlier_state(job, time):
     job.zipper("verify t")
 
 
+@pytest.mark.parametrize("how", ["", "--trust-time"])
 @pytest.mark.parametrize("withdrawal", ["undo t {last}", "undo t {middle}", "undo t 1", "rollback t --to 2024-04-02"])
-def test_withdrawing_a_run_moves_the_watermark_back(job, withdrawal):
+def test_withdrawing_a_run_moves_the_watermark_back(job, withdrawal, how):
     job("--at 2024-04-01")
     job.set(1, "b", "04-02 10:00")
     job.set(2, "b", "04-03 10:00")
@@ -135,7 +136,7 @@ def test_withdrawing_a_run_moves_the_watermark_back(job, withdrawal):
     whole = job.shown()
     job.zipper(withdrawal.format(last=job.load, middle=middle) + " --yes")
     assert job.shown() != whole or withdrawal == "undo t 1"
-    job("--at 2024-04-08")
+    job(f"--at 2024-04-08 {how}")
     if withdrawal != "undo t 1":
         assert [job.history(key)[1:] for key in (1, 2, 3)] == [["b 04-02"], ["b 04-03"], ["b 04-05"]]
     job.zipper("verify t")
@@ -153,10 +154,10 @@ def test_a_stray_future_time_hides_no_change(job):
     job.server("INSERT INTO source VALUES (4, 'stray', '2099-01-01')")
     job("--at 2024-04-01")
     job.set(1, "b", "04-02 10:00")
-    assert "--allow-future" in job.zipper(job.line("--at 2024-04-03"), status=2)
+    assert job("--at 2024-04-03 --trust-time") == (0, 1, 0)
     soon = datetime.now(UTC).replace(tzinfo=None) + timedelta(hours=8)
     job.server(f"UPDATE source SET v = 'soon', changed = '{soon}' WHERE id = 4")
-    assert job() == (0, 2, 0)
+    assert job() == (0, 1, 0)
 
 
 def test_a_new_column_needs_evolve_and_then_reaches_every_row(job):
@@ -168,8 +169,9 @@ def test_a_new_column_needs_evolve_and_then_reaches_every_row(job):
     assert {row["city"] for row in job.zipper.rows("show t")} == {"Köln"}
 
 
-def test_conditions_and_a_made_key_hold_for_the_keys_too(job):
-    recipe = """--set 'id = id * 10' --set 'v = upper(v)' --where "v <> 'HIDDEN'" --deleted-when "v = 'GONE'" """
+@pytest.mark.parametrize("how", ["", "--trust-time"])
+def test_conditions_and_a_made_key_hold_for_the_keys_too(job, how):
+    recipe = f"""{how} --set 'id = id * 10' --set 'v = upper(v)' --where "v <> 'HIDDEN'" --deleted-when "v = 'GONE'" """
     job.zipper(job.line(f"--at 2024-04-01 {recipe}"))
     job.set(1, "hidden", "04-02 10:00")
     job.set(2, "gone", "04-02 10:00")
@@ -191,8 +193,7 @@ def test_missing_rows_are_fetched_by_keys_of_any_type(zipper, database):
     database(f"INSERT INTO source VALUES (0, {rest}, '2024-03-31')")
     zipper(f"{line} --at 2024-04-01")
     database(f"INSERT INTO source SELECT 18446744073709551615 - seq, {rest}, '2020-01-01' FROM {database.series(1200)}")
-    assert zipper.rows(f"{line} --at 2024-04-02")[0]["inserted"] == 1200
-    assert [load["kind"] for load in zipper.rows("log t")] == ["snapshot", "apply", "snapshot", "apply"]
+    assert zipper.rows(f"{line} --at 2024-04-02 --trust-time")[0]["inserted"] == 1200
     zipper(f"verify t --against {database.url()} --source-table source")
 
 
@@ -243,7 +244,6 @@ def test_the_line_outlasts_a_rename_and_keeps_its_options(job):
     job.server("DELETE FROM source WHERE id = 2; INSERT INTO source VALUES (4, 'old', '2020-01-01')")
     job.zipper(job.line("--at 2024-04-03"))
     assert sorted((row["member"], row["v"]) for row in job.zipper.rows("show t")) == [(1, "B"), (3, "A"), (4, "OLD")]
-    assert [load["kind"] for load in job.zipper.rows("log t")][-3:] == ["apply", "snapshot", "apply"]
 
 
 def test_a_run_may_be_deferred(job):
@@ -257,7 +257,6 @@ def test_a_run_may_be_deferred(job):
 
 
 def test_a_run_sees_one_moment_and_lands_whole(job):
-    """After the first run, the keys are nearly all that the server sends."""
     job.server(f"INSERT INTO source SELECT seq + 3, 'row', '2024-03-01' FROM {job.server.series(30_000)}")
 
     def delete():
@@ -271,7 +270,7 @@ def test_a_run_sees_one_moment_and_lands_whole(job):
         job.zipper(job.line("--at 2024-04-03", between.url), status=1)
         assert job.commits() == 1
         before = job.server("SELECT id, v FROM source ORDER BY id")
-        between.once(1000 if job.server.scheme == "postgres" else 600, then=delete)
+        between.once(50_000, then=delete)
         job.zipper(job.line("--at 2024-04-03", between.url))
     assert job.shown() == before
     assert job.history(1) == ["a 04-01", "b 04-02"]

@@ -7,16 +7,31 @@ use async_trait::async_trait;
 use super::batcher::Batcher;
 use super::select::{Relation, SourceColumn, Statement};
 use crate::error::{ErrorKind, Result};
+use crate::model::ledger::SourcePosition;
 
 /// After this much silence the system asks whether the server is still there.
 pub(super) const KEEPALIVE: Duration = Duration::from_secs(60);
 
+/// The rows of a small answer, as text. NULL is empty.
+pub(super) type Answer = Vec<Vec<String>>;
+
+/// When a transaction saw the source.
+#[derive(Clone, Default)]
+pub(crate) struct Moment {
+    pub position: Option<SourcePosition>,
+    /// On PostgreSQL, the transaction before which all had ended.
+    pub oldest_open: Option<u64>,
+}
+
 #[async_trait]
 pub(super) trait Driver: Send {
+    /// Takes the snapshot, and keeps these relations from being truncated or replaced under it.
+    async fn begin(&mut self, relations: &[Relation]) -> Result<Moment>;
+
     async fn columns(&mut self, relation: &Relation) -> Result<Vec<SourceColumn>>;
 
-    /// `table` is quoted already.
-    async fn primary_key(&mut self, table: &str) -> Result<Vec<String>>;
+    /// Asks the catalog.
+    async fn ask(&mut self, sql: &str, parameters: &[String]) -> Result<Answer>;
 
     /// Returns without an error only if the server said that the last row was the last.
     async fn read(&mut self, statement: Statement, batcher: &mut Batcher) -> Result<()>;

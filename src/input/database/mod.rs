@@ -1,16 +1,18 @@
 //! A live PostgreSQL, MySQL or MariaDB as an input.
 //!
-//! A [`DatabaseUrl`] is opened as a [`Source`], which is one read-only, consistent transaction. Each
-//! selection from it is decoded on the [`session`]'s thread, and reaches a load through a [`Spool`].
+//! A [`DatabaseUrl`] is opened as a [`Source`], in one read-only, consistent transaction. Each selection
+//! from it is decoded on the [`session`]'s thread, comes as [`Rows`], and reaches a load through a
+//! [`Spool`].
 
 mod address;
 mod batcher;
-pub(crate) mod dating;
+mod catalog;
 mod driver;
 mod mysql;
 mod mysql_types;
 mod postgres;
 mod postgres_types;
+pub(crate) mod rows;
 pub(crate) mod select;
 mod session;
 pub(crate) mod spool;
@@ -21,10 +23,11 @@ use std::sync::Arc;
 
 use self::address::{Address, Dialect};
 use self::batcher::Batcher;
-use self::dating::Dating;
+use self::driver::Moment;
+use self::rows::{Inspector, Rows};
 use self::select::{Relation, SourceColumn, Statement, Wanted};
 use self::session::Session;
-use self::spool::{Arrived, Spool};
+use self::spool::Spool;
 use super::notes::Notepad;
 use super::options::ReadOptions;
 use crate::error::{Error, Result, refuse};
@@ -48,7 +51,8 @@ impl DatabaseUrl {
             None => format!("a query of {server}"),
         };
         let blame = |error: Error| error.within(&name).in_file(&name);
-        let session = Session::begin(address).await.map_err(blame)?;
+        let session = Session::connect(address).await.map_err(blame)?;
+        let moment = session.begin(vec![relation.clone()]).await.map_err(blame)?;
         let columns = session.columns(relation.clone()).await.map_err(blame)?;
         if columns.is_empty() {
             refuse!("{name} has no columns");
@@ -57,6 +61,7 @@ impl DatabaseUrl {
         Ok(Source {
             name,
             columns,
+            moment,
             dialect,
             relation,
             session: session.into(),
@@ -78,19 +83,16 @@ pub(crate) struct Source {
     /// For messages and the ledger.
     pub name: String,
     pub columns: Vec<SourceColumn>,
+    pub moment: Moment,
     dialect: Dialect,
     relation: Relation,
     session: Arc<Session>,
 }
 
 impl Source {
-    /// Empty for a query, and for a table that has none.
-    pub(super) async fn primary_key(&self) -> Result<Vec<String>> {
-        let Relation::Table(table) = &self.relation else {
-            return Ok(Vec::new());
-        };
-        let key = self.session.primary_key(table.clone()).await;
-        key.map_err(|error| error.within(&self.name))
+    /// The table's name or the query, as the server is given it.
+    pub(crate) fn sql(&self) -> String {
+        self.relation.sql()
     }
 
     /// Its columns, of which those that nothing needs stay on the server.
@@ -102,25 +104,33 @@ impl Source {
         self.columns.iter().map(column).collect()
     }
 
-    /// Asks for rows. They start to come once every earlier selection has been read to its end.
+    /// The same rows, ready for a load. `inspector` sees each batch once.
     pub(crate) fn select(
         &self,
         columns: Vec<SourceColumn>,
         wanted: &Wanted,
-        dating: Option<Dating>,
+        inspector: Option<Inspector>,
     ) -> Result<Arc<Spool>> {
+        Spool::of(Rows {
+            inspector,
+            ..self.rows(columns, wanted)?
+        })
+    }
+
+    /// Asks for rows. They start to come once every earlier selection has been read to its end.
+    pub(crate) fn rows(&self, columns: Vec<SourceColumn>, wanted: &Wanted) -> Result<Rows> {
         let statements = Statement::selecting(self.dialect, &self.relation, &columns, wanted)?;
         let notepad = Notepad::default();
         let (batcher, receiver) = Batcher::new(self.dialect, columns, notepad.clone());
-        let spool = Spool {
-            name: self.name.clone(),
-            schema: batcher.schema.clone(),
-            notepad,
-            dating,
-            arrived: Arrived::new(receiver)?.into(),
-            _keeps_open: self.session.clone(),
-        };
+        let (name, schema) = (self.name.clone(), batcher.schema.clone());
         self.session.read(statements, batcher);
-        Ok(spool.into())
+        Ok(Rows {
+            name,
+            schema,
+            notepad,
+            receiver,
+            inspector: None,
+            _keeps_open: self.session.clone(),
+        })
     }
 }

@@ -4,21 +4,21 @@ use async_trait::async_trait;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, DriverError, IoError, OptsBuilder, Row, Value};
 
-use super::address::Address;
+use super::address::{Address, Dialect};
 use super::batcher::Batcher;
-use super::driver::{Driver, KEEPALIVE, kind_of_state};
+use super::driver::{Answer, Driver, KEEPALIVE, Moment, kind_of_state};
 use super::mysql_types::{Decoded, column, decode};
 use super::select::{Parameter, Relation, SourceColumn, Statement};
 use super::tls::{self, TlsMode};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::ledger::SourcePosition;
 
 /// In UTC a `TIMESTAMP` is never ambiguous. The server must neither cut a result short, nor give up on a
 /// load that takes its time.
-const BEGIN: [&str; 4] = [
+const SETTINGS: [&str; 3] = [
     "SET NAMES utf8mb4",
     "SET time_zone = '+00:00', sql_select_limit = 18446744073709551615, net_write_timeout = 3600",
-    "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ",
-    "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY",
+    "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ",
 ];
 
 /// The most that the protocol allows.
@@ -52,10 +52,29 @@ impl Mysql {
             }
         };
         let mut connection = connected.map_err(failure)?;
-        for statement in BEGIN {
+        for statement in SETTINGS {
             connection.query_drop(statement).await.map_err(failure)?;
         }
         Ok(Self(connection))
+    }
+
+    /// Where the binlog ends, if there is one and the user may know. MySQL 8.4 renamed the statement.
+    async fn end_of_log(&mut self) -> Option<SourcePosition> {
+        let answer = match self.ask("SHOW BINARY LOG STATUS", &[]).await {
+            Err(_) => self.ask("SHOW MASTER STATUS", &[]).await,
+            answer => answer,
+        };
+        position(&answer.ok()?.concat())
+    }
+
+    /// MariaDB tells anyone the very position of a snapshot.
+    async fn position_of_snapshot(&mut self) -> Result<Option<SourcePosition>> {
+        let answer = self
+            .ask("SHOW STATUS LIKE 'binlog\\_snapshot\\_%'", &[])
+            .await?;
+        Ok(position(&Vec::from_iter(
+            answer.into_iter().filter_map(|mut row| row.pop()),
+        )))
     }
 
     /// Its `CREATE TABLE`, or nothing if the user may not see that.
@@ -69,6 +88,12 @@ impl Mysql {
     }
 }
 
+fn position(answer: &[String]) -> Option<SourcePosition> {
+    let file = answer.first().filter(|file| !file.is_empty())?.clone();
+    let offset = answer.get(1)?.parse().ok()?;
+    Some(SourcePosition::Binlog { file, offset })
+}
+
 fn text(row: &Row, column: impl mysql_async::prelude::ColumnIndex) -> Option<String> {
     let bytes: Vec<u8> = row.get_opt(column)?.ok()?;
     Some(String::from_utf8_lossy(&bytes).into())
@@ -76,8 +101,34 @@ fn text(row: &Row, column: impl mysql_async::prelude::ColumnIndex) -> Option<Str
 
 #[async_trait]
 impl Driver for Mysql {
+    async fn begin(&mut self, relations: &[Relation]) -> Result<Moment> {
+        let before = self.end_of_log().await;
+        let start = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
+        self.ask(start, &[]).await?;
+        for table in relations.iter().filter_map(Relation::table) {
+            // It takes the table's metadata lock. An error is left for the read to meet.
+            let _ = self
+                .ask(&format!("SELECT 1 FROM {table} LIMIT 0"), &[])
+                .await;
+        }
+        Ok(Moment {
+            position: self.position_of_snapshot().await?.or(before),
+            ..Moment::default()
+        })
+    }
+
     async fn columns(&mut self, relation: &Relation) -> Result<Vec<SourceColumn>> {
-        let select = format!("SELECT * FROM {}", relation.sql());
+        let mut list = "*".to_owned();
+        if let Some(table) = relation.table() {
+            // A star leaves out the invisible ones.
+            let shown = self.ask(&format!("SHOW COLUMNS FROM {table}"), &[]).await?;
+            let names: Vec<_> = shown
+                .iter()
+                .map(|row| Dialect::Mysql.quote(&row[0]))
+                .collect();
+            list = names.join(", ");
+        }
+        let select = format!("SELECT {list} FROM {}", relation.sql());
         let sent = self.0.prep(select).await.map_err(failure)?.columns();
         let definition = match relation {
             Relation::Table(name) => self.definition(name).await?,
@@ -86,11 +137,15 @@ impl Driver for Mysql {
         Ok(sent.iter().map(|sent| column(sent, &definition)).collect())
     }
 
-    async fn primary_key(&mut self, table: &str) -> Result<Vec<String>> {
-        let show = format!("SHOW KEYS FROM {table} WHERE Key_name = 'PRIMARY'");
-        let parts: Vec<Row> = self.0.query(show).await.map_err(failure)?;
-        let names = parts.iter().filter_map(|part| text(part, "Column_name"));
-        Ok(names.collect())
+    async fn ask(&mut self, sql: &str, parameters: &[String]) -> Result<Answer> {
+        let rows: mysql_async::Result<Vec<Row>> = match parameters {
+            [] => self.0.query(sql).await,
+            _ => self.0.exec(sql, parameters.to_vec()).await,
+        };
+        let texts = |row: &Row| {
+            Vec::from_iter((0..row.len()).map(|place| text(row, place).unwrap_or_default()))
+        };
+        Ok(rows.map_err(failure)?.iter().map(texts).collect())
     }
 
     async fn read(&mut self, statement: Statement, batcher: &mut Batcher) -> Result<()> {

@@ -13,22 +13,33 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::address::Address;
 use super::batcher::Batcher;
-use super::driver::{Driver, KEEPALIVE, kind_of_state};
+use super::driver::{Answer, Driver, KEEPALIVE, Moment, kind_of_state};
 use super::postgres_types::{column, decode};
 use super::select::{Parameter, Relation, SourceColumn, Statement};
 use super::tls::{self, TlsMode};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::ledger::SourcePosition;
 
 /// The text of a value must not depend on a role's settings, or a change in those would open versions.
-/// A scan that joined another in the middle of a table would lose the order of its keys.
+/// A scan that joined another in the middle of a table would lose the order of its keys. A policy that
+/// hides rows must be an error, or they would pass for deleted.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
     SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL extra_float_digits = 3;
-    SET LOCAL synchronize_seqscans = off; SELECT 1";
+    SET LOCAL bytea_output = hex; SET LOCAL synchronize_seqscans = off; SET LOCAL row_security = off";
 
-const PRIMARY_KEY: &str = "SELECT a.attname::text
-    FROM pg_catalog.pg_constraint c, unnest(c.conkey) WITH ORDINALITY k (number, place), pg_catalog.pg_attribute a
-    WHERE c.conrelid = $1::text::regclass AND c.contype = 'p' AND a.attrelid = c.conrelid AND a.attnum = k.number
-    ORDER BY k.place";
+/// A standby has no log of its own to give the position of.
+const POSITION: &str = "SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+    ELSE pg_current_wal_flush_lsn() END - '0/0')::text";
+
+/// The relations in use that were truncated, rewritten or renamed after the snapshot was taken, which
+/// would show them empty. `pg_class` is read as of the snapshot, and the functions know the present.
+const REPLACED: &str = "SELECT l.relation::regclass::text
+    FROM pg_catalog.pg_locks l LEFT JOIN pg_catalog.pg_class c ON c.oid = l.relation
+    WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation' AND l.relation >= 16384
+    AND (c.oid IS NULL OR c.relkind <> 'i' AND (c.relfilenode <> pg_relation_filenode(c.oid)
+        OR c.relname <> (pg_identify_object_as_address(c.tableoid, c.oid, 0)).object_names[2]))";
+
+const MOST_SNAPSHOTS: usize = 10;
 
 /// The signature, no flags and no extension.
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
@@ -36,7 +47,11 @@ const COPY_TRAILER: &[u8] = b"\xff\xff";
 
 type Cause = Box<dyn std::error::Error + Sync + Send>;
 
-pub(super) struct Postgres(Client);
+pub(super) struct Postgres {
+    client: Client,
+    /// Whether the URL's `options` choose the time zone.
+    has_zone: bool,
+}
 
 impl Postgres {
     pub(super) async fn connect(address: &Address) -> Result<Self> {
@@ -65,14 +80,62 @@ impl Postgres {
         };
         let (client, connection) = connected.map_err(failure)?;
         tokio::spawn(connection);
-        client.batch_execute(BEGIN).await.map_err(failure)?;
-        Ok(Self(client))
+        let options = address.options.as_deref().unwrap_or_default();
+        let has_zone = options.to_lowercase().contains("timezone");
+        Ok(Self { client, has_zone })
+    }
+
+    async fn run(&self, sql: &str) -> Result<()> {
+        self.client.batch_execute(sql).await.map_err(failure)
+    }
+
+    /// A refusal is left for the read to meet, so that it costs no other table its snapshot.
+    async fn attempt(&self, sql: &str) -> Result<()> {
+        let guarded = format!("SAVEPOINT attempt; {sql}; RELEASE attempt");
+        match self.run(&guarded).await {
+            Err(error) if error.kind() == ErrorKind::Refused => {
+                self.run("ROLLBACK TO attempt; RELEASE attempt").await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Locks what is known to be read, then takes a snapshot, and says what else should have been locked.
+    async fn snapshot(&mut self, locked: &[String], read: &[Relation]) -> Result<Vec<String>> {
+        self.run(BEGIN).await?;
+        if !self.has_zone {
+            self.run("SET LOCAL TimeZone = UTC").await?;
+        }
+        for table in locked {
+            let lock = format!("LOCK TABLE {table} IN ACCESS SHARE MODE");
+            self.attempt(&lock).await?;
+        }
+        for relation in read {
+            let select = format!("SELECT FROM {} LIMIT 0", relation.sql());
+            // Preparing it first refuses a query that is several statements.
+            if matches!(relation, Relation::Query(_)) {
+                self.client.prepare(&select).await.map_err(failure)?;
+            }
+            self.attempt(&select).await?;
+        }
+        Ok(self.ask(REPLACED, &[]).await?.concat())
+    }
+
+    /// Lets the transaction go on after an error, such as one in reading another table.
+    async fn recover(&self) {
+        // It fails if there is no transaction.
+        let _ = self.run("ROLLBACK TO begun").await;
+    }
+
+    async fn number(&mut self, sql: &str) -> Result<Option<u64>> {
+        let answer = self.ask(sql, &[]).await?.concat();
+        Ok(answer.first().and_then(|text| text.parse().ok()))
     }
 
     /// The protocol puts each row in a message of its own, with the header before the first.
     async fn copy(&self, select: &str, batcher: &mut Batcher) -> Result<()> {
         let copy = format!("COPY ({select}) TO STDOUT (FORMAT binary)");
-        let mut messages = pin!(self.0.copy_out(&copy).await.map_err(failure)?);
+        let mut messages = pin!(self.client.copy_out(&copy).await.map_err(failure)?);
         let garbled = || Error::new(ErrorKind::Failed, "the server's COPY data is garbled");
         let mut header = COPY_HEADER;
         let mut is_whole = false;
@@ -119,22 +182,62 @@ fn push(batcher: &mut Batcher, place: usize, field: Option<&[u8]>) -> Result<()>
 
 #[async_trait]
 impl Driver for Postgres {
+    async fn begin(&mut self, relations: &[Relation]) -> Result<Moment> {
+        let mut locked: Vec<_> = relations.iter().filter_map(Relation::table).collect();
+        for _ in 0..MOST_SNAPSHOTS {
+            // Other servers that speak this protocol may have no such log.
+            let position = self.number(POSITION).await.unwrap_or_default();
+            let replaced = self.snapshot(&locked, relations).await?;
+            if replaced.is_empty() {
+                let oldest_open = "SELECT txid_snapshot_xmin(txid_current_snapshot())::text";
+                let oldest_open = self.number(oldest_open).await?;
+                self.run("SAVEPOINT begun").await?;
+                return Ok(Moment {
+                    position: position.map(SourcePosition::Lsn),
+                    oldest_open,
+                });
+            }
+            locked.extend(replaced);
+            self.run("ROLLBACK").await?;
+        }
+        let message = "its tables are replaced faster than they can be locked";
+        Err(Error::new(ErrorKind::Failed, message))
+    }
+
     async fn columns(&mut self, relation: &Relation) -> Result<Vec<SourceColumn>> {
+        self.recover().await;
         let select = format!("SELECT * FROM {}", relation.sql());
-        let statement = self.0.prepare(&select).await.map_err(failure)?;
+        let statement = self.client.prepare(&select).await.map_err(failure)?;
         Ok(statement.columns().iter().map(column).collect())
     }
 
-    async fn primary_key(&mut self, table: &str) -> Result<Vec<String>> {
-        let names = self.0.query_scalar(PRIMARY_KEY, &[&table]).await;
-        names.map_err(failure)
+    async fn ask(&mut self, sql: &str, parameters: &[String]) -> Result<Answer> {
+        let parameters = parameters.iter().cloned().map(Parameter::Text);
+        let rows = async {
+            self.client
+                .query_raw(sql, parameters)
+                .await?
+                .try_collect()
+                .await
+        };
+        let rows: Result<Vec<_>> = rows.await.map_err(failure);
+        if rows.is_err() {
+            self.recover().await;
+        }
+        let texts = |row: &tokio_postgres::Row| {
+            let text = |place| row.try_get::<_, Option<String>>(place).map_err(failure);
+            (0..row.len())
+                .map(|place| Ok(text(place)?.unwrap_or_default()))
+                .collect()
+        };
+        rows?.iter().map(texts).collect()
     }
 
     async fn read(&mut self, statement: Statement, batcher: &mut Batcher) -> Result<()> {
         if statement.parameters.is_empty() {
             return self.copy(&statement.sql, batcher).await;
         }
-        let rows = self.0.query_raw(&statement.sql, &statement.parameters);
+        let rows = self.client.query_raw(&statement.sql, &statement.parameters);
         let mut rows = pin!(rows.await.map_err(failure)?);
         while let Some(row) = rows.try_next().await.map_err(failure)? {
             for place in 0..batcher.columns.len() {

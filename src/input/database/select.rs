@@ -37,6 +37,10 @@ impl Relation {
         }
     }
 
+    pub(super) fn table(&self) -> Option<String> {
+        matches!(self, Self::Table(_)).then(|| self.sql())
+    }
+
     /// As it stands after `FROM`.
     pub(super) fn sql(&self) -> String {
         match self {
@@ -95,6 +99,8 @@ pub(crate) enum Wanted {
     All,
     /// Those whose time is NULL, or at least so many microseconds after 1970.
     Since(SourceColumn, i64),
+    /// On PostgreSQL, those that this transaction or a later one wrote, and perhaps a few more.
+    WrittenFrom(u64),
     /// Those that have one of these keys, given by the name and the values of each column.
     Keys(Vec<(String, ArrayRef)>),
 }
@@ -129,6 +135,7 @@ impl Statement {
         match wanted {
             Wanted::All => Ok(vec![all()]),
             Wanted::Since(column, micros) => Ok(vec![all().since(column, *micros)?]),
+            Wanted::WrittenFrom(transaction) => Ok(vec![all().written_from(*transaction)]),
             Wanted::Keys(keys) => {
                 let count = keys.first().map_or(0, |(_, values)| values.len());
                 let some =
@@ -147,6 +154,13 @@ impl Statement {
             self.sql += &format!(" OR {name} < '0001-01-01'");
         }
         Ok(self)
+    }
+
+    /// A row's `xmin` has only 32 bits, and `age` counts back from the newest transaction.
+    fn written_from(mut self, transaction: u64) -> Self {
+        let (age, first) = ("pg_catalog.age", transaction as u32);
+        self.sql += &format!(" WHERE {age}(xmin) <= (SELECT {age}('{first}'::xid))");
+        self
     }
 
     fn of_keys(

@@ -10,7 +10,7 @@ use tokio::sync::{Mutex, oneshot};
 
 use super::address::{Address, Dialect};
 use super::batcher::Batcher;
-use super::driver::Driver;
+use super::driver::{Answer, Driver, Moment};
 use super::mysql::Mysql;
 use super::postgres::Postgres;
 use super::select::{Relation, SourceColumn, Statement};
@@ -24,7 +24,7 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) async fn begin(address: Address) -> Result<Self> {
+    pub(super) async fn connect(address: Address) -> Result<Self> {
         let (stop, stopped) = oneshot::channel();
         let cannot_start = |error| Error::failed("cannot start a thread", error);
         let runtime = Builder::new_current_thread().enable_all().build();
@@ -51,9 +51,16 @@ impl Session {
         self.thread.spawn(asked).await.map_err(panicked)?
     }
 
-    pub(super) async fn primary_key(&self, table: String) -> Result<Vec<String>> {
+    pub(super) async fn begin(&self, relations: Vec<Relation>) -> Result<Moment> {
         let driver = self.driver.clone();
-        let asked = async move { driver.lock().await.primary_key(&table).await };
+        let asked = async move { driver.lock().await.begin(&relations).await };
+        self.thread.spawn(asked).await.map_err(panicked)?
+    }
+
+    pub(super) async fn ask(&self, sql: impl Into<String>, parameters: &[&str]) -> Result<Answer> {
+        let (driver, sql) = (self.driver.clone(), sql.into());
+        let parameters: Vec<_> = parameters.iter().map(|text| text.to_string()).collect();
+        let asked = async move { driver.lock().await.ask(&sql, &parameters).await };
         self.thread.spawn(asked).await.map_err(panicked)?
     }
 

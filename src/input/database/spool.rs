@@ -1,6 +1,7 @@
 //! Rows that a server sends once, and that a load may read several times.
 //!
-//! A batch goes to the load as it arrives, and to a temporary file for any later pass.
+//! A batch goes to the load as it arrives, and to a temporary file for any later pass. A spool may also
+//! be filled beforehand, with the rows that were picked from a selection.
 
 use std::fmt;
 use std::fs::File;
@@ -8,17 +9,14 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use arrow::array::{AsArray, BinaryArray, RecordBatch};
-use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::array::{ArrayRef, AsArray, BinaryArray, BooleanArray, Int64Array, RecordBatch};
+use arrow::buffer::Buffer;
 use arrow::datatypes::{Int64Type, SchemaRef};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
-use tokio::sync::mpsc;
 
-use super::batcher::Delivery;
-use super::dating::{Dating, Tally};
-use super::session::Session;
-use crate::error::{Error, ErrorKind, Result};
+use super::rows::Rows;
+use crate::error::{Error, Result};
 use crate::exec::context::Context;
 use crate::input::notes::Notepad;
 use crate::input::raw::{Emit, Events, Raw};
@@ -27,36 +25,18 @@ pub(crate) struct Spool {
     pub(in crate::input) name: String,
     pub(in crate::input) schema: SchemaRef,
     pub(in crate::input) notepad: Notepad,
-    pub(super) dating: Option<Dating>,
-    pub(super) arrived: Mutex<Arrived>,
-    pub(super) _keeps_open: Arc<Session>,
+    arrived: Mutex<Arrived>,
 }
 
-pub(super) struct Arrived {
-    flow: Flow,
+struct Arrived {
+    /// `None` once all have come.
+    coming: Option<Rows>,
     file: File,
     /// Where each batch lies in the file.
     batches: Vec<Range<u64>>,
-    tally: Tally,
-}
-
-enum Flow {
-    Coming(mpsc::UnboundedReceiver<Delivery>),
-    Whole,
-    /// What has come must not pass for the whole.
-    Broken,
 }
 
 impl Arrived {
-    pub(super) fn new(receiver: mpsc::UnboundedReceiver<Delivery>) -> Result<Self> {
-        Ok(Self {
-            flow: Flow::Coming(receiver),
-            file: tempfile::tempfile().map_err(cannot_keep)?,
-            batches: Vec::new(),
-            tally: Tally::default(),
-        })
-    }
-
     fn keep(&mut self, batch: &RecordBatch) -> Result<()> {
         let start = self.file.seek(SeekFrom::End(0)).map_err(cannot_keep)?;
         let mut writer =
@@ -68,28 +48,80 @@ impl Arrived {
         Ok(())
     }
 
-    fn kept(&mut self, range: Range<u64>) -> Result<RecordBatch> {
+    fn batch(&mut self, context: &Context, number: usize) -> Result<Option<RecordBatch>> {
+        let Some(range) = self.batches.get(number) else {
+            return self.receive(context);
+        };
         let mut bytes = vec![0; (range.end - range.start) as usize];
         let sought = self.file.seek(SeekFrom::Start(range.start));
         let read = sought.and_then(|_| self.file.read_exact(&mut bytes));
         read.map_err(cannot_keep)?;
         let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?;
-        batch.ok_or_else(|| Error::bug("a kept batch is empty"))
+        batch
+            .map(Some)
+            .ok_or_else(|| Error::bug("a kept batch is empty"))
+    }
+
+    fn receive(&mut self, context: &Context) -> Result<Option<RecordBatch>> {
+        let next = self.coming.as_mut().map(|rows| rows.next(context));
+        let batch = next.transpose()?.flatten();
+        match &batch {
+            Some(batch) => self.keep(batch)?,
+            None => self.coming = None,
+        }
+        Ok(batch)
     }
 }
 
 impl Spool {
+    /// One that takes the rows as it is read.
+    pub(crate) fn of(rows: Rows) -> Result<Arc<Self>> {
+        let spool = Self::beside(&rows, rows.schema.clone())?;
+        spool.arrived().coming = Some(rows);
+        Ok(spool)
+    }
+
+    /// An empty one, for some of the rows or the columns of a selection.
+    pub(crate) fn beside(rows: &Rows, schema: SchemaRef) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            name: rows.name.clone(),
+            schema,
+            notepad: rows.notepad.clone(),
+            arrived: Mutex::new(Arrived {
+                coming: None,
+                file: tempfile::tempfile().map_err(cannot_keep)?,
+                batches: Vec::new(),
+            }),
+        }))
+    }
+
+    pub(crate) fn push(&self, rows: &RecordBatch) -> Result<()> {
+        self.arrived().keep(rows)
+    }
+
+    /// Adds rows that are changes, each at an instant.
+    pub(crate) fn push_changes(
+        &self,
+        mut columns: Vec<ArrayRef>,
+        instants: Int64Array,
+        deleted: BooleanArray,
+    ) -> Result<()> {
+        columns.extend([Arc::new(instants) as ArrayRef, Arc::new(deleted)]);
+        let unnamed = columns.into_iter().map(|column| ("", column));
+        self.push(&RecordBatch::try_from_iter(unnamed)?)
+    }
+
     pub(in crate::input) fn read(&self, context: &Context, emit: Emit<'_>) -> Result<()> {
         let mut next_row = 1;
         for number in 0.. {
-            let Some(batch) = self.batch(context, number)? else {
+            let Some(batch) = self.arrived().batch(context, number)? else {
                 break;
             };
             let mut raw = Raw::typed(batch, &mut next_row);
-            if raw.columns.len() > self.schema.fields().len() {
-                raw.events = raw.columns.pop().map(|instants| Events {
+            if let [instants, deleted] = &raw.columns.split_off(self.schema.fields().len())[..] {
+                raw.events = Some(Events {
                     instants: instants.as_primitive::<Int64Type>().values().to_vec(),
-                    deleted: BooleanBuffer::new_unset(instants.len()).into(),
+                    deleted: deleted.as_boolean().clone(),
                     positions: BinaryArray::from_iter_values(vec![[0_u8; 0]; instants.len()]),
                 });
             }
@@ -100,48 +132,8 @@ impl Spool {
         Ok(())
     }
 
-    /// Takes in whatever has not come yet, which frees the connection for the next selection.
-    pub(crate) fn finish(&self, context: &Context) -> Result<Tally> {
-        let mut arrived = self.arrived();
-        while self.receive(context, &mut arrived)?.is_some() {}
-        Ok(arrived.tally)
-    }
-
     fn arrived(&self) -> MutexGuard<'_, Arrived> {
         self.arrived.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn batch(&self, context: &Context, number: usize) -> Result<Option<RecordBatch>> {
-        let mut arrived = self.arrived();
-        match arrived.batches.get(number).cloned() {
-            Some(range) => arrived.kept(range).map(Some),
-            None => self.receive(context, &mut arrived),
-        }
-    }
-
-    fn receive(&self, context: &Context, arrived: &mut Arrived) -> Result<Option<RecordBatch>> {
-        let blame = |error: Error| error.within(&self.name).in_file(&self.name);
-        let broken = || blame(Error::new(ErrorKind::Failed, "the rows stopped coming"));
-        let mut receiver = match std::mem::replace(&mut arrived.flow, Flow::Broken) {
-            Flow::Coming(receiver) => receiver,
-            Flow::Broken => return Err(broken()),
-            Flow::Whole => {
-                arrived.flow = Flow::Whole;
-                return Ok(None);
-            }
-        };
-        let delivery = context.wait_unless_cancelled(receiver.recv())?;
-        let Some((mut batch, _)) = delivery.ok_or_else(broken)?.map_err(blame)? else {
-            arrived.flow = Flow::Whole;
-            return Ok(None);
-        };
-        arrived.tally.rows += batch.num_rows() as u64;
-        if let Some(dating) = &self.dating {
-            batch = dating.date(batch, &mut arrived.tally).map_err(blame)?;
-        }
-        arrived.keep(&batch)?;
-        arrived.flow = Flow::Coming(receiver);
-        Ok(Some(batch))
     }
 }
 

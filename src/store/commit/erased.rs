@@ -5,6 +5,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::draft::Draft;
 use crate::error::{Error, Result};
+use crate::model::collation::folded;
 use crate::model::layout::Layout;
 use crate::storage::{Part, Storage};
 
@@ -34,7 +35,7 @@ impl Erased {
         }
     }
 
-    /// For each key, whether it was erased.
+    /// For each key, whether it was erased, or one that its source holds equal to it.
     pub(crate) fn holds(&self, layout: &Layout, keys: &[ArrayRef]) -> Result<Vec<bool>> {
         let holds = |(first, second): (u64, u64)| {
             let prefix = &first.to_le_bytes()[..3];
@@ -43,13 +44,19 @@ impl Erased {
                 .is_some_and(|digest| digest.starts_with(prefix))
                 && near.binary_search(&digest((first, second))).is_ok()
         };
-        Ok(hashes(layout, keys)?.map(holds).collect())
+        let mut held: Vec<_> = hashes(layout, keys)?.map(holds).collect();
+        if let Some(folded) = folded(layout, keys) {
+            for (is_held, hash) in held.iter_mut().zip(hashes(layout, &folded)?) {
+                *is_held |= holds(hash);
+            }
+        }
+        Ok(held)
     }
 
     /// Adds keys, and says how many were new.
     pub(crate) fn add(&mut self, layout: &Layout, keys: &[ArrayRef]) -> Result<usize> {
-        let before = self.0.len();
-        self.0.extend(hashes(layout, keys)?.map(digest));
+        let (before, folded) = (self.0.len(), folded(layout, keys));
+        self.0.extend(hashes(layout, folded.as_deref().unwrap_or(keys))?.map(digest));
         self.0.sort_unstable();
         self.0.dedup();
         Ok(self.0.len() - before)

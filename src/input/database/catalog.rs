@@ -1,0 +1,90 @@
+//! What a server's catalog says of a source.
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::Source;
+use super::address::Dialect;
+use super::driver::Answer;
+use crate::error::Result;
+use crate::model::collation::Overlooked;
+
+/// Each column of each unique index that covers every row, with whether it may be NULL.
+const POSTGRES_KEYS: &str = "SELECT i.indexrelid::text, a.attname::text, CASE WHEN NOT a.attnotnull THEN 'YES' END
+    FROM pg_catalog.pg_index i CROSS JOIN unnest(i.indkey::int2[]) WITH ORDINALITY k (number, place)
+    JOIN pg_catalog.pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.number
+    WHERE i.indrelid = $1::text::regclass AND i.indisunique AND i.indisvalid AND k.place <= i.indnkeyatts
+    AND i.indpred IS NULL AND i.indexprs IS NULL
+    ORDER BY i.indisprimary DESC, i.indisreplident DESC, i.indexrelid, k.place";
+
+/// All that can change a table's values and leave each row's `xmin` as it is: a restart or a crash, which
+/// may have lost transactions, other partitions or files, and changes to columns, enums and row types.
+/// It gives no row for a view, or where a value is worked out as it is read.
+const POSTGRES_LINEAGE: &str = "WITH RECURSIVE tree (id) AS (SELECT $1::text::regclass::oid
+        UNION SELECT inhrelid FROM pg_catalog.pg_inherits, tree WHERE inhparent = id),
+    classes AS (SELECT c.oid, relkind, relfilenode FROM pg_catalog.pg_class c, tree WHERE c.oid = id),
+    columns AS (SELECT a.xmin::text AS written, a.* FROM pg_catalog.pg_attribute a WHERE attnum > 0
+        AND attrelid IN (SELECT id FROM tree UNION SELECT oid FROM pg_catalog.pg_class WHERE relkind = 'c'))
+    SELECT concat_ws(' ', pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time(),
+        current_setting('lc_monetary'), current_setting('TimeZone'),
+        (SELECT string_agg(oid || ':' || relfilenode, ' ' ORDER BY oid) FROM classes),
+        (SELECT string_agg(written, ' ' ORDER BY attrelid, attnum) FROM columns),
+        (SELECT string_agg(oid || enumlabel::text, ' ' ORDER BY oid) FROM pg_catalog.pg_enum),
+        (SELECT string_agg(xmin::text, ' ' ORDER BY inhrelid) FROM pg_catalog.pg_inherits, tree WHERE inhrelid = id))
+    WHERE has_table_privilege($1::text, 'SELECT')
+    AND NOT EXISTS (SELECT FROM classes WHERE relkind NOT IN ('r', 'p'))
+    AND NOT EXISTS (SELECT FROM columns
+        WHERE atttypid::regtype::text ~ '^(reg|aclitem)' OR to_jsonb(columns) ->> 'attgenerated' = 'v')";
+
+impl Source {
+    /// The primary key, or else a unique index without NULLs. Empty if there is none, and for a query.
+    pub(crate) async fn unique_key(&self) -> Result<Vec<String>> {
+        let Some(table) = self.relation.table() else {
+            return Ok(Vec::new());
+        };
+        let parts = match self.dialect {
+            Dialect::Postgres => self.ask(POSTGRES_KEYS, &[&table]).await?,
+            Dialect::Mysql => {
+                // The server lists the primary key first.
+                let show = format!("SHOW KEYS FROM {table} WHERE Non_unique = 0");
+                let part = |row: Vec<String>| [2, 4, 9].map(|place| row[place].clone()).to_vec();
+                self.ask(&show, &[]).await?.into_iter().map(part).collect()
+            }
+        };
+        let is_sound = |part: &Vec<String>| !part[1].is_empty() && part[2] != "YES";
+        let mut indexes = parts.chunk_by(|a, b| a[0] == b[0]);
+        let index = indexes.find(|parts| parts.iter().all(is_sound));
+        let names = index.into_iter().flatten().map(|part| part[1].clone());
+        Ok(names.collect())
+    }
+
+    /// While this stays the same, a row changes only by being written. `None` if the server cannot tell
+    /// which rows were.
+    pub(crate) async fn lineage(&self) -> Result<Option<String>> {
+        let (Some(table), Dialect::Postgres) = (self.relation.table(), self.dialect) else {
+            return Ok(None);
+        };
+        let lineage = self.ask(POSTGRES_LINEAGE, &[&table]).await?.concat().pop();
+        Ok(lineage.map(|text| format!("{:016x}", xxh3_64(text.as_bytes()))))
+    }
+
+    /// Which differences the server overlooks in a column of text, as it shows by comparing some.
+    pub(crate) async fn overlooked(&self, column: &str) -> Vec<Overlooked> {
+        let (name, from) = (self.dialect.quote(column), self.relation.sql());
+        let mut found = Vec::new();
+        for way in Overlooked::ALL {
+            let [one, other] = way.texts();
+            let own =
+                format!("SELECT {name} AS v FROM {from} WHERE false UNION ALL SELECT '{one}'");
+            let sql = format!("SELECT 'equal' FROM ({own}) probe WHERE v = '{other}'");
+            // It is an error if the column cannot hold these letters.
+            let answer = self.ask(&sql, &[]).await;
+            found.extend(answer.is_ok_and(|rows| !rows.is_empty()).then_some(way));
+        }
+        found
+    }
+
+    async fn ask(&self, sql: &str, parameters: &[&str]) -> Result<Answer> {
+        let answer = self.session.ask(sql, parameters).await;
+        answer.map_err(|error| error.within(&self.name))
+    }
+}

@@ -1,0 +1,145 @@
+//! Gathers the rows that differ, each with the times at which it counts, as the input of one increment.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::{cast, take_arrays};
+
+use super::compare::Difference;
+use super::dating::{self, Dating};
+use crate::error::Result;
+use crate::input::database::rows::Rows;
+use crate::input::database::spool::Spool;
+use crate::model::clock::OPEN;
+use crate::model::collation::folded;
+use crate::model::layout::Layout;
+use crate::store::commit::draft::Draft;
+
+pub(super) struct Changes<'a> {
+    pub spool: Arc<Spool>,
+    /// The rows that were compared, and those of them that are new or have other values.
+    pub read: u64,
+    pub new: u64,
+    pub changed: u64,
+    blank: RecordBatch,
+    layout: &'a Layout,
+    dating: &'a Dating,
+    /// Where the source's rows have the time, and the key if no `--set` makes it.
+    time: Option<usize>,
+    key: Option<Vec<usize>>,
+    /// By the hash of its folded form, when each new key came.
+    arrivals: HashMap<u64, Vec<i64>>,
+}
+
+impl<'a> Changes<'a> {
+    pub(super) fn new(
+        rows: &Rows,
+        layout: &'a Layout,
+        dating: &'a Dating,
+        time: Option<usize>,
+        key: Option<Vec<usize>>,
+    ) -> Result<Self> {
+        Ok(Self {
+            spool: Spool::beside(rows, rows.schema.clone())?,
+            read: 0,
+            new: 0,
+            changed: 0,
+            blank: RecordBatch::new_empty(rows.schema.clone()),
+            layout,
+            dating,
+            time,
+            key,
+            arrivals: HashMap::new(),
+        })
+    }
+
+    pub(super) fn add(&mut self, batch: &RecordBatch, differences: &[Difference]) -> Result<()> {
+        self.read += batch.num_rows() as u64;
+        if differences.is_empty() {
+            return Ok(());
+        }
+        let times = self.time.map(|time| dating::times(batch.column(time)));
+        let times = times.transpose()?;
+        let key = self.key.iter().flatten();
+        let key: Vec<_> = key.map(|place| batch.column(*place).clone()).collect();
+        let folds = self.folds(&key).unwrap_or_default();
+        let (mut rows, mut instants) = (Vec::new(), Vec::<i64>::new());
+        for &Difference {
+            row,
+            stored,
+            time_hash,
+        } in differences
+        {
+            let own = times.as_ref().and_then(|times| times[row]);
+            let stated = self.dating.instants(own, time_hash, stored);
+            rows.extend(stated.iter().map(|_| row as u32));
+            instants.extend(&stated);
+            if stored.is_some_and(|stored| stored.is_open) {
+                self.changed += 1;
+            } else {
+                self.new += 1;
+                self.arrivals
+                    .extend(folds.get(row).map(|fold| (*fold, stated)));
+            }
+        }
+        let columns = take_arrays(batch.columns(), &UInt32Array::from(rows), None)?;
+        let deleted = BooleanArray::from(vec![false; instants.len()]);
+        self.spool.push_changes(columns, instants.into(), deleted)
+    }
+
+    /// `None` if the source compares keys exactly, or they do not fit the table.
+    fn folds(&self, keys: &[ArrayRef]) -> Option<Vec<u64>> {
+        let places = self.layout.key_columns.iter();
+        let kinds = places.map(|place| self.layout.source.field(*place).data_type());
+        let keys = keys
+            .iter()
+            .zip(kinds)
+            .map(|(keys, kind)| cast(keys, kind).ok());
+        let folded = folded(self.layout, &keys.collect::<Option<Vec<_>>>()?)?;
+        self.layout.key_hashes(&folded, 0).ok()
+    }
+
+    /// Ends `Bob` as `bob` comes, if the source holds them equal. The scan of keys would end it only
+    /// at the run's time.
+    pub(super) fn end_respelled(&self, draft: &Draft) -> Result<()> {
+        let (Some(key), false) = (&self.key, self.arrivals.is_empty()) else {
+            return Ok(());
+        };
+        let (layout, workspace) = (self.layout, &draft.workspace);
+        let read = [&layout.key_columns[..], &[layout.end()]].concat();
+        for entry in draft
+            .state
+            .history_files()
+            .filter(|file| file.open_rows > 0)
+        {
+            let file = workspace.open(entry)?;
+            for batch in file.scan(&workspace.storage, &read, Some(0..file.rows()))? {
+                let mut keys = batch?.into_parts().1;
+                let ends = layout.clock().ends(&keys.split_off(key.len())[0]);
+                let (mut rows, mut instants) = (Vec::new(), Vec::<i64>::new());
+                for (row, fold) in self.folds(&keys).unwrap_or_default().iter().enumerate() {
+                    let stated = self.arrivals.get(fold).filter(|_| ends[row] == OPEN);
+                    for instant in stated.into_iter().flatten() {
+                        rows.push(row as u32);
+                        instants.push(*instant);
+                    }
+                }
+                if rows.is_empty() {
+                    continue;
+                }
+                let blank = |column: &ArrayRef| new_null_array(column.data_type(), rows.len());
+                let mut columns: Vec<_> = self.blank.columns().iter().map(blank).collect();
+                for (place, keys) in
+                    key.iter()
+                        .zip(take_arrays(&keys, &UInt32Array::from(rows), None)?)
+                {
+                    columns[*place] = cast(&keys, columns[*place].data_type())?;
+                }
+                let deleted = BooleanArray::from(vec![true; instants.len()]);
+                self.spool.push_changes(columns, instants.into(), deleted)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,188 @@
+//! When the changes count that a run finds: at a row's own time if that moved, and else at the run's.
+//!
+//! A row's own time says when its transaction wrote it, not when that committed. So a row can turn up
+//! with a time before an earlier run, which saw other values or no row at all:
+//!
+//! ```text
+//!                   09:58        10:00                 11:00
+//! source            writes B            commits
+//! runs                           reads A               reads B
+//! facts             B            A, then B again
+//! ```
+//!
+//! As late data, B might last only until 10:00. It is therefore stated again at the time of that run.
+
+use std::time::Duration;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Int64Type};
+
+use super::stored::Stored;
+use crate::error::Result;
+use crate::model::clock::{Clock, Tick};
+use crate::model::ledger::{Kind, Ledger, Load};
+use crate::model::time::{DAY, Form, Time};
+
+/// A new row is stated again for each run that missed it, and dated by this run if there were more.
+const MOST_RUNS_MISSED: usize = 16;
+
+/// The times are instants, in microseconds since 1970.
+pub(super) struct Dating {
+    clock: Clock,
+    /// When the source was read.
+    now: i64,
+    allows_future: bool,
+    /// For the changes that have no time of their own.
+    pub run: i64,
+    /// The latest time of which an earlier load speaks. Every change holds from here on.
+    pub known_until: i64,
+    /// No change is dated before this tick, since a full copy says all there is to say of its time.
+    backdates_from: Tick,
+    /// The times of the latest runs, newest first, and one more.
+    runs: Vec<i64>,
+    /// The greatest time that the runs have read.
+    watermark: i64,
+    /// An earlier time is too old to be that of a transaction which the last run missed.
+    pub recent_from: i64,
+    /// Whether the table shows the time of the last row that was loaded, which an ignored column does not.
+    pub is_time_kept: bool,
+}
+
+impl Dating {
+    pub(super) fn new(
+        ledger: &Ledger,
+        clock: &Clock,
+        at: Tick,
+        now: i64,
+        allows_future: bool,
+    ) -> Self {
+        let start = |tick: Tick| clock.zone.instant(clock.time(tick));
+        let within = |tick: Tick, instant: i64| instant.min(start(tick + 1) - 1).max(start(tick));
+        let known_until = |load: &Load| match (&load.sync, load.kind) {
+            (Some(mark), _) => Some(within(load.last_tick()?, mark.read_at)),
+            (None, Kind::Apply) => Some(within(load.last_tick()?, load.ran_at.timestamp_micros())),
+            (None, Kind::Snapshot | Kind::Import) => Some(start(load.last_tick()?)),
+            (None, _) => None,
+        };
+        // What an earlier scan of keys means at the earliest tick kept depends on the tick before it.
+        let open_from = ledger.earliest.map(|earliest| at.min(earliest + 1));
+        let copies = ledger.in_force().filter(|load| is_full_copy(load));
+        let firsts = copies.map(|load| load.at).chain(open_from);
+        let scans = ledger.in_force().filter(|load| load.extent.keys_only);
+        let mut runs: Vec<_> = scans.filter_map(known_until).collect();
+        runs.sort_unstable_by(|a, b| b.cmp(a));
+        runs.dedup_by_key(|time| clock.tick(instant(*time)));
+        runs.truncate(MOST_RUNS_MISSED + 1);
+
+        let run = within(at, now);
+        let earlier = ledger.in_force().filter_map(known_until);
+        let known_until = earlier.chain(open_from.map(start)).max();
+        let known_until = known_until.unwrap_or(run).min(now.max(run));
+        let last_tick = start(clock.tick(instant(known_until)));
+        Self {
+            clock: clock.clone(),
+            now,
+            allows_future,
+            run: run.max(known_until),
+            known_until,
+            backdates_from: firsts.max().unwrap_or(Tick::MIN),
+            runs,
+            watermark: last_tick,
+            recent_from: last_tick,
+            is_time_kept: false,
+        }
+    }
+
+    pub(super) fn reach_back(&mut self, watermark: Option<Time>, overlap: Duration) {
+        self.watermark = watermark.map_or(self.watermark, |time| self.clock.zone.instant(time));
+        let overlap = overlap.as_micros().try_into().unwrap_or(i64::MAX);
+        self.recent_from = self.watermark.saturating_sub(overlap);
+    }
+
+    pub(super) fn tick(&self, time: i64) -> Tick {
+        self.clock.tick(instant(time))
+    }
+
+    /// The instants at which to state a row that differs from what is `stored`. `time_hash` is of the
+    /// time as the table would store it.
+    pub(super) fn instants(
+        &self,
+        own: Option<Time>,
+        time_hash: Option<u64>,
+        stored: Option<Stored>,
+    ) -> Vec<i64> {
+        let has_moved = |own: &i64| match (stored, time_hash) {
+            (None, _) => true,
+            (Some(stored), Some(hash)) => hash != stored.time_hash,
+            (Some(_), None) => *own > self.watermark,
+        };
+        let Some(own) = own.and_then(|own| self.believed(own)).filter(has_moved) else {
+            return vec![self.run];
+        };
+        let (tick, is_recent) = (self.tick(own), own >= self.recent_from);
+        let is_open = stored.is_some_and(|stored| stored.is_open);
+        let is_after_stored = stored.is_none_or(|stored| tick >= stored.since);
+        let is_likely = match is_open {
+            true => {
+                is_recent || (self.is_time_kept && is_after_stored && tick >= self.backdates_from)
+            }
+            false => is_recent && is_after_stored,
+        };
+        let last = own.max(self.known_until);
+        let is_between = |run: &&i64| (tick + 1..self.tick(last)).contains(&self.tick(**run));
+        let missed = self.runs.iter().filter(|_| !is_open).filter(is_between);
+        if !is_likely || missed.clone().count() >= MOST_RUNS_MISSED {
+            vec![self.run]
+        } else if is_after_stored && (self.backdates_from..self.tick(last)).contains(&tick) {
+            missed.copied().chain([own, last]).collect()
+        } else {
+            vec![last]
+        }
+    }
+
+    /// A row cannot have changed after it was read, and a time far ahead says nothing.
+    fn believed(&self, time: Time) -> Option<i64> {
+        let zone = &self.clock.zone;
+        let mut own = zone.instant(time);
+        if time.form == Form::WallClock && own < self.known_until {
+            // In the hour that autumn repeats, the last run would have seen a change of the first pass.
+            let offset = |at: i64| zone.wall_clock(instant(at)) - at;
+            let second = time.micros - offset(own + DAY);
+            if zone.wall_clock(instant(second)) == time.micros && second <= self.run {
+                own = second;
+            }
+        }
+        match self.allows_future {
+            true => Some(own),
+            false => (own <= self.now + DAY).then(|| own.min(self.now)),
+        }
+    }
+}
+
+pub(super) fn is_full_copy(load: &Load) -> bool {
+    matches!(load.kind, Kind::Snapshot | Kind::Import) && load.extent.is_whole()
+}
+
+/// How a source counts the times of a column.
+pub(super) fn form_of(kind: &DataType) -> Form {
+    match kind {
+        DataType::Date32 => Form::Date,
+        DataType::Timestamp(_, None) => Form::WallClock,
+        _ => Form::Instant,
+    }
+}
+
+pub(super) fn times(values: &ArrayRef) -> Result<Vec<Option<Time>>> {
+    let form = form_of(values.data_type());
+    let unit = if form == Form::Date { DAY } else { 1 };
+    let counts = cast(values, &DataType::Int64)?;
+    let counts = counts.as_primitive::<Int64Type>().iter();
+    Ok(counts
+        .map(|count| Some(Time::new(count? * unit, form)))
+        .collect())
+}
+
+pub(super) fn instant(micros: i64) -> Time {
+    Time::new(micros, Form::Instant)
+}
