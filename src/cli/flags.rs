@@ -196,6 +196,12 @@ pub(super) struct ReadFlags {
     /// Whether a MySQL dump has its fields ENCLOSED BY '"' [default: as its first lines suggest]
     #[arg(long, value_name = "BOOL")]
     enclosed: Option<bool>,
+    /// The character before a quote inside quotes, such as Spark's '\' [default: the quote is doubled]
+    #[arg(long, value_name = "CHAR")]
+    escape: Option<char>,
+    /// The sheet of a workbook [default: the only one that holds the key]
+    #[arg(long, value_name = "NAME")]
+    sheet: Option<String>,
 }
 
 /// The names are listed so that a shell can complete them.
@@ -235,6 +241,8 @@ impl ReadFlags {
             source_table,
             query,
             enclosed,
+            escape,
+            sheet,
         } = self;
         ReadOptions {
             format,
@@ -248,6 +256,8 @@ impl ReadFlags {
             source_table,
             query,
             enclosed,
+            escape,
+            sheet,
         }
     }
 }

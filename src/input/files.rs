@@ -4,20 +4,24 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use bytes::Bytes;
 use chrono::NaiveDate;
 use glob::{MatchOptions, Pattern};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
+use super::delta::{self, LoggedColumn};
 use crate::error::{Error, ErrorKind, Result, refusal, refuse};
+use crate::exec::context::Context;
 use crate::model::time::Time;
 use crate::storage::location::{Location, Root};
 use crate::storage::{Source, Storage};
-use crate::store::names::LOG_FOLDER;
+use crate::store::names::{LOG_FOLDER, SIDE_FOLDER};
 
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
@@ -30,6 +34,8 @@ pub(crate) struct InputFile {
     pub address: Option<String>,
     /// The folders of the form `name=value` between the path that was given and the file.
     pub folders: Vec<(String, Option<String>)>,
+    /// The columns of the Delta table that it is part of, if any.
+    pub(super) logged: Vec<LoggedColumn>,
     /// Set where opening it again by its address would not do, or would cost a new client.
     #[serde(skip)]
     source: Option<Source>,
@@ -43,8 +49,13 @@ impl InputFile {
             bytes: file.metadata()?.len(),
             address: None,
             folders: Vec::new(),
+            logged: Vec::new(),
             source: Some(Source::Local(Arc::new(file))),
         })
+    }
+
+    pub(crate) fn is_of_delta_table(&self) -> bool {
+        !self.logged.is_empty()
     }
 
     pub(super) fn folder_names(&self) -> Vec<&str> {
@@ -81,6 +92,16 @@ impl InputFile {
             )),
             Root::Remote { store, prefix, .. } => Ok(Source::Remote(store, prefix)),
         }
+    }
+
+    /// As much of a range as the file has.
+    pub(super) fn read(&self, context: &Context, range: Range<u64>) -> Result<Bytes> {
+        context
+            .wait(
+                self.open()?
+                    .read_one(range.start..range.end.min(self.bytes)),
+            )
+            .map_err(|error| self.unreadable(error))
     }
 
     /// Bytes that make no sense are the user's to fix; a failing disk or network is not.
@@ -216,10 +237,6 @@ fn below(storage: &Storage, pattern: Option<&Pattern>, typed: &str) -> Result<Ve
                 .any(|path| pattern.matches_path_with(path, options))
         })
     };
-    let is_hidden = |name: &str| {
-        name.split('/')
-            .any(|part| part.starts_with(['.', '_']) || part.starts_with("~$"))
-    };
     let survey = storage.survey("")?;
     // It may be a folder, of which only the first names can be matched.
     let may_match = |name: &str| {
@@ -236,13 +253,28 @@ fn below(storage: &Storage, pattern: Option<&Pattern>, typed: &str) -> Result<Ve
         return Err(Error::caused(ErrorKind::Refused, what, entry.why).in_file(shown));
     }
     let mut listed = survey.files;
-    if pattern.is_none()
-        && listed
-            .iter()
-            .any(|file| file.name.starts_with(&format!("{LOG_FOLDER}/")))
-    {
+    let holds = |folder: &str| {
+        let is_in_folder = |name: &str| {
+            name.split_once('/')
+                .is_some_and(|(first, _)| first == folder)
+        };
+        pattern.is_none() && listed.iter().any(|file| is_in_folder(&file.name))
+    };
+    if holds(SIDE_FOLDER) {
+        refuse!("{typed} is a zipper table; export it first, or load what `zipper show` gives");
+    }
+    if holds(LOG_FOLDER) {
+        return of_delta_table(storage, typed);
+    }
+    // Only its log tells a table's files from those that were replaced.
+    let log = format!("/{LOG_FOLDER}/");
+    let mut tables = listed
+        .iter()
+        .filter_map(|file| Some(file.name.split_once(&log)?.0));
+    if let Some(table) = tables.find(|table| !is_hidden(table) && matches(table)) {
         refuse!(
-            "{typed} is a Delta or zipper table, whose folder may hold replaced files too; export it first, or name its files with a glob"
+            "{typed} takes in the Delta table {}; name that by itself",
+            storage.show(table)
         );
     }
     listed.retain(|file| file.bytes > 0 && !is_hidden(&file.name) && matches(&file.name));
@@ -278,6 +310,26 @@ fn below(storage: &Storage, pattern: Option<&Pattern>, typed: &str) -> Result<Ve
         .collect()
 }
 
+fn of_delta_table(storage: &Storage, typed: &str) -> Result<Vec<InputFile>> {
+    let files = delta::files(storage, typed)?;
+    if files.is_empty() {
+        refuse!("the Delta table {typed} has no rows");
+    }
+    let described = files.into_iter().map(|(file, logged)| {
+        Ok(InputFile {
+            folders: Vec::new(),
+            logged,
+            ..describe(storage, &file.name, file.bytes)?
+        })
+    });
+    described.collect()
+}
+
+pub(super) fn is_hidden(path: &str) -> bool {
+    path.split('/')
+        .any(|part| part.starts_with(['.', '_']) || part.starts_with("~$"))
+}
+
 fn describe(storage: &Storage, name: &str, bytes: u64) -> Result<InputFile> {
     let source = matches!(storage.root, Root::Remote { .. })
         .then(|| storage.open(name).ok())
@@ -287,6 +339,7 @@ fn describe(storage: &Storage, name: &str, bytes: u64) -> Result<InputFile> {
         bytes,
         address: Some(storage.absolute(name)?),
         folders: partition_folders(name),
+        logged: Vec::new(),
         source,
     })
 }

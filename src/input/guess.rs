@@ -4,7 +4,7 @@ use arrow::array::StringArray;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::convert::plain_number;
+use super::convert::{may_be_grouped_by_point, plain_number};
 use super::json_value::{self as json, Object};
 use super::options::ReadOptions;
 use crate::error::{Result, refuse};
@@ -93,6 +93,9 @@ impl Guess {
             if self.shapes & TEXT != 0 {
                 return;
             }
+            if text.is_empty() && options.is_blank_null() {
+                continue;
+            }
             if is_of_times && let Some(time) = Time::usual(text.as_bytes()) {
                 self.shapes |= if time.form == Form::Date {
                     DATE
@@ -144,6 +147,7 @@ impl Guess {
             Some(Form::Instant) => INSTANT,
             None => {
                 self.ambiguous = (number::has_separators(text)
+                    || (options.has_decimal_comma() && may_be_grouped_by_point(text))
                     || time::is_day_or_month_first(text)
                     || time::has_month_name(text))
                 .then(|| text.to_owned());

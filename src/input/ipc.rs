@@ -1,7 +1,5 @@
 //! Arrow IPC input, as a file or as a stream.
 
-use std::io::BufReader;
-
 use arrow::array::RecordBatchReader;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::reader::{FileReader, StreamReader};
@@ -17,18 +15,8 @@ const FORMAT: &str = "Arrow IPC";
 const FILE_MAGIC: &[u8] = b"ARROW1";
 
 fn open<'a>(context: &'a Context, file: &InputFile) -> Result<Box<dyn RecordBatchReader + 'a>> {
-    let source = file.open()?;
-    let magic = context
-        .wait(source.read_one(0..file.bytes.min(FILE_MAGIC.len() as u64)))
-        .map_err(|error| file.unreadable(error))?;
-    let bytes = BufReader::with_capacity(
-        1 << 20,
-        Stretch {
-            context,
-            source,
-            range: 0..file.bytes,
-        },
-    );
+    let magic = file.read(context, 0..FILE_MAGIC.len() as u64)?;
+    let bytes = Stretch::buffered(context, file)?;
     Ok(if magic == FILE_MAGIC {
         Box::new(guarded(file, FORMAT, || FileReader::try_new(bytes, None))?)
     } else {

@@ -1,8 +1,8 @@
 //! JSON Lines, a JSON array and change logs, as columns of text. Numbers keep their digits, and lists and objects
 //! stay JSON until their column's type is known.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -28,6 +28,9 @@ pub(super) struct Json {
     pub text: Text,
     framing: Framing,
     names: Vec<String>,
+    /// For each name, whether its column is one of text.
+    are_texts: Vec<bool>,
+    has_decimal_comma: bool,
     /// `None` for plain objects.
     log: Option<LogOptions>,
     /// The source table that a change log speaks of.
@@ -77,6 +80,8 @@ impl Json {
             text,
             framing: Framing::of(head),
             names: Vec::new(),
+            are_texts: Vec::new(),
+            has_decimal_comma: options.has_decimal_comma(),
             log,
             table: None,
         };
@@ -124,6 +129,11 @@ impl Json {
             json.table = table;
         }
         json.names = names.names.clone();
+        let is_text = |(name, guess): (&String, &Guess)| match expected.stored(name) {
+            Some(stored) => stored.takes_floats_as_text(),
+            None => guess.kind() == Type::String,
+        };
+        json.are_texts = json.names.iter().zip(&guesses).map(is_text).collect();
         let column = |(name, guess)| RawColumn {
             name,
             guess: Some(guess),
@@ -181,6 +191,15 @@ impl Json {
         Ok(())
     }
 
+    /// A number as its column expects it. pandas writes whole numbers as floats once one is missing.
+    fn respelled<'a>(&self, column: usize, number: Cow<'a, str>) -> Cow<'a, str> {
+        match (self.are_texts[column], number.strip_suffix(".0")) {
+            (true, Some(whole)) => whole.to_owned().into(),
+            (false, _) if self.has_decimal_comma => number.replace('.', ",").into(),
+            _ => number,
+        }
+    }
+
     pub(super) fn read(&self, context: &Context, piece: &Piece, emit: Emit<'_>) -> Result<()> {
         let mut names = Names::default();
         self.names
@@ -190,12 +209,20 @@ impl Json {
         let mut batch = Batch::new(self.names.len());
         self.each_row(context, piece, log.as_mut(), |line, cells, event| {
             for (expected, (name, cell)) in cells.iter().enumerate() {
-                let Some(column) = batch.columns.get_mut(names.place(name, expected)?) else {
+                let place = names.place(name, expected)?;
+                let Some(column) = batch.columns.get_mut(place) else {
                     return Err(self.text.file.refusal("changed while it was being read"));
                 };
                 let text = cell
                     .text()
                     .map_err(|error| self.text.file.place(line, error).in_column(name))?;
+                let is_number = |json: &str| json.ends_with(|c: char| c.is_ascii_digit());
+                let text = match cell {
+                    Cell::Json(value) if is_number(value.get()) => {
+                        text.map(|text| self.respelled(place, text))
+                    }
+                    _ => text,
+                };
                 batch.bytes += text.as_deref().map_or(0, str::len);
                 column.append_option(text);
             }

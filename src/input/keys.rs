@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::compute::concat_batches;
 
-use super::convert::Converter;
+use super::convert::{Converter, Verbatim};
 use super::origin::Input;
 use super::raw::ExpectedColumns;
 use super::reader::Reader;
@@ -29,6 +29,7 @@ pub(crate) fn read_keys(
         least_fields: key.len(),
         key,
         stored: layout.settings.columns.clone(),
+        may_end_in_total: true,
         former_names: layout.settings.former_names.clone(),
         ..ExpectedColumns::default()
     };
@@ -54,7 +55,14 @@ pub(crate) fn read_keys(
                         options: &reader.options,
                         declared: true,
                     };
-                    let values = converter.to_column(&raw.columns[place], column);
+                    let given = &raw.columns[place];
+                    let values = converter.to_column(given, column).and_then(|values| {
+                        // Keys that were typed come as text in memory, whatever they stand for.
+                        if reader.has_address() && !reader.columns[place].is_spelled {
+                            Verbatim::Key.check(given, &values)?;
+                        }
+                        Ok(values)
+                    });
                     match values.map_err(|misfit| {
                         refusal!(
                             "'{}' does not fit the key column '{}', which is {}",

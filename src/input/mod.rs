@@ -4,6 +4,8 @@
 //! columns of text. Turning those into the table's types is the job of [`convert`] alone, so that every
 //! format is held to the same rules.
 
+mod archive;
+mod avro;
 mod batches;
 mod calendar;
 mod change_log;
@@ -11,6 +13,8 @@ pub(crate) mod convert;
 pub(crate) mod database;
 mod decoder;
 mod delimited;
+mod delta;
+mod field_names;
 pub(crate) mod files;
 mod folders;
 pub(crate) mod guess;
@@ -32,6 +36,8 @@ pub(crate) mod recipe;
 mod stream;
 mod text;
 mod typed;
+mod workbook;
 
+pub(crate) use self::delimited::is_null_mark;
 pub use self::options::{InputFormat, ReadOptions};
 pub use self::origin::Input;

@@ -9,14 +9,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Topic {
     Folder(String),
-    Enclosed,
-    LineEnds,
     Utc,
-    EscapedNull,
-    Escapes,
-    EmptyFields,
-    SwallowedLines,
-    TotalRow,
     ZeroDates(String),
 }
 

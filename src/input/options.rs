@@ -42,13 +42,19 @@ pub enum InputFormat {
     Json,
     /// Arrow IPC, as a file or as a stream.
     Arrow,
+    /// Avro's container files.
+    Avro,
+    /// An `.xlsx`, `.xls` or `.ods` file.
+    Workbook,
 }
 
 impl InputFormat {
-    pub(crate) const NAMES: [&str; 15] = [
+    pub(crate) const NAMES: [&str; 17] = [
         "parquet",
         "orc",
         "arrow",
+        "avro",
+        "workbook",
         "csv",
         "tsv",
         "json",
@@ -104,6 +110,10 @@ pub struct ReadOptions {
     pub query: Option<String>,
     /// Whether a MySQL dump has its fields `ENCLOSED BY '"'`; by default its first lines tell.
     pub enclosed: Option<bool>,
+    /// The character before a quote inside a quoted field; by default the quote is doubled.
+    pub escape: Option<char>,
+    /// The sheet of a workbook; by default the only one that holds the key columns.
+    pub sheet: Option<String>,
 }
 
 impl ReadOptions {
@@ -112,6 +122,14 @@ impl ReadOptions {
             self.format,
             Some(InputFormat::Postgres | InputFormat::PostgresCsv)
         )
+    }
+
+    /// Whether an empty field is NULL, so that `""` says nothing of its column's type.
+    pub(super) fn is_blank_null(&self) -> bool {
+        matches!(
+            self.format,
+            None | Some(InputFormat::Csv | InputFormat::Tsv)
+        ) && self.null.as_ref().is_none_or(String::is_empty)
     }
 
     pub(super) fn is_mysql(&self) -> bool {

@@ -40,6 +40,8 @@ pub(crate) struct ExpectedColumns {
     pub is_zoned: bool,
     /// Whether rows may leave columns out.
     pub is_partial: bool,
+    /// Whether a last row that is labelled as a total is read like any other.
+    pub may_end_in_total: bool,
     /// Names that a column had, with the one that it has now.
     pub former_names: Vec<(String, String)>,
     /// The columns that were dropped from `fields`, in that order, with the place that each had then.

@@ -20,17 +20,22 @@ use super::origin::{Input, Origin};
 use super::raw::{Emit, ExpectedColumns, Piece, Raw, RawColumn, emit_typed};
 use super::text::Text;
 use super::typed::{self, Source};
-use super::{batches, change_log, folders, ipc, orc, parquet};
+use super::workbook::Workbook;
+use super::{archive, avro, batches, change_log, delta, folders, ipc, orc, parquet};
 use crate::error::{Result, refuse};
 use crate::exec::context::Context;
 use crate::model::is_among;
 use crate::model::settings::check_distinct;
+
+const MAGIC_BYTES: u64 = 6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Body {
     Parquet(InputFile),
     Orc(InputFile),
     Ipc(InputFile),
+    Avro(InputFile),
+    Workbook(Workbook),
     Delimited(Delimited),
     Json(Json),
     #[serde(skip)]
@@ -44,7 +49,10 @@ enum Body {
 impl Body {
     fn file(&self) -> Option<&InputFile> {
         match self {
-            Self::Parquet(file) | Self::Orc(file) | Self::Ipc(file) => Some(file),
+            Self::Parquet(file) | Self::Orc(file) | Self::Ipc(file) | Self::Avro(file) => {
+                Some(file)
+            }
+            Self::Workbook(workbook) => Some(&workbook.file),
             Self::Delimited(Delimited { text, .. }) | Self::Json(Json { text, .. }) => {
                 Some(&text.file)
             }
@@ -145,7 +153,11 @@ impl Reader {
             Body::Delimited(delimited) => delimited.pieces(context),
             Body::Json(json) => json.pieces(context),
             Body::Batches(held) => Ok(batches::pieces(context, held)),
-            Body::Ipc(_) | Body::Frame(_) | Body::Database(_) => Ok(vec![Piece::WHOLE]),
+            Body::Ipc(_)
+            | Body::Avro(_)
+            | Body::Workbook(_)
+            | Body::Frame(_)
+            | Body::Database(_) => Ok(vec![Piece::WHOLE]),
         }
     }
 
@@ -170,7 +182,9 @@ impl Reader {
             Body::Parquet(file) => parquet::read(context, file, piece, emit),
             Body::Orc(file) => orc::read(context, file, piece, emit),
             Body::Ipc(file) => ipc::read(context, file, emit),
-            Body::Delimited(delimited) => delimited.read(context, piece, &self.notepad, emit),
+            Body::Avro(file) => avro::read(context, file, emit),
+            Body::Workbook(workbook) => workbook.read(context, emit),
+            Body::Delimited(delimited) => delimited.read(context, piece, emit),
             Body::Json(json) => json.read(context, piece, emit),
             Body::Batches(held) => batches::read(held, piece, emit),
             Body::Database(rows) => rows.read(context, emit),
@@ -191,9 +205,17 @@ struct Opener<'a> {
 }
 
 impl Opener<'_> {
-    fn file(&self, file: InputFile) -> Result<Reader> {
+    fn file(&self, mut file: InputFile) -> Result<Reader> {
+        let mut magic = file.read(self.context, 0..MAGIC_BYTES)?;
+        if magic.starts_with(archive::MAGIC)
+            && let Some(unpacked) = archive::only_file(self.context, &file)?
+        {
+            file = unpacked;
+            magic = file.read(self.context, 0..MAGIC_BYTES)?;
+        }
         let name = file.name.clone();
-        match self.format(&file)? {
+        let format = self.options.format.or_else(|| format_of(&name, &magic));
+        match format {
             Some(InputFormat::Parquet) => {
                 let schema = parquet::schema(self.context, &file)?;
                 self.typed(&name, &schema, Body::Parquet(file))
@@ -203,35 +225,17 @@ impl Opener<'_> {
                 self.typed(&name, &schema, Body::Orc(file))
             }
             Some(InputFormat::Arrow) => self.ipc(file),
+            Some(InputFormat::Avro) => {
+                let schema = avro::schema(self.context, &file)?;
+                self.typed(&name, &schema, Body::Avro(file))
+            }
+            Some(InputFormat::Workbook) => {
+                let (workbook, columns) =
+                    Workbook::open(self.context, file, self.options, self.expected)?;
+                self.reader(&name, own(columns), Body::Workbook(workbook))
+            }
             format => self.text(file, format),
         }
-    }
-
-    /// The format that the options, the first bytes or the name give.
-    fn format(&self, file: &InputFile) -> Result<Option<InputFormat>> {
-        let magic = self
-            .context
-            .wait(file.open()?.read_one(0..file.bytes.min(6)))
-            .map_err(|error| file.unreadable(error))?;
-        let lower = file.name.to_lowercase();
-        let bare = [".gz", ".gzip", ".zst", ".zstd"]
-            .iter()
-            .find_map(|suffix| lower.strip_suffix(suffix))
-            .unwrap_or(&lower);
-        let told = match (&magic[..], bare.rsplit('.').next()) {
-            ([b'P', b'A', b'R', b'1', ..], _) | (_, Some("parquet")) => Some(InputFormat::Parquet),
-            ([b'O', b'R', b'C', ..=0x1F, ..], _) | (_, Some("orc")) => Some(InputFormat::Orc),
-            (b"ARROW1" | [0xFF, 0xFF, 0xFF, 0xFF, ..], _)
-            | (_, Some("arrow" | "arrows" | "feather")) => Some(InputFormat::Arrow),
-            ([b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..], _) => {
-                return Err(
-                    file.refusal("is a workbook or an archive; save it as CSV, or unpack it")
-                );
-            }
-            (_, Some("json" | "jsonl" | "ndjson")) => Some(InputFormat::Jsonl),
-            _ => None,
-        };
-        Ok(self.options.format.or(told))
     }
 
     fn text(&self, file: InputFile, format: Option<InputFormat>) -> Result<Reader> {
@@ -264,8 +268,14 @@ impl Opener<'_> {
                 self.reader(&name, own(columns), Body::Json(json))
             }
             _ => {
-                let (delimited, columns) =
-                    Delimited::open(text, &head, self.options, self.expected, &self.notepad)?;
+                let (delimited, columns) = Delimited::open(
+                    self.context,
+                    text,
+                    &head,
+                    self.options,
+                    self.expected,
+                    &self.notepad,
+                )?;
                 self.reader(&name, own(columns), Body::Delimited(delimited))
             }
         }
@@ -312,8 +322,11 @@ impl Opener<'_> {
     }
 
     fn typed(&self, name: &str, schema: &Schema, body: Body) -> Result<Reader> {
-        let columns = typed::columns(schema, self.expected)
+        let mut columns = typed::columns(schema, self.expected)
             .map_err(|error| error.within(name).in_file(name))?;
+        if let Some(file) = body.file().filter(|file| file.is_of_delta_table()) {
+            columns = delta::columns(&file.logged, &columns);
+        }
         self.reader(name, columns, body)
     }
 
@@ -347,6 +360,24 @@ impl Opener<'_> {
             notepad: self.notepad.clone(),
         })
     }
+}
+
+/// The format that a file's first bytes or its name give.
+fn format_of(name: &str, magic: &[u8]) -> Option<InputFormat> {
+    let name = name.to_lowercase();
+    let is_packing = |suffix: &&str| ["gz", "gzip", "zst", "zstd", "bz2", "xz"].contains(suffix);
+    Some(
+        match (magic, name.rsplit('.').find(|suffix| !is_packing(suffix))) {
+            ([b'P', b'A', b'R', b'1', ..], _) | (_, Some("parquet")) => InputFormat::Parquet,
+            ([b'O', b'R', b'C', ..=0x1F, ..], _) | (_, Some("orc")) => InputFormat::Orc,
+            ([b'O', b'b', b'j', 1, ..], _) | (_, Some("avro")) => InputFormat::Avro,
+            (b"ARROW1" | [0xFF, 0xFF, 0xFF, 0xFF, ..], _)
+            | (_, Some("arrow" | "arrows" | "feather")) => InputFormat::Arrow,
+            ([b'P', b'K', 3, 4, ..] | [0xD0, 0xCF, 0x11, 0xE0, ..], _) => InputFormat::Workbook,
+            (_, Some("json" | "jsonl" | "ndjson")) => InputFormat::Jsonl,
+            _ => return None,
+        },
+    )
 }
 
 fn own(columns: Vec<RawColumn>) -> Vec<(RawColumn, Source)> {

@@ -28,6 +28,18 @@ pub(super) struct Stretch<'a> {
     pub range: Range<u64>,
 }
 
+impl<'a> Stretch<'a> {
+    /// All of a file.
+    pub(super) fn buffered(context: &'a Context, file: &InputFile) -> Result<BufReader<Self>> {
+        let whole = Self {
+            context,
+            source: file.open()?,
+            range: 0..file.bytes,
+        };
+        Ok(BufReader::with_capacity(1 << 20, whole))
+    }
+}
+
 impl Read for Stretch<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = buffer
@@ -65,6 +77,8 @@ enum Packing {
     Plain,
     Gzip,
     Zstd,
+    Bzip2,
+    Xz,
 }
 
 /// Which line feeds end a row.
@@ -101,10 +115,12 @@ impl Text {
             encoding: UTF_8.name().into(),
             mark: 0,
         };
-        let mut first = text.first_bytes(context, 4)?;
+        let mut first = text.first_bytes(context, 6)?;
         text.packing = match first[..] {
             [0x1F, 0x8B, ..] => Packing::Gzip,
-            [0x28, 0xB5, 0x2F, 0xFD] => Packing::Zstd,
+            [0x28, 0xB5, 0x2F, 0xFD, ..] => Packing::Zstd,
+            [b'B', b'Z', b'h', b'1'..=b'9', b'1' | 0x17, b'A' | b'r'] => Packing::Bzip2,
+            [0xFD, b'7', b'z', b'X', b'Z', 0] => Packing::Xz,
             _ => Packing::Plain,
         };
         if text.packing != Packing::Plain {
@@ -164,17 +180,16 @@ impl Text {
             )));
         }
         let opened = || {
-            let mut bytes: Box<dyn BufRead> = match self.packing {
-                Packing::Plain => Box::new(stretch(0..size)),
-                Packing::Gzip => Box::new(BufReader::with_capacity(
-                    256 << 10,
-                    flate2::bufread::MultiGzDecoder::new(stretch(0..size)),
-                )),
-                Packing::Zstd => Box::new(BufReader::with_capacity(
-                    256 << 10,
-                    zstd::Decoder::with_buffer(stretch(0..size))?,
-                )),
+            let packed = stretch(0..size);
+            let unpacked: Box<dyn Read> = match self.packing {
+                Packing::Plain => Box::new(packed),
+                Packing::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+                Packing::Zstd => Box::new(zstd::Decoder::with_buffer(packed)?),
+                Packing::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
+                Packing::Xz => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(packed)),
             };
+            let mut bytes: Box<dyn BufRead> =
+                Box::new(BufReader::with_capacity(256 << 10, unpacked));
             io::copy(&mut bytes.by_ref().take(self.mark), &mut io::sink())?;
             if let Some(encoding) =
                 Encoding::for_label(self.encoding.as_bytes()).filter(|encoding| *encoding != UTF_8)

@@ -110,12 +110,6 @@ impl Export<'_> {
         }
         (self.report.files, self.report.rows) =
             (self.report.files + 1, self.report.rows + writer.rows);
-        if writer.has_blurred_null && self.report.notes.is_empty() {
-            self.report.notes.push(
-                "empty text is written as \"\", which many readers take for NULL; pass [`null`] '\\N' to keep them apart"
-                    .into(),
-            );
-        }
         writer.finish().map(drop)
     }
 

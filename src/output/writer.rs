@@ -34,8 +34,6 @@ pub(crate) struct RowWriter<W> {
     encoder: Encoder,
     out: W,
     pub rows: u64,
-    /// Whether CSV has held empty text, which reads back as NULL.
-    pub has_blurred_null: bool,
 }
 
 /// The cause of a failure to write a result, as against any other file.
@@ -75,7 +73,6 @@ impl<W: Write> RowWriter<W> {
             encoder,
             out,
             rows: 0,
-            has_blurred_null: false,
         })
     }
 
@@ -85,11 +82,7 @@ impl<W: Write> RowWriter<W> {
             Encoder::HiveParquet(parquet) => parquet.encode(batch)?,
             Encoder::Json(json) => json.encode(batch)?,
             Encoder::Hive(hive) => hive.encode(batch)?,
-            Encoder::Csv(csv) => {
-                let bytes = csv.encode(batch)?;
-                self.has_blurred_null = csv.has_blurred_null;
-                bytes
-            }
+            Encoder::Csv(csv) => csv.encode(batch)?,
         };
         self.rows += batch.num_rows() as u64;
         self.out.write_all(&bytes).map_err(cannot_write)

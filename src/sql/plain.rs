@@ -40,6 +40,9 @@ pub(crate) async fn provider(
     let files = found
         .await
         .map_err(|error| Error::failed("cannot list the inputs", error))??;
+    if files[0].is_of_delta_table() {
+        refuse!("{path} is a Delta table, which a load reads, but a query does not");
+    }
     let url = |file: &files::InputFile| {
         let address = file.address.as_ref().ok_or_else(|| {
             refusal!(

@@ -1,4 +1,6 @@
-//! Sets up a client for S3 from the environment.
+//! Sets up a client for S3 from the environment and `~/.aws`.
+
+mod profile;
 
 use std::time::Duration;
 
@@ -26,16 +28,22 @@ pub(super) fn connect(bucket: &str) -> Result<(AmazonS3, Option<PartCopier>)> {
         .with_bucket_name(bucket)
         .with_http_connector(connector.clone())
         .with_retry(retry);
-    let has = |key| {
-        builder
-            .get_config_value(&key)
-            .is_some_and(|value| !value.is_empty() && value != "false")
-    };
     let may_ask = std::env::var(INSTANCE_CREDENTIALS)
         .is_ok_and(|value| matches!(value.as_str(), "1" | "true"));
-    if !(has(Key::AccessKeyId) && has(Key::SecretAccessKey) || has(Key::SkipSignature) || may_ask) {
+    let needs_keys = |builder: &AmazonS3Builder| {
+        let has = |key| {
+            let value = builder.get_config_value(&key);
+            value.is_some_and(|value| !value.is_empty() && value != "false")
+        };
+        !(has(Key::AccessKeyId) && has(Key::SecretAccessKey) || has(Key::SkipSignature))
+    };
+    let lacks_keys = needs_keys(&builder);
+    if profile::named().is_some() || (lacks_keys && !may_ask) {
+        builder = profile::complete(builder, lacks_keys)?;
+    }
+    if needs_keys(&builder) && !may_ask {
         refuse!(
-            "no S3 credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or {INSTANCE_CREDENTIALS}=1 to use this machine's role"
+            "no S3 credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE to a profile in ~/.aws that has keys, or {INSTANCE_CREDENTIALS}=1 to use this machine's role"
         );
     }
     if let Some(endpoint) = builder

@@ -144,11 +144,7 @@ async fn every_export_imports_as_the_same_history() {
                 ReadOptions::default(),
             );
             export.format = format;
-            export.null = (format == ExportFormat::Csv).then(|| "\\N".into());
-            (read.null, read.format) = (
-                export.null.clone(),
-                (format == ExportFormat::Hive).then_some(InputFormat::Hive),
-            );
+            read.format = (format == ExportFormat::Hive).then_some(InputFormat::Hive);
             let exported = table.export(sandbox.path("out"), &export).await;
             if format == ExportFormat::Hive && !suits_hive {
                 assert_eq!(

@@ -1,5 +1,6 @@
 //! What is particular to S3. The storage suite is in `faults.rs` and `crashes.rs`.
 
+use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
 use crate::support::backend::{Backend, SECRET};
@@ -31,6 +32,70 @@ fn missing_credentials_are_refused_before_any_request() {
         server.accept().unwrap_err().kind(),
         std::io::ErrorKind::WouldBlock
     );
+}
+
+#[test]
+fn keys_come_from_a_profile() {
+    let (mut sandbox, server) = (Sandbox::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let endpoint = format!("http://{}", server.local_addr().unwrap());
+    sandbox.variables = vec![
+        ("HOME", sandbox.path("").display().to_string()),
+        ("AWS_ENDPOINT_URL", endpoint.clone()),
+        ("AWS_METADATA_ENDPOINT", endpoint),
+    ];
+    let keys = |id| format!("aws_access_key_id = {id}\naws_secret_access_key = {SECRET}\n");
+    let (usual, work) = (keys("usual"), keys("work"));
+    sandbox.write(
+        ".aws/credentials",
+        format!("[default]\n{usual}\n# Mine\n[work]\n{work}aws_session_token=a+b==\n"),
+    );
+    sandbox.write(
+        ".aws/config",
+        "[profile work]\ns3 =\n  max_queue_size = 9\nregion = eu-west-1\n[profile admin]\nrole_arn = arn:aws:iam::1:role/a\n",
+    );
+    let (sender, requests) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for mut client in server.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            let _ = sender.send(
+                lines
+                    .take_while(|line| !line.is_empty())
+                    .collect::<String>(),
+            );
+            let _ = client.write_all(
+                b"HTTP/1.1 403 Forbidden\r\nconnection: close\r\ncontent-length: 0\r\n\r\n",
+            );
+        }
+    });
+    let show = |variables: &str| {
+        Outcome::of(sandbox.shell(&format!("{variables} zipper show s3://lake/t")))
+    };
+    for (variables, words) in [
+        ("", &["Credential=usual/", "/us-east-1/"][..]),
+        (
+            "AWS_PROFILE=work",
+            &["Credential=work/", "/eu-west-1/", "a+b=="],
+        ),
+        (
+            "AWS_PROFILE=work AWS_ACCESS_KEY_ID=own AWS_SECRET_ACCESS_KEY=x",
+            &["Credential=own/", "/eu-west-1/"],
+        ),
+    ] {
+        assert!(!show(variables).stderr.contains(SECRET));
+        let sent: String = requests.try_iter().collect();
+        assert!(
+            words.iter().all(|word| sent.contains(word)),
+            "{variables}: {sent}"
+        );
+    }
+    for (profile, word) in [("admin", "role_arn"), ("other", "no such profile")] {
+        let outcome = show(&format!("AWS_PROFILE={profile}"));
+        assert!(
+            outcome.status == Some(2) && outcome.stderr.contains(word),
+            "{outcome:?}"
+        );
+    }
+    assert_eq!(requests.try_iter().count(), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -210,6 +210,113 @@ fn what_is_ambiguous_is_refused_by_its_place() {
 }
 
 #[test]
+fn what_it_writes_as_csv_reads_back_equal() {
+    let sandbox = Sandbox::new();
+    let rows = [
+        r#""","v":null"#,
+        r#""a","v":"""#,
+        r#""b","v":"NULL""#,
+        r#""c","v":"\\N""#,
+        r#""total","v":null"#,
+    ];
+    sandbox.write(
+        "1.jsonl",
+        rows.map(|row| format!("{{\"id\":{row}}}\n")).concat(),
+    );
+    sandbox.ok("snapshot t 1.jsonl --key id --at 2024-01-01");
+    sandbox.ok("show t --output out.csv");
+    sandbox.ok("snapshot u out.csv --key id --at 2024-01-01");
+    assert_eq!(
+        sandbox.ok("show u --format jsonl"),
+        fs::read_to_string(sandbox.path("1.jsonl")).unwrap()
+    );
+}
+
+#[test]
+fn what_a_file_only_hints_at_is_refused_until_an_option_settles_it() {
+    let dump = "--input-format mysql --columns 'id int, v string'";
+    for (text, always, option, values) in [
+        ("id,v\n1,\\N\n", "", "--null '\\N'", "null"),
+        ("id,v\n1,NULL\n2,\n", "", "--null ''", r#""NULL" null"#),
+        (
+            "id\tv\n1\t\"a\n2\tb\"\n",
+            "",
+            "--input-format mysql-batch",
+            r#""\"a" "b\"""#,
+        ),
+        (
+            "id,v\r\n1,\"a\r\n2,b\"\r\n",
+            "",
+            "--input-format csv",
+            r#""a\r\n2,b""#,
+        ),
+        ("id\tv\n1\ta\\tb\n", "", "--input-format tsv", r#""a\\tb""#),
+        (
+            "id,v\n1,5\nTotal:,5\n,\n",
+            "",
+            "--where \"id <> 'Total:'\"",
+            "5",
+        ),
+        ("id,v\n1,\"a\\\", b\"\n", "", "--escape '\\'", r#""a\", b""#),
+        ("1\t\"Hi\"\n", dump, "--enclosed true", r#""Hi""#),
+        (
+            "id;v\n1;1.200\n",
+            "--columns 'id int, v double'",
+            "--thousands .",
+            "1200.0",
+        ),
+        (
+            "id;v\n1;1.200\n",
+            "--set 'v = v * 2'",
+            "--thousands ,",
+            "2.400",
+        ),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("saved", text);
+        let name = option.split(' ').next().unwrap();
+        sandbox.fails(
+            &format!("snapshot t saved --key id {always}"),
+            2,
+            &["saved", name],
+        );
+        sandbox.ok(&format!("snapshot t saved --key id {always} {option}"));
+        assert_eq!(values_of_v(&sandbox), values, "{text}");
+    }
+}
+
+#[test]
+fn what_only_resembles_such_a_hint_loads() {
+    let long = format!("id,v\n{}total,1\nz,1\n", "a,1\n".repeat(8191));
+    for (text, values) in [
+        ("id,v\n1,\"NULL\"\n2,Null\n", r#""NULL" "Null""#),
+        (
+            "id,v\nA,\"1 Main St\nSalem, OR\"\n",
+            r#""1 Main St\nSalem, OR""#,
+        ),
+        ("id,v\n1,\"x\ny,z\"\n", r#""x\ny,z""#),
+        ("id\tv\n1\tC:\\Users\\tom\n", r#""C:\\Users\\tom""#),
+        ("id,v\n1,5\n2,\"\"\n", "5 null"),
+        ("id;v\n1;1.200\n2;0.125\n", "1.200 0.125"),
+        ("id;v\n1;1.200\n2;950\n", r#""1.200" "950""#),
+        (&long, "1 1 1"),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("saved", text);
+        sandbox.ok("snapshot t saved --key id");
+        assert_eq!(values_of_v(&sandbox), values, "{text:.40}");
+    }
+}
+
+fn values_of_v(sandbox: &Sandbox) -> String {
+    let rows = sandbox.ok("show t --format jsonl");
+    let values = rows
+        .lines()
+        .map(|row| row.split_once("\"v\":").unwrap().1.trim_end_matches('}'));
+    values.collect::<Vec<_>>().join(" ")
+}
+
+#[test]
 fn part_files_in_dated_folders_and_standard_input() {
     let sandbox = Sandbox::new();
     let text = fs::read_to_string(sandbox.path("data/members/full.csv")).unwrap();

@@ -41,6 +41,16 @@ def test_what_spark_writes_loads(zipper, spark, tmp_path, kind, legacy, timestam
     ]
 
 
+def test_sparks_csv_is_refused_until_its_escape_is_named(zipper, spark, tmp_path):
+    texts = ['screen, 27"', "a\\b", 'a\\"b', "c,\\d\\", '"', "two\nlines", "", None]
+    rows = ", ".join(f"({key}, ?)" for key in range(len(texts)))
+    frame = spark.sql(f"SELECT * FROM VALUES {rows} AS t(id, v)", args=texts)
+    frame.coalesce(1).write.csv(str(tmp_path / "in"), header=True, compression="bzip2")
+    assert "--escape" in zipper("snapshot t in --key id", status=2)
+    zipper("snapshot t in --key id --escape '\\'")
+    assert [row["v"] for row in zipper.rows("show t")] == texts
+
+
 def test_text_from_the_serde_of_hive_loads(zipper, spark, tmp_path):
     values = (
         "1, array('a', NULL, ''), map('x', array(1, 2), 'y', NULL), array(named_struct('n', 5, 'm', map('k', 'é')))"

@@ -67,11 +67,18 @@ pub(crate) fn is_total(text: &str) -> bool {
         "sum",
         "summe",
         "gesamt",
+        "gesamtsumme",
+        "gesamtergebnis",
+        "total général",
+        "total general",
+        "totale",
+        "totaal",
+        "小计",
         "合计",
         "总计",
         "合計",
         "總計",
         "итого",
     ];
-    is_among(text.trim().trim_end_matches([':', '：']), labels)
+    is_among(text.trim().trim_end_matches([':', '：', ' ']), labels)
 }

@@ -4,6 +4,7 @@ mod misfit;
 mod nested;
 mod scalars;
 mod separators;
+mod verbatim;
 
 use std::sync::Arc;
 
@@ -17,7 +18,8 @@ use uuid::Uuid;
 use self::misfit::Fitted;
 pub(crate) use self::misfit::{Misfit, is_total};
 use self::nested::within;
-pub(crate) use self::separators::plain_number;
+pub(crate) use self::separators::{may_be_grouped_by_point, plain_number};
+pub(crate) use self::verbatim::Verbatim;
 use super::options::ReadOptions;
 use crate::model::clock::Zone;
 use crate::model::time::{DAY, Form, SECOND, Time};
@@ -42,6 +44,14 @@ impl Converter<'_> {
                         .map(|bytes| bytes.map(hex::encode))
                         .collect::<StringArray>(),
                 )
+            }
+            (from, _) if from.is_floating() && column.takes_floats_as_text() => {
+                let texts = self.convert(values, &Type::String)?;
+                let texts = texts.as_string::<i32>().iter();
+                // pandas holds whole numbers as floats once one is missing.
+                let whole =
+                    texts.map(|text| text.map(|text| text.strip_suffix(".0").unwrap_or(text)));
+                Arc::new(whole.collect::<StringArray>())
             }
             _ => self.convert(values, &column.kind)?,
         };
@@ -270,6 +280,13 @@ impl Converter<'_> {
         (0..texts.len())
             .find(is_lost)
             .map_or(Ok(parsed.clone()), |row| Err(Misfit::at(texts, row)))
+    }
+}
+
+impl Column {
+    /// Not if it once held floats, since it then compares its text as they print.
+    pub(super) fn takes_floats_as_text(&self) -> bool {
+        self.kind == Type::String && !matches!(self.former, Some(Type::Float | Type::Double))
     }
 }
 

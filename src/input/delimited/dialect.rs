@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::records::{Backslashes, Database, Escaping, Records};
-use crate::input::notes::{Notepad, Topic};
+use super::records::{Backslashes, Database, Escaping, Quotes, Records};
+use crate::error::{Result, refusal};
+use crate::input::files::InputFile;
 use crate::input::options::{InputFormat, ReadOptions};
 use crate::input::text::LineEnds;
 
@@ -16,10 +17,12 @@ pub(super) struct Dialect {
     pub delimiter: Option<u8>,
     pub escaping: Escaping,
     pub null: Option<String>,
+    /// Whether its writer quotes every field, so that quotes say nothing about a value.
+    pub quotes_all: bool,
 }
 
 impl Dialect {
-    pub(super) fn new(name: &str, head: &[u8], options: &ReadOptions, notepad: &Notepad) -> Self {
+    pub(super) fn new(file: &InputFile, head: &[u8], options: &ReadOptions) -> Result<Self> {
         let first_line = head.split(|byte| *byte == b'\n').next().unwrap_or_default();
         let looks_like_hive = options.delimiter.is_none() && first_line.contains(&HIVE_DELIMITER);
         let format = options
@@ -50,20 +53,29 @@ impl Dialect {
                 Escaping::Backslashes(mysql(!options.no_header && first_line.ends_with(b"\r")))
             }
             InputFormat::Mysql => {
-                let mut rules = mysql(is_crlf(name, head, notepad));
-                rules.is_enclosed = options.enclosed.unwrap_or_else(|| {
-                    is_enclosed(name, head, delimiter.unwrap_or(b'\t'), rules, notepad)
-                });
+                let mut rules = mysql(is_crlf(head));
+                let seen = || is_enclosed(head, delimiter.unwrap_or(b'\t'), rules);
+                rules.is_enclosed = options.enclosed.or_else(seen).ok_or_else(|| {
+                    file.refusal("has every text in quotes; pass [`enclosed`] true if it was dumped with ENCLOSED BY, or false if they are part of the values")
+                })?;
                 Escaping::Backslashes(rules)
             }
-            _ => Escaping::Quotes,
+            _ => Escaping::Quotes(Quotes {
+                escape: options
+                    .escape
+                    .map(ascii)
+                    .transpose()?
+                    .filter(|byte| *byte != b'"'),
+                is_spaced: false,
+            }),
         };
-        Self {
+        Ok(Self {
             format,
             delimiter,
             escaping,
             null: options.null.clone().or(null.map(str::to_owned)),
-        }
+            quotes_all: false,
+        })
     }
 
     pub(super) fn delimiter(&self) -> u8 {
@@ -75,44 +87,39 @@ impl Dialect {
         matches!(self.format, InputFormat::Csv | InputFormat::Tsv)
     }
 
+    /// Whether `""` is empty text, and not NULL.
+    pub(super) fn quotes_mark_text(&self) -> bool {
+        self.format == InputFormat::PostgresCsv || (self.is_generic() && !self.quotes_all)
+    }
+
     pub(super) fn line_ends(&self) -> LineEnds {
         match self.escaping {
-            Escaping::Quotes => LineEnds::OutsideQuotes {
+            Escaping::Quotes(rules) if rules == Quotes::default() => LineEnds::OutsideQuotes {
                 delimiter: self.delimiter(),
             },
             Escaping::Backslashes(rules) if !rules.is_enclosed => LineEnds::UnlessEscaped,
-            Escaping::Backslashes(_) | Escaping::SpacedQuotes => LineEnds::Unknown,
+            Escaping::Backslashes(_) | Escaping::Quotes(_) => LineEnds::Unknown,
             Escaping::None => LineEnds::Always,
         }
     }
 }
 
-/// MySQL ends its lines with a line feed alone, so one carriage return belongs to a value. If every line has
-/// one, the file has been through Windows.
-fn is_crlf(name: &str, head: &[u8], notepad: &Notepad) -> bool {
-    let lines = memchr::memchr_iter(b'\n', head).count();
-    let is_crlf = memchr::memmem::find_iter(head, b"\r\n").count() == lines
-        && (lines > 1 || head.ends_with(b"\\N\r\n"));
-    if is_crlf {
-        let note = format!(
-            "every line of {name} ends in a carriage return, which is read as part of the line end"
-        );
-        notepad.note(Topic::LineEnds, note);
-    }
-    is_crlf
+fn ascii(escape: char) -> Result<u8> {
+    let byte = escape.is_ascii_graphic().then_some(escape as u8);
+    byte.ok_or_else(|| refusal!("[`escape`] must be one ASCII character, such as '\\'"))
 }
 
-/// Under `ENCLOSED BY`, every field but a number or NULL stands in quotes. A plain dump can look the same.
-fn is_enclosed(
-    name: &str,
-    head: &[u8],
-    delimiter: u8,
-    rules: Backslashes,
-    notepad: &Notepad,
-) -> bool {
-    if !head.contains(&b'"') {
-        return false;
-    }
+/// MySQL ends its lines with a line feed alone, so one carriage return belongs to a value. If every line has
+/// one, the file has been through Windows.
+fn is_crlf(head: &[u8]) -> bool {
+    let lines = memchr::memchr_iter(b'\n', head).count();
+    memchr::memmem::find_iter(head, b"\r\n").count() == lines
+        && (lines > 1 || head.ends_with(b"\\N\r\n"))
+}
+
+/// Under `ENCLOSED BY`, every field but a number or NULL stands in quotes. `None` if a plain dump could look
+/// the same.
+fn is_enclosed(head: &[u8], delimiter: u8, rules: Backslashes) -> Option<bool> {
     let escaping = Escaping::Backslashes(Backslashes {
         is_enclosed: true,
         ..rules
@@ -122,13 +129,13 @@ fn is_enclosed(
     let mut has_quoted = false;
     let mut has_bare_numbers = false;
     while records.advance().unwrap_or(false) {
-        for index in (0..records.fields).filter(|index| !records.is_escaped_null(*index)) {
+        for index in (0..records.fields()).filter(|index| !records.is_escaped_null(*index)) {
             let is_quoted = records.is_quoted(index);
             let is_number = || {
                 str::from_utf8(records.field(index)).is_ok_and(|text| text.parse::<f64>().is_ok())
             };
             if records.has_stray_quote || !(is_quoted || is_number()) {
-                return false;
+                return Some(false);
             }
             has_quoted |= is_quoted;
             has_bare_numbers |= !is_quoted;
@@ -136,11 +143,5 @@ fn is_enclosed(
     }
     let is_sure =
         !has_bare_numbers || delimiter != b'\t' || memchr::memmem::find(head, b"\\\"").is_some();
-    if has_quoted && !is_sure {
-        let note = format!(
-            "every text in {name} stands in quotes, which are kept; if it was dumped with ENCLOSED BY, pass [`enclosed`] true"
-        );
-        notepad.note(Topic::Enclosed, note);
-    }
-    has_quoted && is_sure
+    (is_sure || !has_quoted).then_some(has_quoted)
 }

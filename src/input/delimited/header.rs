@@ -1,31 +1,20 @@
 //! Finds the header of delimited text, and with it the delimiter; or names the fields of text that has none.
 
-use serde::{Deserialize, Serialize};
-
 use super::dialect::Dialect;
 use super::records::{Escaping, Records};
 use crate::error::{Error, Result};
+use crate::input::field_names::{FieldNames, MOST_TITLE_LINES, no_header_with};
 use crate::input::files::InputFile;
 use crate::input::options::{InputFormat, ReadOptions};
 use crate::input::raw::ExpectedColumns;
 use crate::input::text::HEAD_BYTES;
-use crate::model::is_among;
 use crate::model::settings::MAX_COLUMNS;
 
 const DELIMITERS: &[u8] = b",;\t|";
-const MOST_TITLE_LINES: usize = 100;
 pub(super) const NOT_UTF8: &str = "is not UTF-8 text; name its encoding, as in [`encoding`] gbk";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Header {
-    pub names: Vec<String>,
-    /// The place and line at which the rows start.
-    pub body_starts: (u64, u64),
-    /// The fields as they are written; empty if there is no such line.
-    pub fields: Vec<Vec<u8>>,
-    /// Fields without a name, as spreadsheets leave at the end of each line.
-    pub unnamed: Vec<usize>,
-}
+/// The names, and the place and line at which the rows start.
+type Header = (FieldNames, (u64, u64));
 
 /// Reads the start of a file, and settles what its dialect left open.
 pub(super) fn read(
@@ -41,50 +30,37 @@ pub(super) fn read(
             file.refusal("has carriage returns for line ends, where this format has line feeds")
         );
     }
-    let is_optional = options.is_postgres();
     if !options.no_header && !matches!(dialect.format, InputFormat::Hive | InputFormat::Mysql) {
-        let title_lines = if dialect.is_generic() {
-            MOST_TITLE_LINES
-        } else {
-            0
-        };
-        match find(head, title_lines, dialect, expected, &file.folder_names()) {
+        match find(file, head, dialect, expected) {
             Some(header) => return Ok(header),
-            None if is_optional => {}
+            None if options.is_postgres() => {}
             None => return Err(explain_absence(file, head, dialect, expected)),
         }
     }
     if file.name.to_lowercase().contains(".tsv") {
         dialect.delimiter.get_or_insert(b'\t');
     }
-    if expected.fields.is_empty() {
-        let example = "[`columns`] 'id bigint, name string'";
-        return Err(file.refusal(format!(
-            "has no header, so a new table needs [`columns`], as in {example}"
-        )));
-    }
     let mut records = Records::new(head, dialect.delimiter(), dialect.escaping, 1);
-    let count = if records.advance().unwrap_or(false) {
-        records.fields
-    } else {
-        0
+    let count = match records.advance() {
+        Ok(true) => records.fields(),
+        _ => 0,
     };
-    Ok(Header {
-        names: expected.positional(count, file)?,
-        body_starts: (0, 1),
-        fields: Vec::new(),
-        unnamed: Vec::new(),
-    })
+    dialect.quotes_all = records.quoted_fields() == count;
+    Ok((FieldNames::positional(count, file, expected)?, (0, 1)))
 }
 
 /// The first line that holds the key columns.
 fn find(
+    file: &InputFile,
     head: &[u8],
-    title_lines: usize,
     dialect: &mut Dialect,
     expected: &ExpectedColumns,
-    in_folders: &[&str],
 ) -> Option<Header> {
+    let title_lines = if dialect.is_generic() {
+        MOST_TITLE_LINES
+    } else {
+        0
+    };
     let line_starts =
         std::iter::once(0).chain(memchr::memchr2_iter(b'\n', b'\r', head).map(|end| end + 1));
     let mut candidates = line_starts
@@ -93,59 +69,41 @@ fn find(
     let delimiters = dialect
         .delimiter
         .map_or(DELIMITERS.to_vec(), |delimiter| vec![delimiter]);
-    let (start, delimiter, records) = candidates.find_map(|start| {
+    let read = |start: usize, mut dialect: Dialect| {
         let line = 1 + memchr::memchr_iter(b'\n', &head[..start]).count() as u64;
-        let with_key = |delimiter: &u8| {
-            let mut records = Records::new(&head[start..], *delimiter, dialect.escaping, line);
-            records.advance().ok()?.then_some(())?;
-            let holds = |key: &String| {
-                expected.names_of(key).any(|key| {
-                    is_among(key, records.iter().map(clean)) || is_among(key, in_folders)
-                })
-            };
-            expected
-                .key
-                .iter()
-                .all(holds)
-                .then_some((start, *delimiter, records))
+        let first = |dialect: &Dialect| {
+            let mut records =
+                Records::new(&head[start..], dialect.delimiter(), dialect.escaping, line);
+            records.advance().ok()?.then_some(records)
         };
-        // Of equals `max_by_key` takes the last, and the comma should win.
-        delimiters
-            .iter()
-            .rev()
-            .filter_map(with_key)
-            .max_by_key(|(.., records)| records.fields)
-    })?;
-    if records.iter().any(|field| str::from_utf8(field).is_err()) {
-        return None;
-    }
-    dialect.delimiter = Some(delimiter);
-    let is_spaced = |index| records.field(index).starts_with(b" ") && !records.is_quoted(index);
-    let is_spaced = dialect.escaping == Escaping::Quotes
-        && records.fields > 1
-        && (1..records.fields).all(is_spaced);
-    let mut records = records;
-    if is_spaced {
-        dialect.escaping = Escaping::SpacedQuotes;
-        records = Records::new(&head[start..], delimiter, dialect.escaping, records.line);
-        records.advance().ok()?;
-    }
-    let mut header = Header {
-        names: Vec::new(),
-        body_starts: (start as u64 + records.passed, records.next_line()),
-        fields: records.iter().map(<[u8]>::to_vec).collect(),
-        unnamed: Vec::new(),
-    };
-    for (index, name) in records.iter().map(clean).enumerate() {
-        if !name.is_empty() {
-            header.names.push(name);
-        } else if is_among(&unnamed(index), &expected.excluded) {
-            header.names.push(unnamed(index));
-        } else {
-            header.unnamed.push(index);
+        let mut records = first(&dialect)?;
+        let is_spaced = |index| records.field(index).starts_with(b" ") && !records.is_quoted(index);
+        if let Escaping::Quotes(rules) = &mut dialect.escaping
+            && records.fields() > 1
+            && (1..records.fields()).all(is_spaced)
+        {
+            rules.is_spaced = true;
+            records = first(&dialect)?;
         }
-    }
-    Some(header)
+        dialect.quotes_all = records.quoted_fields() == records.fields();
+        let names = FieldNames::of_header(records.iter(), file, expected)?;
+        Some((
+            dialect,
+            names,
+            (start as u64 + records.passed, records.next_line),
+        ))
+    };
+    let (settled, names, body_starts) = candidates.find_map(|start| {
+        // Of equals `max_by_key` takes the last, and the comma should win.
+        let dialects = delimiters.iter().rev().map(|delimiter| Dialect {
+            delimiter: Some(*delimiter),
+            ..dialect.clone()
+        });
+        let headers = dialects.filter_map(|dialect| read(start, dialect));
+        headers.max_by_key(|(_, names, _)| names.width())
+    })?;
+    *dialect = settled;
+    Some((names, body_starts))
 }
 
 fn explain_absence(
@@ -194,26 +152,8 @@ fn explain_absence(
         .chars()
         .take(120)
         .collect();
-    let plural = if expected.key.len() == 1 { "" } else { "s" };
-    let key = expected.key.join(", ");
     file.refusal(format!(
-        "has no header line with the key column{plural} {key}{searched}; it starts with '{shown}'. \
-         Check [`key`] and [`delimiter`], or pass [`no_header`]"
+        "{}{searched}; it starts with '{shown}'. Check [`key`] and [`delimiter`], or pass [`no_header`]",
+        no_header_with(&expected.key)
     ))
-}
-
-/// What the options call a column that has no name.
-pub(super) fn unnamed(index: usize) -> String {
-    format!("column_{}", index + 1)
-}
-
-fn clean(field: &[u8]) -> String {
-    let name = String::from_utf8_lossy(field);
-    let name =
-        name.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}'));
-    // A quote after a space did not open the field.
-    name.strip_prefix('"')
-        .and_then(|name| name.strip_suffix('"'))
-        .unwrap_or(name)
-        .to_owned()
 }

@@ -1,8 +1,8 @@
 //! CSV, TSV, and the text that Hive, MySQL and PostgreSQL write, as columns of text.
 
 mod dialect;
+mod doubts;
 mod header;
-mod marks;
 mod records;
 
 use std::io::BufRead;
@@ -12,26 +12,35 @@ use arrow::array::{ArrayRef, AsArray, BinaryArray, BinaryBuilder, StringArray};
 use serde::{Deserialize, Serialize};
 
 use self::dialect::Dialect;
-use self::header::{Header, NOT_UTF8};
-use self::marks::Marks;
+pub(crate) use self::doubts::is_null_mark;
+use self::header::NOT_UTF8;
 use self::records::Records;
+use super::field_names::{FieldNames, fault_of_last_row};
 use super::guess::Guess;
 use super::notes::{Notepad, Topic};
 use super::options::{InputFormat, ReadOptions};
 use super::raw::{BATCH_BYTES, Emit, ExpectedColumns, Piece, Places, Raw, RawColumn};
 use super::text::Text;
-use crate::error::{Result, counted, refusal};
+use crate::error::{Error, Result, counted, refusal};
 use crate::exec::context::Context;
 use crate::exec::rows::BLOCK_ROWS;
+use crate::model::is_among;
 use crate::model::types::{Subtype, Type};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Delimited {
     pub text: Text,
     dialect: Dialect,
-    header: Header,
+    header: FieldNames,
+    /// The place and line at which the rows start.
+    body_starts: (u64, u64),
     /// One for each name.
     contents: Vec<Content>,
+    /// Whether no option has said what stands for NULL, what quotes and backslashes mean, and which
+    /// rows count.
+    doubts_nulls: bool,
+    doubts_format: bool,
+    doubts_total: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,14 +55,16 @@ enum Content {
 impl Delimited {
     /// Opens text that starts with `head`.
     pub(super) fn open(
+        context: &Context,
         text: Text,
         head: &[u8],
         options: &ReadOptions,
         expected: &ExpectedColumns,
         notepad: &Notepad,
     ) -> Result<(Self, Vec<RawColumn>)> {
-        let mut dialect = Dialect::new(&text.file.name, head, options, notepad);
-        let header = header::read(&text.file, head, &mut dialect, options, expected)?;
+        let mut dialect = Dialect::new(&text.file, head, options)?;
+        let (header, body_starts) =
+            header::read(&text.file, head, &mut dialect, options, expected)?;
         let is_in_utc = dialect.format == InputFormat::Mysql && expected.is_zoned;
         let column = |name: &String| match expected.stored(name) {
             Some(stored) if stored.kind == Type::Binary && options.is_mysql() => (
@@ -69,57 +80,90 @@ impl Delimited {
             }
             _ => (RawColumn::spelled(name.clone()), Content::Text),
         };
-        let (columns, contents) = header.names.iter().map(column).unzip();
-        Ok((
-            Self {
-                text,
-                dialect,
-                header,
-                contents,
-            },
-            columns,
-        ))
+        let (mut columns, contents): (Vec<_>, _) = header.names.iter().map(column).unzip();
+        let is_generic = dialect.is_generic();
+        let delimited = Self {
+            text,
+            dialect,
+            header,
+            body_starts,
+            contents,
+            doubts_nulls: is_generic && options.null.is_none(),
+            doubts_format: is_generic && options.format.is_none(),
+            doubts_total: is_generic && !expected.may_end_in_total,
+        };
+        if is_generic && delimited.dialect.delimiter() == b';' && !options.has_separators() {
+            delimited.doubt_points(context, &mut columns, expected)?;
+        }
+        Ok((delimited, columns))
+    }
+
+    /// Spreadsheets write semicolons where the comma is the decimal mark, and there `1.200` is 1200. A new
+    /// column of such values stays text, and any other use of them is refused.
+    fn doubt_points(
+        &self,
+        context: &Context,
+        columns: &mut [RawColumn],
+        expected: &ExpectedColumns,
+    ) -> Result<()> {
+        let (start, line) = self.body_starts;
+        let records = self.records(context, &Piece::new(start..u64::MAX, line))?;
+        let firsts = doubts::unsettled_points(records, &self.header.places())
+            .map_err(|error| self.text.file.unreadable(error))?;
+        for (column, first) in columns.iter_mut().zip(firsts) {
+            let Some((line, value)) = first else { continue };
+            let name = &column.name;
+            let is_needed_as_number = match expected.stored(name) {
+                Some(stored) => stored.kind != Type::String,
+                None => is_among(name, &expected.named),
+            };
+            if is_needed_as_number {
+                let what = format!(
+                    "in a file with semicolons the point of '{value}' may group thousands; pass [`thousands`] . if it does, or [`thousands`] , if it is a decimal point"
+                );
+                return Err(self.blame(line, name, &what));
+            }
+            column.guess.insert(Guess::typed(Type::String)).ambiguous = Some(value);
+        }
+        Ok(())
     }
 
     pub(super) fn pieces(&self, context: &Context) -> Result<Vec<Piece>> {
         self.text
-            .pieces(context, self.header.body_starts, self.dialect.line_ends())
+            .pieces(context, self.body_starts, self.dialect.line_ends())
     }
 
-    fn width(&self) -> usize {
-        self.header.names.len() + self.header.unnamed.len()
-    }
-
-    pub(super) fn read(
+    fn records<'a>(
         &self,
-        context: &Context,
+        context: &'a Context,
         piece: &Piece,
-        notepad: &Notepad,
-        emit: Emit<'_>,
-    ) -> Result<()> {
-        let file = &self.text.file;
-        let text = self.text.open(context, &piece.span)?;
-        let mut records = Records::new(
+    ) -> Result<Records<Box<dyn BufRead + 'a>>> {
+        let (text, dialect) = (self.text.open(context, &piece.span)?, &self.dialect);
+        Ok(Records::new(
             text,
-            self.dialect.delimiter(),
-            self.dialect.escaping,
+            dialect.delimiter(),
+            dialect.escaping,
             piece.first,
-        );
-        let mut marks = Marks::new(&file.name, &self.dialect, notepad, self.width());
-        let named: Vec<_> = (0..self.width())
-            .filter(|index| !self.header.unnamed.contains(index))
-            .collect();
+        ))
+    }
+
+    pub(super) fn read(&self, context: &Context, piece: &Piece, emit: Emit<'_>) -> Result<()> {
+        let file = &self.text.file;
+        let mut records = self.records(context, piece)?;
+        let places = self.header.places();
         let null = self.dialect.null.as_deref().map(str::as_bytes);
-        let quotes_keep_text = self.dialect.format == InputFormat::PostgresCsv;
+        let quotes_keep_text =
+            self.dialect.quotes_mark_text() && (null == Some(b"") || !self.dialect.is_generic());
+        let mut total = None;
         // Each batch is sized by the one before.
-        let mut sizes = vec![(0, 0); named.len()];
+        let mut sizes = vec![(0, 0); places.len()];
         loop {
             let mut builders: Vec<_> = sizes
                 .iter()
                 .map(|&(rows, bytes)| BinaryBuilder::with_capacity(rows, bytes + bytes / 16))
                 .collect();
             let mut lines = Vec::new();
-            let mut bytes = 0;
+            let (mut bytes, mut starts_with_text) = (0, false);
             while lines.len() < BLOCK_ROWS
                 && bytes < BATCH_BYTES
                 && records.advance().map_err(|error| file.unreadable(error))?
@@ -127,26 +171,33 @@ impl Delimited {
                 if self.is_filler(&records) {
                     continue;
                 }
-                self.check(&records)?;
-                if records.has_quotes() && self.dialect.delimiter() == b'\t' {
-                    marks.see_quoted(&records);
+                if let Some(what) = self.fault(&records) {
+                    return Err(file.refusal_at(records.line, what));
                 }
-                for (builder, &index) in builders.iter_mut().zip(&named) {
+                for (column, (builder, &index)) in builders.iter_mut().zip(&places).enumerate() {
                     let field = records.field(index);
                     bytes += field.len() + 4;
-                    if Some(field) == null && !(quotes_keep_text && records.is_quoted(index)) {
-                        marks.see_null(index, records.is_quoted(index));
+                    if (Some(field) == null && !(quotes_keep_text && records.is_quoted(index)))
+                        || records.is_escaped_null(index)
+                    {
                         builder.append_null();
-                    } else if records.is_escaped_null(index) {
-                        builder.append_null();
+                    } else if self.doubts_nulls && is_null_mark(field) && !records.is_quoted(index)
+                    {
+                        let mark = String::from_utf8_lossy(field);
+                        let what = format!(
+                            "'{mark}' may stand for NULL; if it does, pass [`null`] '{mark}' or a database's [`format`], and if it is text, [`null`] ''"
+                        );
+                        return Err(self.blame(records.line, &self.header.names[column], &what));
                     } else {
                         builder.append_value(field);
                     }
                 }
+                starts_with_text = quotes_keep_text && records.is_quoted(0);
                 lines.push(records.line);
             }
             let Some(&last_line) = lines.last() else {
-                return Ok(());
+                let is_last_piece = piece.span.end == u64::MAX;
+                return total.filter(|_| is_last_piece).map_or(Ok(()), Err);
             };
             sizes = builders
                 .iter()
@@ -160,11 +211,15 @@ impl Delimited {
                 .enumerate()
                 .map(finish)
                 .collect::<Result<_>>()?;
-            let texts: Vec<_> = columns
+            let texts = columns
                 .iter()
-                .filter_map(|column| column.as_string_opt())
-                .collect();
-            marks.see_batch(&texts, last_line);
+                .filter_map(|column| column.as_string_opt::<i32>());
+            total = texts
+                .filter_map(|texts| texts.iter().next_back()?)
+                .find(|label| !label.is_empty())
+                .filter(|_| self.doubts_total && !starts_with_text)
+                .and_then(fault_of_last_row)
+                .map(|what| file.refusal_at(last_line, what));
             if emit(Raw {
                 columns,
                 places: Places::Lines(lines),
@@ -182,66 +237,82 @@ impl Delimited {
     #[inline]
     fn is_filler(&self, records: &Records<impl BufRead>) -> bool {
         let is_blank = |field: &[u8]| field.trim_ascii().is_empty() || field == b"\x1A";
-        let is_end =
-            |mark: &[u8]| records.fields == 1 && !records.has_quotes() && records.field(0) == mark;
+        let is_end = || records.written.trim_ascii_end() == b"\\.";
         match self.dialect.format {
             InputFormat::Postgres => {
-                self.width() > 1
-                    && (is_end(b".") || (records.fields == 1 && is_blank(records.field(0))))
+                self.header.width() > 1
+                    && (is_end() || (records.fields() == 1 && is_blank(records.field(0))))
             }
-            InputFormat::PostgresCsv => {
-                is_end(b"\\.") || (!records.has_quotes() && records.iter().all(is_blank))
+            InputFormat::PostgresCsv if is_end() => true,
+            _ => {
+                records.iter().all(is_blank)
+                    && !(records.quoted_fields() > 0 && self.dialect.quotes_mark_text())
             }
-            _ => records.iter().all(is_blank),
         }
     }
 
     #[inline]
-    fn check(&self, records: &Records<impl BufRead>) -> Result<()> {
-        let Header {
-            fields, unnamed, ..
-        } = &self.header;
-        let width = self.width();
-        let what = if records.has_stray_quote {
-            "has text after a closing quote; double the quotes inside a quoted field, or if nothing is quoted \
-             pass [`format`] mysql-batch, postgres or hive".to_owned()
-        } else if records.fields != width {
-            let alone = match records.fields {
+    fn fault(&self, records: &Records<impl BufRead>) -> Option<String> {
+        let width = self.header.width();
+        let has_quotes = records.quoted_fields() > 0;
+        if records.has_stray_quote {
+            Some(format!(
+                "has text after a closing quote; {}",
+                records.advice_on_quotes()
+            ))
+        } else if has_quotes
+            && self.doubts_format
+            && records.spans_lines
+            && doubts::swallows_rows(&records.written, self.dialect.delimiter(), width)
+        {
+            Some("has a quote that swallows lines which look like rows; if quotes are only text there, pass [`format`] mysql-batch or postgres, and if it is one value, [`format`] csv or tsv".into())
+        } else if records.fields() != width {
+            let alone = match records.fields() {
                 1 => format!(" ('{:.40}')", String::from_utf8_lossy(records.field(0))),
                 _ => String::new(),
             };
-            format!(
-                "has {}{alone}, but the {} has {width}; mend the line, or check [`delimiter`] and the quotes",
-                counted(records.fields, "field"),
-                if fields.is_empty() { "table" } else { "header" },
-            )
-        } else if width > 1 && records.iter().eq(fields.iter().map(Vec::as_slice)) {
-            "repeats the header; pass the files one by one instead of joining them".to_owned()
-        } else if let Some(&index) = unnamed
-            .iter()
-            .find(|index| !records.field(**index).trim_ascii().is_empty())
-        {
-            let name = header::unnamed(index);
-            format!("has a value in a column without a name; name it, or pass [`exclude`] {name}")
+            let advice = match has_quotes && records.iter().any(|field| field.ends_with(b"\\")) {
+                true => records.advice_on_quotes(),
+                false => "mend the line, or check [`delimiter`] and the quotes",
+            };
+            Some(format!(
+                "has {}{alone}, but the {} has {width}; {advice}",
+                counted(records.fields(), "field"),
+                if self.header.written.is_empty() {
+                    "table"
+                } else {
+                    "header"
+                },
+            ))
         } else {
-            return Ok(());
-        };
-        Err(self.text.file.refusal_at(records.line, what))
+            self.header.fault(width, |index| records.field(index))
+        }
+    }
+
+    fn blame(&self, line: u64, column: &str, what: &str) -> Error {
+        let file = &self.text.file.name;
+        let error = refusal!("{file} line {line}, column '{column}': {what}");
+        error.in_file(file).at_line(line).in_column(column)
     }
 
     fn column(&self, column: usize, bytes: BinaryArray, lines: &[u64]) -> Result<ArrayRef> {
         if self.contents[column] == Content::Bytes {
             return Ok(Arc::new(bytes));
         }
+        let name = &self.header.names[column];
         let Ok(texts) = StringArray::try_from_binary(bytes.clone()) else {
             let is_invalid =
                 |field: Option<&[u8]>| field.is_some_and(|field| str::from_utf8(field).is_err());
             let line = lines[bytes.iter().position(is_invalid).unwrap_or(0)];
-            let file = &self.text.file.name;
-            let name = &self.header.names[column];
-            let error = refusal!("{file} line {line}, column '{name}': this {NOT_UTF8}");
-            return Err(error.in_file(file).at_line(line).in_column(name));
+            return Err(self.blame(line, name, &format!("this {NOT_UTF8}")));
         };
+        if self.doubts_format
+            && self.dialect.delimiter() == b'\t'
+            && let Some(row) = doubts::first_with_escapes(&texts)
+        {
+            let what = "its backslashes may be escapes; if a database wrote the file, pass [`format`] mysql-batch or postgres, and if they are text, [`format`] tsv";
+            return Err(self.blame(lines[row], name, what));
+        }
         if self.contents[column] == Content::Text {
             return Ok(Arc::new(texts));
         }

@@ -1,22 +1,34 @@
 //! Splits delimited text into records and fields.
+//!
+//! A line with a quote goes through csv-core, and one with a backslash is read as the databases read it.
+//! Any other is only cut at its delimiters.
 
 use std::io::{self, BufRead};
 
-use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+use csv_core::{ReadFieldResult, Reader, ReaderBuilder};
 use serde::{Deserialize, Serialize};
 
 use crate::input::files::invalid_line;
 use crate::input::text::MAX_ROW_BYTES;
 use crate::model::settings::MAX_COLUMNS;
 
+/// A spreadsheet may pad its lines to all of its 16,384 columns.
+const MOST_FIELDS: usize = MAX_COLUMNS.next_power_of_two();
+
 /// How a field holds a delimiter or a line end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Escaping {
-    Quotes,
-    /// As `Quotes`, with a space after each delimiter that is no part of the field.
-    SpacedQuotes,
+    Quotes(Quotes),
     Backslashes(Backslashes),
     None,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Quotes {
+    /// The byte that stands before a quote, and before itself, inside a quoted field.
+    pub escape: Option<u8>,
+    /// Whether a space after a delimiter is no part of the field.
+    pub is_spaced: bool,
 }
 
 /// A backslash makes the next byte literal, or names a control character.
@@ -35,31 +47,301 @@ pub(super) enum Database {
     Postgres,
 }
 
-/// Where a byte stands in a record. The parser drops a stray quote without a word, and with it
-/// perhaps the line ends up to the next one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Quoting {
-    FieldStart,
-    Bare,
-    Quoted,
-    Closed,
-    /// Only spaces since the closing quote.
-    Padded,
-    Stray,
+pub(super) struct Records<R> {
+    text: R,
+    csv: Reader,
+    delimiter: u8,
+    escaping: Escaping,
+    /// The record as the file has it, always with a line end.
+    pub written: Vec<u8>,
+    /// The fields' values one after the other, unless they are as written.
+    values: Vec<u8>,
+    is_as_written: bool,
+    ends: Vec<usize>,
+    /// With backslashes, the fields that were `\N`: unescaped, they would look like the letter.
+    nulls: Vec<usize>,
+    /// The fields that stood in quotes, in order.
+    quoted: Vec<usize>,
+    /// Whether text follows a closing quote in this record.
+    pub has_stray_quote: bool,
+    /// Whether a line end stands inside quotes in this record.
+    pub spans_lines: bool,
+    /// The line on which the record starts.
+    pub line: u64,
+    pub next_line: u64,
+    /// The bytes read so far.
+    pub passed: u64,
 }
 
-impl Quoting {
-    fn after(self, byte: u8, delimiter: u8) -> Self {
-        match (self, byte) {
-            (Self::FieldStart | Self::Closed, b'"') => Self::Quoted,
-            (Self::Quoted, b'"') => Self::Closed,
-            (Self::Quoted | Self::Stray, _) => self,
-            _ if byte == delimiter => Self::FieldStart,
-            (Self::Closed | Self::Padded, _) if byte.is_ascii_whitespace() => Self::Padded,
-            (Self::Closed | Self::Padded, _) => Self::Stray,
-            _ => Self::Bare,
+impl<R: BufRead> Records<R> {
+    pub(super) fn new(text: R, delimiter: u8, escaping: Escaping, first_line: u64) -> Self {
+        let escape = match escaping {
+            Escaping::Quotes(quotes) => quotes.escape,
+            _ => None,
+        };
+        Self {
+            text,
+            csv: ReaderBuilder::new()
+                .delimiter(delimiter)
+                .escape(escape)
+                .build(),
+            delimiter,
+            escaping,
+            written: vec![],
+            values: vec![],
+            is_as_written: true,
+            ends: vec![],
+            nulls: vec![],
+            quoted: vec![],
+            has_stray_quote: false,
+            spans_lines: false,
+            line: first_line,
+            next_line: first_line,
+            passed: 0,
         }
     }
+
+    #[inline]
+    pub(super) fn fields(&self) -> usize {
+        self.ends.len()
+    }
+
+    #[inline]
+    pub(super) fn field(&self, index: usize) -> &[u8] {
+        let (bytes, gap) = match self.is_as_written {
+            true => (&self.written, 1),
+            false => (&self.values, 0),
+        };
+        let before = index.checked_sub(1);
+        &bytes[before.map_or(0, |before| self.ends[before] + gap)..self.ends[index]]
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.fields()).map(|index| self.field(index))
+    }
+
+    #[inline]
+    pub(super) fn is_escaped_null(&self, index: usize) -> bool {
+        self.nulls.contains(&index)
+    }
+
+    #[inline]
+    pub(super) fn is_quoted(&self, index: usize) -> bool {
+        self.quoted.binary_search(&index).is_ok()
+    }
+
+    #[inline]
+    pub(super) fn quoted_fields(&self) -> usize {
+        self.quoted.len()
+    }
+
+    /// Moves to the next record, past any empty lines; `false` at the end.
+    pub(super) fn advance(&mut self) -> io::Result<bool> {
+        let is_crlf = matches!(self.escaping, Escaping::Backslashes(rules) if rules.is_crlf);
+        let mut length = 0;
+        while length == 0 {
+            self.written.clear();
+            self.line = self.next_line;
+            if !self.take_line()? {
+                return Ok(false);
+            }
+            length =
+                self.written.len() - 1 - usize::from(is_crlf && self.written.ends_with(b"\r\n"));
+        }
+        self.ends.clear();
+        self.nulls.clear();
+        self.quoted.clear();
+        (self.is_as_written, self.has_stray_quote, self.spans_lines) = (false, false, false);
+        let holds = |byte| memchr::memchr(byte, &self.written).is_some();
+        match self.escaping {
+            Escaping::Quotes(rules) if rules.is_spaced || holds(b'"') => self.unquote(rules)?,
+            Escaping::Backslashes(rules) if rules.is_enclosed || holds(b'\\') => {
+                self.unescape(rules)?;
+            }
+            _ => self.split(length)?,
+        }
+        Ok(true)
+    }
+
+    /// Adds a line to the record; `false` if there is none.
+    fn take_line(&mut self) -> io::Result<bool> {
+        let other_end = match self.escaping {
+            Escaping::Backslashes(_) => b'\n',
+            _ => b'\r',
+        };
+        let before = self.written.len();
+        loop {
+            let buffered = self.text.fill_buf()?;
+            if buffered.is_empty() {
+                let has_line = self.written.len() > before;
+                self.written.extend(has_line.then_some(b'\n'));
+                return Ok(has_line);
+            }
+            let end = memchr::memchr2(b'\n', other_end, buffered);
+            let length = end.map_or(buffered.len(), |end| end + 1);
+            self.written.extend_from_slice(&buffered[..length]);
+            self.next_line += u64::from(buffered[length - 1] == b'\n');
+            self.text.consume(length);
+            self.passed += length as u64;
+            if self.written.len() > MAX_ROW_BYTES {
+                return Err(self.fault(&format!(
+                    "is longer than the limit of {} MiB; is a quote left open?",
+                    MAX_ROW_BYTES >> 20
+                )));
+            }
+            if end.is_some() {
+                return Ok(true);
+            }
+        }
+    }
+
+    #[inline]
+    fn end_field(&mut self, end: usize) -> io::Result<()> {
+        if self.ends.len() == MOST_FIELDS {
+            return Err(self.fault(&format!(
+                "has more fields than the limit of {MAX_COLUMNS} columns"
+            )));
+        }
+        self.ends.push(end);
+        Ok(())
+    }
+
+    fn split(&mut self, length: usize) -> io::Result<()> {
+        self.is_as_written = true;
+        for start in (0..length).step_by(64) {
+            let mut found = places_of(self.delimiter, &self.written[start..length.min(start + 64)]);
+            while found != 0 {
+                self.end_field(start + found.trailing_zeros() as usize)?;
+                found &= found - 1;
+            }
+        }
+        self.end_field(length)
+    }
+
+    fn unquote(&mut self, rules: Quotes) -> io::Result<()> {
+        let (mut at, mut length) = (0, 0);
+        loop {
+            at += usize::from(rules.is_spaced && at > 0 && self.written[at] == b' ');
+            let (from, start) = (at, length);
+            let is_last = loop {
+                if self.values.len() < self.written.len() {
+                    self.values.resize(self.written.len(), 0);
+                }
+                let (result, read, wrote) = self
+                    .csv
+                    .read_field(&self.written[at..], &mut self.values[length..]);
+                (at, length) = (at + read, length + wrote);
+                match result {
+                    ReadFieldResult::Field { record_end } => break record_end,
+                    _ if self.take_line()? => self.spans_lines = true,
+                    _ => return Err(self.unclosed()),
+                }
+            };
+            if self.written[from] == b'"' {
+                self.quoted.push(self.fields());
+                let padded = &self.written[from..at - 1];
+                let field = padded.trim_ascii_end();
+                length -= padded.len() - field.len();
+                // csv-core accepts anything, so see whether the value would be written this way.
+                let value = &self.values[start..length];
+                let is_escaped = |byte: &&u8| **byte == b'"' || Some(**byte) == rules.escape;
+                let proper = value.len() + value.iter().filter(is_escaped).count() + 2;
+                self.has_stray_quote |= field.len() != proper || !field.ends_with(b"\"");
+            }
+            self.end_field(length)?;
+            if is_last {
+                return Ok(());
+            }
+        }
+    }
+
+    /// As MySQL's `LOAD DATA` and PostgreSQL's `COPY` read.
+    fn unescape(&mut self, rules: Backslashes) -> io::Result<()> {
+        self.values.clear();
+        let mut at = 0;
+        loop {
+            let from = at;
+            let is_quoted = rules.is_enclosed && self.written[at] == b'"';
+            let mut is_open = is_quoted;
+            self.quoted.extend(is_quoted.then_some(self.ends.len()));
+            at += usize::from(is_quoted);
+            let is_last = loop {
+                let (byte, read) = match self.written[at..] {
+                    [] => match self.take_line()? {
+                        true => continue,
+                        false if is_open => return Err(self.unclosed()),
+                        false => return Err(self.fault("ends in the middle of an escape")),
+                    },
+                    [b'\\', ref name @ ..] => escaped_byte(name, rules.database),
+                    [b'"', b'"', ..] if is_open => (b'"', 2),
+                    [b'"', ..] if is_open => {
+                        (is_open, at) = (false, at + 1);
+                        continue;
+                    }
+                    [byte, ..] if is_open => (byte, 1),
+                    [b'\n'] => break true,
+                    [b'\r', b'\n'] if rules.is_crlf => break true,
+                    [byte, ..] if byte == self.delimiter => break false,
+                    [byte, ..] => (byte, 1),
+                };
+                self.has_stray_quote |= is_quoted && !is_open;
+                self.values.push(byte);
+                at += read;
+            };
+            if self.written[from..at] == *b"\\N" {
+                self.nulls.push(self.fields());
+            }
+            self.end_field(self.values.len())?;
+            if is_last {
+                return Ok(());
+            }
+            at += 1;
+        }
+    }
+
+    /// What to do about quotes that make no sense in this record.
+    pub(super) fn advice_on_quotes(&self) -> &'static str {
+        let is_unset = matches!(self.escaping, Escaping::Quotes(Quotes { escape: None, .. }));
+        if is_unset && memchr::memmem::find(&self.written, b"\\\"").is_some() {
+            "if a backslash escapes its quotes, as in Spark's files, pass [`escape`] '\\'"
+        } else {
+            "double the quotes inside a quoted field, or if nothing is quoted pass [`format`] mysql-batch, postgres or hive"
+        }
+    }
+
+    fn unclosed(&self) -> io::Error {
+        let advice = self.advice_on_quotes();
+        self.fault(&format!("opens a quote that is never closed; {advice}"))
+    }
+
+    fn fault(&self, what: &str) -> io::Error {
+        invalid_line(self.line, what)
+    }
+}
+
+/// The byte that a backslash and the start of `name` stand for, and how many bytes they take.
+fn escaped_byte(name: &[u8], database: Database) -> (u8, usize) {
+    let number = |skipped: usize, radix| {
+        let digits = name[..name.len().min(3)].iter().skip(skipped);
+        let digits = digits.map_while(|byte| char::from(*byte).to_digit(radix));
+        let (value, count) = digits.fold((0, 0), |(sum, n), digit| (sum * radix + digit, n + 1));
+        let byte = if count == 0 { name[0] } else { value as u8 };
+        (byte, 1 + skipped + count)
+    };
+    let byte = match (name[0], database) {
+        (b'b', _) => 0x08,
+        (b'n', _) => b'\n',
+        (b'r', _) => b'\r',
+        (b't', _) => b'\t',
+        (b'0', Database::Mysql) => 0,
+        (b'Z', Database::Mysql) => 0x1A,
+        (b'v', Database::Postgres) => 0x0B,
+        (b'f', Database::Postgres) => 0x0C,
+        (b'0'..=b'7', Database::Postgres) => return number(0, 8),
+        (b'x', Database::Postgres) => return number(1, 16),
+        (other, _) => other,
+    };
+    (byte, 2)
 }
 
 /// A bit for each of up to 64 bytes that is `wanted`, found eight at a time. A search for each would
@@ -79,375 +361,35 @@ fn places_of(wanted: u8, bytes: &[u8]) -> u64 {
     })
 }
 
-pub(super) struct Records<R> {
-    text: R,
-    csv: Reader,
-    delimiter: u8,
-    escaping: Escaping,
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-    /// The bytes between one field's end and the next one's start.
-    gap: usize,
-    /// With backslashes, the fields that were `\N`: unescaped, they would look like the letter.
-    nulls: Vec<usize>,
-    /// The fields that stood in quotes, in order.
-    quoted: Vec<usize>,
-    pub fields: usize,
-    /// Whether text follows a closing quote in this record.
-    pub has_stray_quote: bool,
-    /// The line on which the record starts.
-    pub line: u64,
-    /// The bytes read so far.
-    pub passed: u64,
-}
-
-impl<R: BufRead> Records<R> {
-    pub(super) fn new(text: R, delimiter: u8, escaping: Escaping, first_line: u64) -> Self {
-        let mut csv = ReaderBuilder::new()
-            .delimiter(delimiter)
-            .quoting(escaping == Escaping::Quotes)
-            .build();
-        csv.set_line(first_line);
-        Self {
-            text,
-            csv,
-            delimiter,
-            escaping,
-            bytes: vec![0; 1024],
-            ends: vec![0; 64],
-            gap: 0,
-            nulls: vec![],
-            quoted: vec![],
-            fields: 0,
-            has_stray_quote: false,
-            line: first_line,
-            passed: 0,
-        }
-    }
-
-    #[inline]
-    pub(super) fn field(&self, index: usize) -> &[u8] {
-        &self.bytes[index
-            .checked_sub(1)
-            .map_or(0, |before| self.ends[before] + self.gap)..self.ends[index]]
-    }
-
-    pub(super) fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        (0..self.fields).map(|index| self.field(index))
-    }
-
-    #[inline]
-    pub(super) fn is_escaped_null(&self, index: usize) -> bool {
-        self.nulls.contains(&index)
-    }
-
-    #[inline]
-    pub(super) fn is_quoted(&self, index: usize) -> bool {
-        self.quoted.binary_search(&index).is_ok()
-    }
-
-    #[inline]
-    pub(super) fn has_quotes(&self) -> bool {
-        !self.quoted.is_empty()
-    }
-
-    pub(super) fn next_line(&self) -> u64 {
-        self.csv.line()
-    }
-
-    /// Moves to the next record; `false` at the end.
-    pub(super) fn advance(&mut self) -> io::Result<bool> {
-        // Empty lines are passed here, so that `line` is where the record really starts.
-        loop {
-            match self.text.fill_buf()?.first() {
-                None => return Ok(false),
-                Some(b'\n') => self.csv.set_line(self.csv.line() + 1),
-                Some(b'\r') if !matches!(self.escaping, Escaping::Backslashes(rules) if !rules.is_crlf) =>
-                    {}
-                Some(_) => break,
-            }
-            self.text.consume(1);
-            self.passed += 1;
-        }
-        (self.line, self.fields, self.gap, self.has_stray_quote) = (self.csv.line(), 0, 0, false);
-        self.quoted.clear();
-        match self.escaping {
-            Escaping::Backslashes(rules) => self.read_escaped(rules)?,
-            Escaping::SpacedQuotes => self.read_spaced()?,
-            Escaping::Quotes | Escaping::None => {
-                if !self.read_bare()? {
-                    self.read_quoted()?;
-                }
-            }
-        }
-        Ok(true)
-    }
-
-    /// A shortcut for a line that is whole in the buffer and has no quote. It leaves the line end.
-    fn read_bare(&mut self) -> io::Result<bool> {
-        let buffered = self.text.fill_buf()?;
-        let is_bare = |end: &usize| buffered[*end] != b'"' && *end <= self.bytes.len();
-        let Some(length) = memchr::memchr3(b'\n', b'\r', b'"', buffered).filter(is_bare) else {
-            return Ok(false);
-        };
-        let mut fields = 0;
-        for (block, bytes) in buffered[..length].chunks(64).enumerate() {
-            let mut found = places_of(self.delimiter, bytes);
-            if fields + found.count_ones() as usize >= self.ends.len() {
-                return Ok(false);
-            }
-            while found != 0 {
-                self.ends[fields] = block * 64 + found.trailing_zeros() as usize;
-                (fields, found) = (fields + 1, found & (found - 1));
-            }
-        }
-        self.ends[fields] = length;
-        self.bytes[..length].copy_from_slice(&buffered[..length]);
-        self.text.consume(length);
-        (self.fields, self.gap, self.passed) = (fields + 1, 1, self.passed + length as u64);
-        Ok(true)
-    }
-
-    fn read_quoted(&mut self) -> io::Result<()> {
-        let (mut length, mut quoting) = (0, Quoting::FieldStart);
-        loop {
-            let buffered = self.text.fill_buf()?;
-            // At the end of its input the parser would accept an open quote; a line feed finds it out.
-            let is_end = buffered.is_empty();
-            let input = if is_end { b"\n" } else { buffered };
-            let (result, read, written, ended) = self.csv.read_record(
-                input,
-                &mut self.bytes[length..],
-                &mut self.ends[self.fields..],
-            );
-            let is_whole_and_bare = length + self.fields == 0
-                && result == ReadRecordResult::Record
-                && read == written + ended;
-            if self.escaping == Escaping::Quotes
-                && !(is_whole_and_bare && quoting == Quoting::FieldStart)
-            {
-                let mut field = self.fields;
-                for &byte in &input[..read] {
-                    if quoting == Quoting::FieldStart && byte == b'"' {
-                        self.quoted.push(field);
-                    }
-                    quoting = quoting.after(byte, self.delimiter);
-                    field += usize::from(quoting == Quoting::FieldStart);
-                }
-            }
-            self.has_stray_quote = quoting == Quoting::Stray;
-            if !is_end {
-                self.text.consume(read);
-                self.passed += read as u64;
-            }
-            (length, self.fields) = (length + written, self.fields + ended);
-            match result {
-                ReadRecordResult::Record | ReadRecordResult::End => return Ok(()),
-                ReadRecordResult::InputEmpty if is_end => {
-                    return Err(self.fault("opens a quote that is never closed"));
-                }
-                ReadRecordResult::InputEmpty => {}
-                ReadRecordResult::OutputFull => self.grow_bytes()?,
-                ReadRecordResult::OutputEndsFull => self.grow_ends()?,
-            }
-        }
-    }
-
-    #[inline]
-    fn take_if(&mut self, is_wanted: impl Fn(u8) -> bool) -> io::Result<Option<u8>> {
-        let next = self
-            .text
-            .fill_buf()?
-            .first()
-            .copied()
-            .filter(|byte| is_wanted(*byte));
-        if let Some(byte) = next {
-            self.text.consume(1);
-            self.passed += 1;
-            self.csv
-                .set_line(self.csv.line() + u64::from(byte == b'\n'));
-        }
-        Ok(next)
-    }
-
-    #[inline]
-    fn put(&mut self, length: &mut usize, byte: u8) -> io::Result<()> {
-        if *length == self.bytes.len() {
-            self.grow_bytes()?;
-        }
-        self.bytes[*length] = byte;
-        *length += 1;
-        Ok(())
-    }
-
-    fn end_field(&mut self, length: usize) -> io::Result<()> {
-        if self.fields == self.ends.len() {
-            self.grow_ends()?;
-        }
-        self.ends[self.fields] = length;
-        self.fields += 1;
-        Ok(())
-    }
-
-    /// The parser lets a quote open a field only right after the delimiter.
-    fn read_spaced(&mut self) -> io::Result<()> {
-        let mut length = 0;
-        let mut quoting = Quoting::FieldStart;
-        loop {
-            let Some(byte) = self.take_if(|_| true)? else {
-                return match quoting {
-                    Quoting::Quoted => Err(self.fault("opens a quote that is never closed")),
-                    _ => self.end_field(length),
-                };
-            };
-            if quoting != Quoting::Quoted && matches!(byte, b'\n' | b'\r') {
-                return self.end_field(length);
-            }
-            let next = quoting.after(byte, self.delimiter);
-            match (std::mem::replace(&mut quoting, next), next) {
-                (_, Quoting::FieldStart) => {
-                    self.end_field(length)?;
-                    self.take_if(|byte| byte == b' ')?;
-                }
-                (Quoting::FieldStart, Quoting::Quoted) => self.quoted.push(self.fields),
-                (_, Quoting::Closed | Quoting::Padded) => {}
-                (_, Quoting::Stray) => self.has_stray_quote = true,
-                _ => self.put(&mut length, byte)?,
-            }
-        }
-    }
-
-    /// As MySQL's `LOAD DATA` and PostgreSQL's `COPY` read.
-    fn read_escaped(&mut self, rules: Backslashes) -> io::Result<()> {
-        let mut length = 0;
-        self.nulls.clear();
-        loop {
-            let start = length;
-            let mut is_null = false;
-            let mut is_open = rules.is_enclosed && self.take_if(|byte| byte == b'"')?.is_some();
-            let is_quoted = is_open;
-            self.quoted.extend(is_quoted.then_some(self.fields));
-            let is_last = loop {
-                let byte = match self.take_if(|_| true)? {
-                    None if is_open => return Err(self.fault("opens a quote that is never closed")),
-                    None => break true,
-                    Some(b'\\') => {
-                        let name = self
-                            .take_if(|_| true)?
-                            .ok_or_else(|| self.fault("ends in the middle of an escape"))?;
-                        is_null = name == b'N' && length == start;
-                        self.unescape(name, rules.database)?
-                    }
-                    Some(b'"') if is_open => match self.take_if(|byte| byte == b'"')? {
-                        Some(doubled) => doubled,
-                        None => {
-                            is_open = false;
-                            continue;
-                        }
-                    },
-                    Some(byte) if is_open => byte,
-                    Some(b'\n') => break true,
-                    Some(b'\r')
-                        if rules.is_crlf && self.take_if(|byte| byte == b'\n')?.is_some() =>
-                    {
-                        break true;
-                    }
-                    Some(byte) if byte == self.delimiter => break false,
-                    Some(byte) => byte,
-                };
-                self.has_stray_quote |= is_quoted && !is_open;
-                self.put(&mut length, byte)?;
-            };
-            self.nulls
-                .extend((is_null && length == start + 1).then_some(self.fields));
-            self.end_field(length)?;
-            if is_last {
-                return Ok(());
-            }
-        }
-    }
-
-    /// The byte that a backslash and `name` stand for.
-    fn unescape(&mut self, name: u8, database: Database) -> io::Result<u8> {
-        let digit = |byte: u8, radix| char::from(byte).to_digit(radix);
-        let mut number = |first: Option<u32>, radix| {
-            let mut value = first;
-            for _ in 0..2 {
-                let next = self.take_if(|byte| digit(byte, radix).is_some())?;
-                if let Some(next) = next.and_then(|byte| digit(byte, radix)) {
-                    value = Some(value.unwrap_or(0) * radix + next);
-                }
-            }
-            Ok(value.map_or(name, |value| value as u8))
-        };
-        Ok(match (name, database) {
-            (b'b', _) => 0x08,
-            (b'n', _) => b'\n',
-            (b'r', _) => b'\r',
-            (b't', _) => b'\t',
-            (b'0', Database::Mysql) => 0,
-            (b'Z', Database::Mysql) => 0x1A,
-            (b'v', Database::Postgres) => 0x0B,
-            (b'f', Database::Postgres) => 0x0C,
-            (b'0'..=b'7', Database::Postgres) => return number(digit(name, 8), 8),
-            (b'x', Database::Postgres) => return number(None, 16),
-            _ => name,
-        })
-    }
-
-    fn grow_bytes(&mut self) -> io::Result<()> {
-        if self.bytes.len() >= MAX_ROW_BYTES {
-            return Err(self.fault(&format!(
-                "is longer than the limit of {} MiB; is a quote left open?",
-                MAX_ROW_BYTES >> 20
-            )));
-        }
-        self.bytes.resize(self.bytes.len() * 2, 0);
-        Ok(())
-    }
-
-    fn grow_ends(&mut self) -> io::Result<()> {
-        if self.ends.len() > MAX_COLUMNS {
-            return Err(self.fault(&format!(
-                "has more fields than the limit of {MAX_COLUMNS} columns"
-            )));
-        }
-        self.ends.resize(self.ends.len() * 2, 0);
-        Ok(())
-    }
-
-    fn fault(&self, what: &str) -> io::Error {
-        invalid_line(self.line, what)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const CSV: Escaping = Escaping::Quotes(Quotes {
+        escape: None,
+        is_spaced: false,
+    });
+
+    fn backslashes(database: Database) -> Escaping {
+        Escaping::Backslashes(Backslashes {
+            database,
+            is_enclosed: false,
+            is_crlf: true,
+        })
+    }
+
+    /// Each record as its line and its fields, and a `!` if it has a stray quote.
     fn read(text: &str, delimiter: u8, escaping: Escaping) -> io::Result<Vec<String>> {
-        let (mut records, mut all) = (
-            Records::new(
-                io::BufReader::with_capacity(3, text.as_bytes()),
-                delimiter,
-                escaping,
-                1,
-            ),
-            vec![],
-        );
+        let text = io::BufReader::with_capacity(3, text.as_bytes());
+        let (mut records, mut all) = (Records::new(text, delimiter, escaping, 1), vec![]);
         while records.advance()? {
-            let show = |i| {
-                if records.is_escaped_null(i) {
-                    "∅".into()
-                } else {
-                    String::from_utf8_lossy(records.field(i))
-                }
+            let show = |index| match records.is_escaped_null(index) {
+                true => "∅".into(),
+                false => String::from_utf8_lossy(records.field(index)),
             };
-            all.push(format!(
-                "{}:{}",
-                records.line,
-                (0..records.fields).map(show).collect::<Vec<_>>().join("|")
-            ));
+            let fields: Vec<_> = (0..records.fields()).map(show).collect();
+            let mark = if records.has_stray_quote { "!" } else { "" };
+            all.push(format!("{}:{}{mark}", records.line, fields.join("|")));
         }
         Ok(all)
     }
@@ -455,76 +397,59 @@ mod tests {
     #[test]
     fn records_know_their_first_line() {
         assert_eq!(
-            read("a,\"b\r\n\"\"c\"\r\n\r\nd,e\"f", b',', Escaping::Quotes).unwrap(),
-            ["1:a|b\r\n\"c", "4:d|e\"f"]
+            read("a,\"b\r\n\"\"c\"\r\n\r\nd,e\"f\r,\"\"", b',', CSV).unwrap(),
+            ["1:a|b\r\n\"c", "4:d|e\"f", "4:|"]
         );
     }
 
     #[test]
-    fn the_shortcut_splits_as_the_parser_does() {
-        let long: String = (0..20)
+    fn a_line_without_quotes_is_cut_where_the_parser_would_cut_it() {
+        let line: String = (0..20)
             .map(|length| format!("{}北¬,", "-".repeat(length)))
             .collect();
-        let text = format!(
-            "a,,b\r\n,\n\"q,\",x\r\nc\rd,e\n{long}\n{}\nlast,",
-            ",".repeat(100)
+        let records = read(&format!("{line}x\n{line}\"x\""), b',', CSV).unwrap();
+        assert_eq!(
+            records,
+            [1, 2].map(|number| format!("{number}:{}x", line.replace(',', "|")))
         );
-        let (mut records, mut all) = (
-            Records::new(text.as_bytes(), b',', Escaping::Quotes, 1),
-            vec![],
-        );
-        while records.advance().unwrap() {
-            let fields: Vec<_> = records.iter().map(String::from_utf8_lossy).collect();
-            all.push(format!("{}:{}", records.line, fields.join("|")));
-        }
-        assert_eq!(all[..5], ["1:a||b", "2:|", "3:q,|x", "4:c", "4:d|e"]);
-        assert_eq!(all, read(&text, b',', Escaping::Quotes).unwrap());
     }
 
     #[test]
     fn an_open_quote_is_refused_even_in_the_last_field() {
-        assert!(
-            read("a,b\nc,\"d\ne,f\n", b',', Escaping::Quotes)
-                .unwrap_err()
-                .to_string()
-                .starts_with("line 2 opens a quote")
-        );
+        let error = read("a,b\nc,\"d\ne,f\n", b',', CSV).unwrap_err();
+        assert!(error.to_string().starts_with("line 2 opens a quote"));
     }
 
     #[test]
     fn text_after_a_closing_quote_is_noticed() {
-        let text = "\"a\"\"b\",\"\"\r\n5\" disk,\"x\" \n\"Big\" Joe,1\n1,\"open\n2,\"x\nplain,1\n";
-        let mut records = Records::new(
-            io::BufReader::with_capacity(3, text.as_bytes()),
-            b',',
-            Escaping::Quotes,
-            1,
+        let text = "\"a\"\"b\",\"\"\r\n5\" disk,\"x\" \n\"Big\" Joe,1\n1,\"open\n2,\"x\n\"a\"b\"\n";
+        assert_eq!(
+            read(text, b',', CSV).unwrap(),
+            [
+                "1:a\"b|",
+                "2:5\" disk|x",
+                "3:Big Joe|1!",
+                "4:1|open\n2,x!",
+                "6:ab\"!"
+            ]
         );
-        let strays: Vec<_> = std::iter::from_fn(|| {
-            records
-                .advance()
-                .unwrap()
-                .then_some(records.has_stray_quote)
-        })
-        .collect();
-        assert_eq!(strays, [false, false, true, true, false]);
     }
 
     #[test]
-    fn mysql_escapes_are_undone() {
-        let text = "1\ta\\\nb\\\tc\\\\\t\\N\r\n2\t\\\\N\t\\No\\0\n";
+    fn the_databases_escapes_are_undone() {
+        let mysql = "1\ta\\\nb\\\tc\\\\\t\\N\r\n2\t\\\\N\t\\No\\0\n";
+        assert_eq!(
+            read(mysql, b'\t', backslashes(Database::Mysql)).unwrap(),
+            ["1:1|a\nb\tc\\|∅", "3:2|\\N|No\0"]
+        );
         assert_eq!(
             read(
-                text,
+                "\\1011\t\\x414\t\\xz\\7",
                 b'\t',
-                Escaping::Backslashes(Backslashes {
-                    database: Database::Mysql,
-                    is_enclosed: false,
-                    is_crlf: true
-                })
+                backslashes(Database::Postgres)
             )
             .unwrap(),
-            ["1:1|a\nb\tc\\|∅", "3:2|\\N|No\0"]
+            ["1:A1|A4|xz\x07"]
         );
     }
 }

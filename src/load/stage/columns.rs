@@ -160,6 +160,7 @@ pub(crate) fn expected(
         whole_row: (!evolve).then_some(whole_row),
         stored,
         is_partial: recipe.is_partial,
+        may_end_in_total: recipe.filter.is_some(),
         former_names: settings.former_names.clone(),
         dropped,
         named,

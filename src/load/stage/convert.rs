@@ -12,7 +12,7 @@ use super::omissions;
 use super::report::PieceReport;
 use super::timing::{Rows, Timing};
 use crate::error::{Error, Result, refusal};
-use crate::input::convert::{Converter, Misfit};
+use crate::input::convert::{Converter, Misfit, Verbatim};
 use crate::input::guess::Guess;
 use crate::input::raw::Raw;
 use crate::input::reader::Reader;
@@ -312,14 +312,29 @@ impl Stage {
             declared: column.declared || !is_from_text || self.recipe.is_set(&column.name),
             ..rows.converter
         };
-        let converted = converter.to_column(values, column).map_err(|misfit| {
+        let is_typed = rows
+            .reader
+            .columns
+            .get(place)
+            .is_some_and(|raw| !raw.is_spelled);
+        let verbatim = (is_typed && !self.recipe.is_set(&column.name)).then(|| {
+            match self.layout.settings.is_key(&column.name) {
+                true => Verbatim::Key,
+                false => Verbatim::Value,
+            }
+        });
+        let converted = converter.to_column(values, column).and_then(|converted| {
+            verbatim.map_or(Ok(()), |verbatim| verbatim.check(values, &converted))?;
+            Ok(converted)
+        });
+        let converted = converted.map_err(|misfit| {
             stored.of(&column.name).note_misfit(&column.kind);
             let wider = if self.is_open {
                 "mend it with [`set`], or drop the row with [`filter`]"
             } else {
                 "mend the value with [`set`] or [`null`], or pass [`evolve`] to widen the column for good"
             };
-            let advice = misfit.ambiguity().unwrap_or(wider);
+            let advice = misfit.ambiguity().filter(|_| !is_typed).unwrap_or(wider);
             rows.blame(
                 misfit.row,
                 &column.name,
@@ -333,11 +348,21 @@ impl Stage {
         {
             let texts = converted.as_string::<i32>();
             let printed = cast(&converter.parse_leniently(texts, former), &DataType::Utf8)?;
-            let respelled = printed
-                .as_string::<i32>()
-                .iter()
-                .zip(texts)
-                .position(|(printed, text)| printed.is_some() && printed != text);
+            let kind = former.to_arrow("");
+            let is_same_value = |text, printed| {
+                let verbatim = verbatim.filter(|_| kind.is_numeric());
+                verbatim.is_none_or(|verbatim| verbatim.holds(text, printed, &kind))
+            };
+            let respelled =
+                printed
+                    .as_string::<i32>()
+                    .iter()
+                    .zip(texts)
+                    .position(|(printed, text)| {
+                        printed.zip(text).is_some_and(|(printed, text)| {
+                            printed != text && is_same_value(text, printed)
+                        })
+                    });
             if let Some(Misfit { row, value }) = respelled.map(|row| Misfit {
                 row,
                 value: texts.value(row).into(),

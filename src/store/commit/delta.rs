@@ -81,6 +81,21 @@ pub(crate) fn files_of(state: &State) -> HashSet<String> {
 
 /// The files that another engine would read.
 pub(crate) fn files(storage: &Storage, version: u64) -> Result<HashSet<String>> {
+    let files = load(storage, Some(version))?.and_then(|table| {
+        let files = table.snapshot()?.log_data();
+        Ok(files.iter().map(|file| file.path().into_owned()).collect())
+    });
+    files.map_err(|error| {
+        log::damaged(
+            storage,
+            LOG_FOLDER,
+            &format!("cannot be replayed ({error})"),
+        )
+    })
+}
+
+/// Any Delta table, at a version or else at its latest.
+pub(crate) fn load(storage: &Storage, version: Option<u64>) -> Result<DeltaResult<DeltaTable>> {
     let (store, url): (Arc<dyn ObjectStore>, _) = match &storage.root {
         Root::Local(_) => (
             Arc::new(LocalFileSystem::new()),
@@ -104,25 +119,18 @@ pub(crate) fn files(storage: &Storage, version: u64) -> Result<HashSet<String>> 
         }
     };
     let url = url.ok_or_else(|| storage.cannot("open", "", "it is not a valid URL"))?;
-    let files: DeltaResult<_> = storage.wait(async {
-        let table = replay(store, &url, version).await?;
-        let files = table.snapshot()?.log_data();
-        Ok(files.iter().map(|file| file.path().into_owned()).collect())
-    });
-    files.map_err(|error| {
-        log::damaged(
-            storage,
-            LOG_FOLDER,
-            &format!("cannot be replayed ({error})"),
-        )
-    })
+    Ok(storage.wait(replay(store, &url, version)))
 }
 
-async fn replay(root: Arc<dyn ObjectStore>, url: &Url, version: u64) -> DeltaResult<DeltaTable> {
+async fn replay(
+    root: Arc<dyn ObjectStore>,
+    url: &Url,
+    version: Option<u64>,
+) -> DeltaResult<DeltaTable> {
     let prefixed = PrefixStore::new(root.clone(), Path::from_url_path(url.path())?);
     let store = default_logstore(Arc::new(prefixed), root, url, &StorageConfig::default());
     let mut table = DeltaTable::new(store);
-    table.load_version(version).await?;
+    table.update_incremental(version).await?;
     Ok(table)
 }
 
@@ -159,7 +167,7 @@ async fn checkpoint_of(entry: Bytes) -> DeltaResult<(Bytes, Bytes)> {
         .put(&names::log_entry(0).into(), entry.into())
         .await?;
     let url = Url::parse("memory:///").map_err(DeltaTableError::generic)?;
-    let table = replay(memory.clone(), &url, 0).await?;
+    let table = replay(memory.clone(), &url, Some(0)).await?;
     checkpoints::create_checkpoint(&table, None).await?;
     let read = async |name: &str| memory.get(&name.into()).await?.bytes().await;
     Ok((

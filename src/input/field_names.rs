@@ -1,0 +1,125 @@
+//! The rules for a header and its rows that delimited text and workbooks share.
+
+use serde::{Deserialize, Serialize};
+
+use super::convert::is_total;
+use super::files::InputFile;
+use super::raw::ExpectedColumns;
+use crate::error::Result;
+use crate::model::is_among;
+
+pub(super) const MOST_TITLE_LINES: usize = 100;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct FieldNames {
+    pub names: Vec<String>,
+    /// The header as it is written; empty if there is none.
+    pub written: Vec<Vec<u8>>,
+    /// Fields without a name, as spreadsheets leave at the end of each line.
+    unnamed: Vec<usize>,
+}
+
+impl FieldNames {
+    /// `None` unless the fields hold the key columns.
+    pub(super) fn of_header<'a>(
+        fields: impl Iterator<Item = &'a [u8]>,
+        file: &InputFile,
+        expected: &ExpectedColumns,
+    ) -> Option<Self> {
+        let mut header = Self::default();
+        for (index, field) in fields.enumerate() {
+            header.written.push(field.to_vec());
+            let name = clean(str::from_utf8(field).ok()?);
+            if !name.is_empty() {
+                header.names.push(name.into());
+            } else if is_among(&unnamed(index), &expected.excluded) {
+                header.names.push(unnamed(index));
+            } else {
+                header.unnamed.push(index);
+            }
+        }
+        let is_held =
+            |name: &String| is_among(name, &header.names) || is_among(name, file.folder_names());
+        let mut key = expected.key.iter();
+        key.all(|column| expected.names_of(column).any(is_held))
+            .then_some(header)
+    }
+
+    /// Names for `count` fields that have no header.
+    pub(super) fn positional(
+        count: usize,
+        file: &InputFile,
+        expected: &ExpectedColumns,
+    ) -> Result<Self> {
+        if expected.fields.is_empty() {
+            return Err(file.refusal(
+                "has no header, so a new table needs [`columns`], as in [`columns`] 'id bigint, name string'",
+            ));
+        }
+        Ok(Self {
+            names: expected.positional(count, file)?,
+            ..Self::default()
+        })
+    }
+
+    pub(super) fn width(&self) -> usize {
+        self.names.len() + self.unnamed.len()
+    }
+
+    /// The field of each name.
+    pub(super) fn places(&self) -> Vec<usize> {
+        (0..self.width())
+            .filter(|index| !self.unnamed.contains(index))
+            .collect()
+    }
+
+    /// What is wrong with a row of `count` fields, which are no fewer than the header's.
+    #[inline]
+    pub(super) fn fault<'a>(
+        &self,
+        count: usize,
+        field: impl Fn(usize) -> &'a [u8],
+    ) -> Option<String> {
+        let mut written = self.written.iter().enumerate();
+        if self.written.len() > 1 && written.all(|(index, name)| field(index) == name) {
+            return Some(
+                "repeats the header; pass the files one by one instead of joining them".into(),
+            );
+        }
+        let mut nameless = self.unnamed.iter().copied().chain(self.width()..count);
+        let name = unnamed(nameless.find(|index| !field(*index).trim_ascii().is_empty())?);
+        Some(format!(
+            "has a value in a column without a name; name it, or pass [`exclude`] {name}"
+        ))
+    }
+}
+
+/// What is wrong with a last row whose first value is `label`.
+pub(super) fn fault_of_last_row(label: &str) -> Option<String> {
+    is_total(label).then(|| format!(
+        "looks like a total row ('{label}'); drop it with [`filter`], or pass [`filter`] true if it is a row like the others"
+    ))
+}
+
+/// What follows a file's name if no row of it holds the key.
+pub(super) fn no_header_with(key: &[String]) -> String {
+    let plural = if key.len() == 1 { "" } else { "s" };
+    format!(
+        "has no header line with the key column{plural} {}",
+        key.join(", ")
+    )
+}
+
+/// What the options call a column that has no name.
+pub(super) fn unnamed(index: usize) -> String {
+    format!("column_{}", index + 1)
+}
+
+fn clean(name: &str) -> &str {
+    let name =
+        name.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{FEFF}' | '\u{200B}'));
+    // A quote after a space did not open the field.
+    name.strip_prefix('"')
+        .and_then(|name| name.strip_suffix('"'))
+        .unwrap_or(name)
+}
