@@ -74,6 +74,8 @@ class Reading(TypedDict, total=False):
     source_table: str | None
     query: str | None
     enclosed: bool | None
+    escape: str | None
+    sheet: str | None
 
 
 class Init(Settings, Resources, total=False):
