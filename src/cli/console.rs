@@ -15,7 +15,7 @@ use tempfile::NamedTempFile;
 
 use super::everywhere::{self, Everywhere, Format};
 use super::grid::Grid;
-use super::screen::{self, Fitted, Screen};
+use super::screen::{self, Drawn, Screen};
 use crate::error::{counted, refusal, refuse};
 use crate::output::writer::{OutputFormat, RowWriter, cannot_write};
 use crate::storage::location::is_url;
@@ -169,7 +169,7 @@ impl Console {
         self.out.write_all(text.as_bytes()).map_err(cannot_write)
     }
 
-    pub(super) fn screen(&mut self, fitted: Fitted) -> Result<()> {
+    pub(super) fn screen(&mut self, fitted: Drawn) -> Result<()> {
         self.text(&fitted.text)?;
         let count = fitted.left_out;
         self.notes((count > 0).then(|| {

@@ -117,7 +117,7 @@ pub(super) struct Screen {
     pub rows: Vec<Vec<Cell>>,
 }
 
-pub(super) struct Fitted {
+pub(super) struct Drawn {
     pub text: String,
     /// The number of columns for which there was no room.
     pub left_out: usize,
@@ -150,10 +150,10 @@ impl Screen {
     }
 
     /// As a grid, unless the rows are few and too wide for one.
-    pub(super) fn fit(&self, width: usize) -> Fitted {
+    pub(super) fn fit(&self, width: usize) -> Drawn {
         if (1..=FEW_ROWS).contains(&self.rows.len()) && total(self.widths().into_iter()) > width {
             let text = self.vertical(width);
-            return Fitted { text, left_out: 0 };
+            return Drawn { text, left_out: 0 };
         }
         self.grid(width)
     }
@@ -180,7 +180,7 @@ impl Screen {
         self.columns.iter().enumerate().map(width).collect()
     }
 
-    pub(super) fn grid(&self, width: usize) -> Fitted {
+    pub(super) fn grid(&self, width: usize) -> Drawn {
         let widths = self.widths();
         let capped = |place: usize, cap: usize| match self.columns[place].content {
             CellKind::Text => {
@@ -214,7 +214,7 @@ impl Screen {
         let columns = || shown.iter().map(|place| &self.columns[*place]);
         let header = columns().map(|column| console::style(&column.name).bold().to_string());
         let is_number = columns().map(|column| column.content == CellKind::Number);
-        Fitted {
+        Drawn {
             text: Grid::of(
                 header.collect(),
                 self.rows.iter().map(line).collect(),

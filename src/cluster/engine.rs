@@ -21,12 +21,12 @@ use super::reply;
 use crate::error::{Error, ErrorKind};
 
 #[derive(Default)]
-pub(super) struct Engine(DefaultExecutionEngine);
+pub(super) struct StageRunner(DefaultExecutionEngine);
 
 #[derive(Debug)]
-struct Stage(Arc<dyn QueryStageExecutor>);
+struct ClusterStage(Arc<dyn QueryStageExecutor>);
 
-impl ExecutionEngine for Engine {
+impl ExecutionEngine for StageRunner {
     fn create_query_stage_exec(
         &self,
         job: JobId,
@@ -40,12 +40,12 @@ impl ExecutionEngine for Engine {
         let stage = self
             .0
             .create_query_stage_exec(job, stage, task, partitions, plan, folder, config)?;
-        Ok(Arc::new(Stage(stage)))
+        Ok(Arc::new(ClusterStage(stage)))
     }
 }
 
 #[async_trait::async_trait]
-impl QueryStageExecutor for Stage {
+impl QueryStageExecutor for ClusterStage {
     async fn execute_query_stage(
         &self,
         task: usize,
@@ -76,7 +76,7 @@ impl QueryStageExecutor for Stage {
     }
 }
 
-impl fmt::Display for Stage {
+impl fmt::Display for ClusterStage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.0, f)
     }

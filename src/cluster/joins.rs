@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::expressions::{Packer, SentExpr, Unpacker};
 use crate::error::Error;
-use crate::sql::as_of::condition::{Condition, Scope};
+use crate::sql::as_of::condition::{AsOfCondition, ColumnsRead};
 use crate::sql::as_of::exec::{AsOfJoinExec, joined_schema};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct SentJoin(Condition<SentExpr>);
+pub(super) struct SentJoin(AsOfCondition<SentExpr>);
 
 impl SentJoin {
     pub(super) fn of(join: &AsOfJoinExec, packer: Packer<'_>) -> PlanResult<Self> {
@@ -31,9 +31,9 @@ impl SentJoin {
         };
         let filtered = joined_schema(&facts.schema(), &versions.schema(), &self.0.filter_columns)?;
         let condition = self.0.convert(|expr, scope| match scope {
-            Scope::Facts => unpacker.unpack(expr, &facts.schema()),
-            Scope::Versions => unpacker.unpack(expr, &versions.schema()),
-            Scope::Filter => unpacker.unpack(expr, &filtered),
+            ColumnsRead::Facts => unpacker.unpack(expr, &facts.schema()),
+            ColumnsRead::Versions => unpacker.unpack(expr, &versions.schema()),
+            ColumnsRead::Filter => unpacker.unpack(expr, &filtered),
         })?;
         Ok(Arc::new(AsOfJoinExec::new(
             condition.into(),

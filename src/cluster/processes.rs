@@ -21,7 +21,7 @@ use tokio::task::unconstrained;
 use url::Url;
 
 use super::codec::Codec;
-use super::engine::Engine;
+use super::engine::StageRunner;
 use super::scheduler::{MESSAGE_BYTES, Scheduler, config};
 use crate::error::{Error, Result, refusal};
 use crate::exec::resources::Resources;
@@ -98,7 +98,7 @@ pub(crate) async fn executor(
             BallistaFunctionRegistry::from(&session(config())?).into(),
         ),
         override_runtime_producer: Some(Arc::new(|_: &SessionConfig| runtime())),
-        override_execution_engine: Some(Arc::new(Engine::default())),
+        override_execution_engine: Some(Arc::new(StageRunner::default())),
         override_config_producer: Some(Arc::new(config)),
         override_logical_codec: Some(codec.clone()),
         override_physical_codec: Some(codec),

@@ -14,7 +14,7 @@ use tokio::runtime::Handle;
 use super::expressions::{Packer, SentExpr, Unpacker};
 use crate::error::Error;
 use crate::model::layout::Layout;
-use crate::sql::scan::reader::{Listed, Request};
+use crate::sql::scan::reader::{FileNote, ScanRequest};
 use crate::sql::scan::source::VersionSource;
 use crate::sql::scan::validity::Validity;
 use crate::storage::Storage;
@@ -33,7 +33,7 @@ pub(super) struct SentScan {
 
 #[derive(Serialize, Deserialize)]
 struct SentPiece {
-    file: Listed,
+    file: FileNote,
     bytes: (u64, u64),
 }
 
@@ -48,7 +48,7 @@ impl SentScan {
         };
         let piece = |piece: &PartitionedFile| {
             Some(SentPiece {
-                file: piece.extension::<Listed>()?.clone(),
+                file: piece.extension::<FileNote>()?.clone(),
                 bytes: piece.range(),
             })
         };
@@ -76,7 +76,7 @@ impl SentScan {
 
     pub(super) fn open(self, unpacker: Unpacker<'_>) -> PlanResult<Arc<dyn ExecutionPlan>> {
         let schema = self.layout.history.clone();
-        let request = Request {
+        let request = ScanRequest {
             storage: Storage::new(&self.address.into(), Handle::current())?.into(),
             layout: self.layout,
             pinned: Arc::default(),

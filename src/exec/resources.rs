@@ -39,48 +39,6 @@ pub struct Resources {
 }
 
 impl Resources {
-    /// Sets [`Self::memory`].
-    #[must_use]
-    pub fn with_memory(mut self, memory: u64) -> Self {
-        self.memory = Some(memory);
-        self
-    }
-
-    /// Sets [`Self::threads`].
-    #[must_use]
-    pub fn with_threads(mut self, threads: usize) -> Self {
-        self.threads = Some(threads);
-        self
-    }
-
-    /// Sets [`Self::file_rows`].
-    #[must_use]
-    pub fn with_file_rows(mut self, file_rows: usize) -> Self {
-        self.file_rows = Some(file_rows);
-        self
-    }
-
-    /// Sets [`Self::progress`].
-    #[must_use]
-    pub fn with_progress(mut self, progress: Progress) -> Self {
-        self.progress = Some(progress);
-        self
-    }
-
-    /// Sets [`Self::runtime_env`].
-    #[must_use]
-    pub fn with_runtime_env(mut self, runtime_env: Arc<RuntimeEnv>) -> Self {
-        self.runtime_env = Some(runtime_env);
-        self
-    }
-
-    /// Sets [`Self::cancellation`].
-    #[must_use]
-    pub fn with_cancellation(mut self, cancellation: CancellationToken) -> Self {
-        self.cancellation = Some(cancellation);
-        self
-    }
-
     pub(crate) fn tuning(&self) -> Tuning {
         let pool = self.runtime_env.as_ref().map(|env| &env.memory_pool);
         let limit = match pool.map(|pool| pool.memory_limit()) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::landing::Load;
+use super::landing::Landing;
 use super::options::{LoadOptions, Outcome};
 use super::stage::runs::SortedRun;
 use super::stage::timing::Timing;
@@ -17,7 +17,7 @@ use crate::store::commit::draft::{Decision, Draft};
 
 /// The snapshots in an input whose rows are dated by a column. They are staged all at once.
 pub(crate) struct Copies<'a> {
-    load: Load<'a>,
+    load: Landing<'a>,
     staged: StagedInput,
     /// Those that are left.
     runs: BTreeMap<Tick, Vec<SortedRun>>,
@@ -65,7 +65,7 @@ impl<'a> Copies<'a> {
                 .or_default()
                 .push(run.clone());
         }
-        let load = Load::new(request);
+        let load = Landing::new(request);
         Ok(Self { load, staged, runs })
     }
 

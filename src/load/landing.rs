@@ -14,14 +14,14 @@ use crate::model::ledger::{Kind, Ledger, Standing};
 use crate::model::settings::TableOptions;
 use crate::store::commit::draft::{Decision, Draft};
 
-pub(super) struct Load<'a> {
+pub(super) struct Landing<'a> {
     request: Request<'a>,
     /// The input as it is staged under each of the table's former settings that was needed. `None`
     /// if those refuse it.
     former: HashMap<usize, Option<(StagedInput, StagedRows)>>,
 }
 
-impl<'a> Load<'a> {
+impl<'a> Landing<'a> {
     pub(super) fn new(request: Request<'a>) -> Self {
         let former = HashMap::new();
         Self { request, former }

@@ -19,7 +19,7 @@ pub(crate) mod remember;
 pub(crate) mod splice;
 pub(crate) mod stage;
 
-use self::landing::Load;
+use self::landing::Landing;
 use self::merge::{Goal, Merge, NewLoad};
 use self::options::{LoadOptions, Outcome};
 use self::stage::sieve::Sieve;
@@ -63,7 +63,7 @@ pub(crate) fn run(
         may_repeat: admit::rivals(&state.ledger, kind, at).next().is_some(),
     };
     let input = OpenInput::new(&draft.workspace, &state.settings, request.clone())?;
-    let mut load = Load::new(request);
+    let mut load = Landing::new(request);
     if has_rows && let Some(sieve) = sieve(draft, at, options)? {
         let before = state.clone();
         let (mut staged, rows) = input.stage(&draft.workspace, Some(sieve))?;

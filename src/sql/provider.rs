@@ -16,7 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 
 use super::scan::pins::Pins;
-use super::scan::reader::{Listed, Request};
+use super::scan::reader::{FileNote, ScanRequest};
 use super::scan::source::VersionSource;
 use super::scan::validity::Validity;
 use crate::error::Result;
@@ -127,7 +127,7 @@ impl TableProvider for History {
         let mut groups = vec![(0, Vec::new()); partitions];
         let mut pruned = self.files.len() - files.len();
         for file in files {
-            let listed = Listed {
+            let listed = FileNote {
                 entry: file.clone(),
                 pruned_in_planning: std::mem::take(&mut pruned),
             };
@@ -136,7 +136,7 @@ impl TableProvider for History {
                 group.push(listed.into_file());
             }
         }
-        let request = Request {
+        let request = ScanRequest {
             storage: self.storage.clone(),
             layout: self.layout.clone(),
             pinned: self.pinned.clone(),

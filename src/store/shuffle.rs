@@ -46,19 +46,19 @@ pub(crate) struct Spill {
 pub(crate) enum Block {
     BesideTable(String, Range<u64>),
     #[serde(skip)]
-    Held(Arc<Held>),
+    Held(Arc<HeldBatch>),
     #[serde(skip)]
     Spilled(Source, Range<u64>),
 }
 
 #[derive(Debug)]
-pub(crate) struct Held {
+pub(crate) struct HeldBatch {
     batch: RecordBatch,
     bytes: usize,
     memory: Arc<MemoryReservation>,
 }
 
-impl Drop for Held {
+impl Drop for HeldBatch {
     fn drop(&mut self) {
         self.memory.shrink(self.bytes);
     }
@@ -117,7 +117,7 @@ impl ShuffleWriter<'_> {
         let is_in_share = (memory.size() + bytes) as u64 <= self.context.tuning.shuffle_bytes();
         if is_in_share && memory.try_grow(bytes).is_ok() {
             let memory = memory.clone();
-            return Ok(Block::Held(Arc::new(Held {
+            return Ok(Block::Held(Arc::new(HeldBatch {
                 batch,
                 bytes,
                 memory,

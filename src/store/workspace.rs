@@ -124,11 +124,13 @@ impl SentWorkspace {
         runtime: tokio::runtime::Handle,
     ) -> Result<Workspace> {
         let storage = Storage::new(&self.table.as_str().into(), runtime)?;
-        let resources = Resources::default()
-            .with_memory(self.tuning.memory)
-            .with_threads(self.tuning.threads)
-            .with_file_rows(self.tuning.file_rows)
-            .with_runtime_env(environment);
+        let resources = Resources {
+            memory: Some(self.tuning.memory),
+            threads: Some(self.tuning.threads),
+            file_rows: Some(self.tuning.file_rows),
+            runtime_env: Some(environment),
+            ..Resources::default()
+        };
         Ok(Workspace {
             placement: self.placement,
             shuffle: Shuffle::BesideTable(self.stamp).into(),

@@ -35,7 +35,8 @@ async fn count(frame: DataFrame) -> usize {
 #[tokio::test(flavor = "multi_thread")]
 async fn long_rows_are_read_in_less_memory_than_they_take() {
     let sandbox = long_rows();
-    let resources = Resources::default().with_memory(MEMORY as u64);
+    let mut resources = Resources::default();
+    resources.memory = Some(MEMORY as u64);
     let table = Table::open(sandbox.path("t"))
         .await
         .unwrap()

@@ -29,6 +29,7 @@ mod hazards;
 mod hdfs;
 mod inputs;
 mod latest;
+mod layers;
 mod log_order;
 mod model;
 mod over_time;

@@ -105,7 +105,8 @@ async fn a_load_in_the_callers_pool_spills_or_fails_with_its_error() {
         let pool = Arc::new(GreedyMemoryPool::new(bytes));
         let environment = RuntimeEnvBuilder::new().with_memory_pool(pool);
         let environment = environment.build_arc().unwrap();
-        let resources = Resources::default().with_runtime_env(environment.clone());
+        let mut resources = Resources::default();
+        resources.runtime_env = Some(environment.clone());
         let table = rows::in_memory(TableOptions::keyed_by(["id"])).await;
         let mut table = table.with_resources(resources);
         let batches = (0..10).map(|part| keys((part..100_000).step_by(10), |id| id));
@@ -140,9 +141,8 @@ async fn a_load_that_is_cancelled_at_any_step_changes_nothing() {
                 canceller.cancel();
             }
         });
-        let resources = Resources::default()
-            .with_cancellation(token)
-            .with_progress(cancel);
+        let mut resources = Resources::default();
+        (resources.cancellation, resources.progress) = (Some(token), Some(cancel));
         let mut cancelled = table.clone().with_resources(resources);
         let error = cancelled
             .apply(keys(0..50, |_| 1), &LoadOptions::at(day(1)))

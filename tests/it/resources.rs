@@ -57,10 +57,12 @@ async fn histories(resources: Resources) -> (Vec<History>, [bool; 3]) {
 
 #[tokio::test]
 async fn work_that_spills_gives_the_same_history() {
-    let (roomy, spilled) = histories(Resources::default().with_threads(3)).await;
+    let (mut threads, mut small) = (Resources::default(), Resources::default());
+    (threads.threads, small.memory) = (Some(3), Some(6 << 20));
+    let (roomy, spilled) = histories(threads).await;
     assert!(roomy.iter().all(|history| history.len() > 20_000));
     assert_eq!(spilled, [false; 3]);
-    let (cramped, spilled) = histories(Resources::default().with_memory(6 << 20)).await;
+    let (cramped, spilled) = histories(small).await;
     assert_eq!(spilled, [true; 3]);
     assert!(cramped == roomy);
 }

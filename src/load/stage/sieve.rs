@@ -33,17 +33,17 @@ use crate::store::workspace::Workspace;
 
 /// Sixteen tags fill a cache line, so a look-up misses the cache once.
 const BUCKET_TAGS: usize = 16;
-const BUCKET_BYTES: u64 = size_of::<Bucket<u32>>() as u64;
+const BUCKET_BYTES: u64 = size_of::<TagBucket<u32>>() as u64;
 const ROWS_PER_BUCKET: u64 = 11;
 const FETCHED_AT_ONCE: usize = 128;
 
 #[derive(Default)]
 #[repr(align(64))]
-struct Bucket<Tag>([Tag; BUCKET_TAGS]);
+struct TagBucket<Tag>([Tag; BUCKET_TAGS]);
 
 /// Tags are atomic while it is filled, and then plain, so that a bucket is compared in a few instructions.
 pub(crate) struct Sieve<Tag = u32> {
-    buckets: Vec<Bucket<Tag>>,
+    buckets: Vec<TagBucket<Tag>>,
     salt: u64,
     memory: MemoryReservation,
 }
@@ -126,7 +126,7 @@ impl Sieve {
             return Ok(None);
         }
         let sieve = Arc::new(Sieve::<AtomicU32> {
-            buckets: (0..buckets).map(|_| Bucket::default()).collect(),
+            buckets: (0..buckets).map(|_| TagBucket::default()).collect(),
             salt: rand::random(),
             memory,
         });
@@ -144,7 +144,7 @@ impl Sieve {
             sieve: Some(sieve.clone()),
         };
         plan::run(workspace, "indexing", build.over([scan.scan(shares)]))?;
-        let plain = |bucket: Bucket<AtomicU32>| Bucket(bucket.0.map(AtomicU32::into_inner));
+        let plain = |bucket: TagBucket<AtomicU32>| TagBucket(bucket.0.map(AtomicU32::into_inner));
         Ok(Arc::into_inner(sieve).map(|filled| Self {
             buckets: filled.buckets.into_iter().map(plain).collect(),
             salt: filled.salt,

@@ -29,7 +29,7 @@ pub(crate) struct Recast {
 }
 
 #[derive(Clone, Copy)]
-struct Version {
+struct RecastVersion {
     start: Tick,
     end: Tick,
     hash: u64,
@@ -78,7 +78,7 @@ impl Recast {
         &self,
         task: &Task,
         batches: &[RecordBatch],
-    ) -> Result<(Vec<RecordBatch>, Vec<Version>)> {
+    ) -> Result<(Vec<RecordBatch>, Vec<RecastVersion>)> {
         let sources = batches.iter().map(|batch| self.source(batch));
         let sources = sources.collect::<Result<Vec<_>>>()?;
         let keys = sources.iter().map(|source| self.new.keys(source));
@@ -123,10 +123,10 @@ impl Recast {
         index: usize,
         batch: &RecordBatch,
         source: &RecordBatch,
-    ) -> Result<Vec<Version>> {
+    ) -> Result<Vec<RecastVersion>> {
         let starts = self.old.clock().ticks(batch.column(self.old.start()));
         let ends = self.old.clock().ends(batch.column(self.old.end()));
-        let version = |(row, hash)| Version {
+        let version = |(row, hash)| RecastVersion {
             start: starts[row],
             end: ends[row],
             hash,
@@ -142,7 +142,11 @@ impl Recast {
             .collect())
     }
 
-    fn data_rows(&self, sources: &[RecordBatch], versions: &[Version]) -> Result<RecordBatch> {
+    fn data_rows(
+        &self,
+        sources: &[RecordBatch],
+        versions: &[RecastVersion],
+    ) -> Result<RecordBatch> {
         let layout = &self.new;
         let (firsts, lasts): (Vec<_>, Vec<_>) = versions.iter().map(|v| (v.first, v.last)).unzip();
         let mut columns = rows::gather(sources, 0..layout.width(), &firsts)?;
@@ -150,8 +154,9 @@ impl Recast {
         for (column, values) in layout.latest_columns.iter().zip(latest) {
             columns[*column] = values;
         }
-        let integers =
-            |pick: fn(&Version) -> i64| Int64Array::from_iter_values(versions.iter().map(pick));
+        let integers = |pick: fn(&RecastVersion) -> i64| {
+            Int64Array::from_iter_values(versions.iter().map(pick))
+        };
         columns.extend([
             layout.clock().column(integers(|version| version.start)),
             layout
@@ -198,7 +203,7 @@ impl Recast {
 }
 
 /// Appends one key's versions to `kept`, with those that touch and are equal as one.
-fn join(chain: &mut [Version], kept: &mut Vec<Version>) {
+fn join(chain: &mut [RecastVersion], kept: &mut Vec<RecastVersion>) {
     let first = kept.len();
     chain.sort_unstable_by_key(|version| (version.start, version.end));
     for version in chain.iter().filter(|version| version.start < version.end) {

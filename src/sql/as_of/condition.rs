@@ -18,7 +18,7 @@ use crate::model::clock::{OPEN, Tick};
 /// four arguments whether two periods overlap. A NULL `until` is open.
 pub(crate) const OVERLAPS: &str = "zipper_overlaps";
 
-pub(crate) type Expression = Arc<dyn PhysicalExpr>;
+pub(crate) type PhysicalExpression = Arc<dyn PhysicalExpr>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
 pub(crate) enum JoinKind {
@@ -50,7 +50,7 @@ pub(crate) struct Side<E> {
 
 /// A column is known by its place among the facts' columns followed by the versions'.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Hash, Serialize, Deserialize)]
-pub(crate) struct Condition<E> {
+pub(crate) struct AsOfCondition<E> {
     pub kind: JoinKind,
     pub facts: Side<E>,
     pub versions: Side<E>,
@@ -62,18 +62,18 @@ pub(crate) struct Condition<E> {
 
 /// Whose columns an expression reads.
 #[derive(Clone, Copy)]
-pub(crate) enum Scope {
+pub(crate) enum ColumnsRead {
     Facts,
     Versions,
     Filter,
 }
 
-impl<E> Condition<E> {
+impl<E> AsOfCondition<E> {
     /// The same condition, with its expressions in another form.
     pub(crate) fn convert<T>(
         &self,
-        convert: impl Fn(&E, Scope) -> PlanResult<T>,
-    ) -> PlanResult<Condition<T>> {
+        convert: impl Fn(&E, ColumnsRead) -> PlanResult<T>,
+    ) -> PlanResult<AsOfCondition<T>> {
         let side = |side: &Side<E>, scope| -> PlanResult<_> {
             let keys = side.keys.iter().map(|key| convert(key, scope));
             Ok(Side {
@@ -82,11 +82,14 @@ impl<E> Condition<E> {
                 until: side.until.as_ref().map(|e| convert(e, scope)).transpose()?,
             })
         };
-        let filter = self.filter.as_ref().map(|e| convert(e, Scope::Filter));
-        Ok(Condition {
+        let filter = self
+            .filter
+            .as_ref()
+            .map(|e| convert(e, ColumnsRead::Filter));
+        Ok(AsOfCondition {
             kind: self.kind,
-            facts: side(&self.facts, Scope::Facts)?,
-            versions: side(&self.versions, Scope::Versions)?,
+            facts: side(&self.facts, ColumnsRead::Facts)?,
+            versions: side(&self.versions, ColumnsRead::Versions)?,
             filter: filter.transpose()?,
             filter_columns: self.filter_columns.clone(),
             output_columns: self.output_columns.clone(),

@@ -22,12 +22,12 @@ use datafusion::physical_plan::{
 };
 use futures::StreamExt;
 
-use super::condition::{Condition, Expression, Side};
-use super::partition::{Partition, Schemas};
+use super::condition::{AsOfCondition, PhysicalExpression, Side};
+use super::partition::{JoinSchemas, Partition};
 
 #[derive(Debug)]
 pub(crate) struct AsOfJoinExec {
-    pub condition: Arc<Condition<Expression>>,
+    pub condition: Arc<AsOfCondition<PhysicalExpression>>,
     facts: Arc<dyn ExecutionPlan>,
     versions: Arc<dyn ExecutionPlan>,
     properties: Arc<PlanProperties>,
@@ -50,7 +50,7 @@ pub(crate) fn joined_schema(
 
 impl AsOfJoinExec {
     pub(crate) fn new(
-        condition: Arc<Condition<Expression>>,
+        condition: Arc<AsOfCondition<PhysicalExpression>>,
         facts: Arc<dyn ExecutionPlan>,
         versions: Arc<dyn ExecutionPlan>,
     ) -> PlanResult<Self> {
@@ -77,7 +77,7 @@ impl AsOfJoinExec {
 
 impl DisplayAs for AsOfJoinExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Condition {
+        let AsOfCondition {
             kind,
             facts,
             filter,
@@ -114,21 +114,22 @@ impl ExecutionPlan for AsOfJoinExec {
     }
 
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        let Condition {
+        let AsOfCondition {
             facts, versions, ..
         } = &*self.condition;
         if facts.keys.is_empty() {
             return InputDistributionRequirements::new(vec![Distribution::SinglePartition; 2]);
         }
-        let by_key = |side: &Side<Expression>| Distribution::KeyPartitioned(side.keys.clone());
+        let by_key =
+            |side: &Side<PhysicalExpression>| Distribution::KeyPartitioned(side.keys.clone());
         InputDistributionRequirements::co_partitioned(vec![by_key(facts), by_key(versions)])
     }
 
     fn apply_expressions(
         &self,
-        visit: &mut dyn FnMut(&Expression) -> PlanResult<TreeNodeRecursion>,
+        visit: &mut dyn FnMut(&PhysicalExpression) -> PlanResult<TreeNodeRecursion>,
     ) -> PlanResult<TreeNodeRecursion> {
-        let Condition {
+        let AsOfCondition {
             facts,
             versions,
             filter,
@@ -180,7 +181,7 @@ impl ExecutionPlan for AsOfJoinExec {
     ) -> PlanResult<SendableRecordBatchStream> {
         let facts = self.facts.execute(partition, context.clone())?;
         let versions = self.versions.execute(partition, context.clone())?;
-        let schemas = Schemas {
+        let schemas = JoinSchemas {
             filter: joined_schema(
                 &facts.schema(),
                 &versions.schema(),

@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::error::Result as PlanResult;
 
-use super::condition::{Expression, Periods, Side};
+use super::condition::{Periods, PhysicalExpression, Side};
 use crate::model::clock::Tick;
 
 /// With these two, a version's batch and row fit in 31 bits.
@@ -35,7 +35,7 @@ pub(super) struct KeyHashes {
     nulls: Option<NullBuffer>,
 }
 
-impl Side<Expression> {
+impl Side<PhysicalExpression> {
     pub(super) fn hashes(&self, rows: &RecordBatch, purpose: HashUse) -> PlanResult<KeyHashes> {
         let keys = self.keys.iter();
         let keys = keys.map(|key| key.evaluate(rows)?.into_array(rows.num_rows()));
@@ -138,7 +138,10 @@ pub(super) struct Index {
 impl Index {
     /// Entries go first to their section and then, within the cache, to their bucket. Going straight
     /// there would miss the cache three times for each.
-    pub(super) fn new(batches: Vec<RecordBatch>, side: &Side<Expression>) -> PlanResult<Self> {
+    pub(super) fn new(
+        batches: Vec<RecordBatch>,
+        side: &Side<PhysicalExpression>,
+    ) -> PlanResult<Self> {
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         let buckets = rows.max(1);
         let section = |hash| share(hash, buckets) / SECTION_BUCKETS;

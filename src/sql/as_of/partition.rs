@@ -22,7 +22,7 @@ use datafusion::physical_plan::metrics::{SpillMetrics, Time};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use super::condition::{Condition, Expression, JoinKind, Side};
+use super::condition::{AsOfCondition, JoinKind, PhysicalExpression, Side};
 use super::index::{self, BATCH_ROWS, HashUse, Index, MOST_BATCHES, ROW_BYTES};
 
 const SPILL_FILES: usize = 16;
@@ -30,10 +30,10 @@ const SPILL_FILES: usize = 16;
 const FEW_FACTS_BYTES: usize = 4 << 20;
 const KEY_FILTER_SLOTS: usize = 1 << 20;
 
-pub(super) type Batches = BoxStream<'static, PlanResult<RecordBatch>>;
+pub(super) type JoinedBatches = BoxStream<'static, PlanResult<RecordBatch>>;
 type Out = TryEmitter<RecordBatch, DataFusionError>;
 
-pub(super) struct Schemas {
+pub(super) struct JoinSchemas {
     pub facts: SchemaRef,
     pub versions: SchemaRef,
     pub filter: SchemaRef,
@@ -41,8 +41,8 @@ pub(super) struct Schemas {
 }
 
 pub(super) struct Partition {
-    pub condition: Arc<Condition<Expression>>,
-    pub schemas: Schemas,
+    pub condition: Arc<AsOfCondition<PhysicalExpression>>,
+    pub schemas: JoinSchemas,
     pub context: Arc<TaskContext>,
     pub memory: MemoryReservation,
     pub spills: SpillMetrics,
@@ -51,7 +51,7 @@ pub(super) struct Partition {
 
 /// Whether more versions follow those in memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Part {
+enum Remainder {
     Last,
     NotLast,
 }
@@ -63,20 +63,20 @@ struct Pairs {
     versions: Vec<(usize, usize)>,
 }
 
-fn after(first: Vec<RecordBatch>, rest: Batches) -> Batches {
+fn after(first: Vec<RecordBatch>, rest: JoinedBatches) -> JoinedBatches {
     stream::iter(first).map(Ok).chain(rest).boxed()
 }
 
 impl Partition {
     pub(super) async fn run(
         self,
-        facts: Batches,
-        versions: Batches,
+        facts: JoinedBatches,
+        versions: JoinedBatches,
         mut out: Out,
     ) -> PlanResult<()> {
         let (facts, mut versions) = self.narrowed(facts, versions).await?;
         let (loaded, part) = self.load(&mut versions).await?;
-        if part == Part::Last {
+        if part == Remainder::Last {
             return self
                 .probe(loaded, facts, part, &mut Vec::new(), &mut out)
                 .await;
@@ -121,7 +121,7 @@ impl Partition {
                     .boxed();
                 self.probe(loaded, facts, part, &mut matched, &mut out)
                     .await?;
-                if part == Part::Last {
+                if part == Remainder::Last {
                     break;
                 }
             }
@@ -130,7 +130,11 @@ impl Partition {
     }
 
     /// If the facts are few, drops nearly all the versions of other keys as they come.
-    async fn narrowed(&self, facts: Batches, versions: Batches) -> PlanResult<(Batches, Batches)> {
+    async fn narrowed(
+        &self,
+        facts: JoinedBatches,
+        versions: JoinedBatches,
+    ) -> PlanResult<(JoinedBatches, JoinedBatches)> {
         let mut facts = facts.fuse();
         let mut first = Vec::new();
         let mut bytes = 0;
@@ -166,7 +170,10 @@ impl Partition {
     }
 
     /// As many versions as the memory pool has room for, and one batch more.
-    async fn load(&self, versions: &mut Batches) -> PlanResult<(Vec<RecordBatch>, Part)> {
+    async fn load(
+        &self,
+        versions: &mut JoinedBatches,
+    ) -> PlanResult<(Vec<RecordBatch>, Remainder)> {
         self.memory.free();
         let mut loaded = Vec::new();
         while let Some(batch) = versions.try_next().await? {
@@ -175,18 +182,18 @@ impl Partition {
             loaded.extend(firsts.map(|first| batch.slice(first, BATCH_ROWS.min(rows - first))));
             let bytes = get_record_batch_memory_size(&batch) + rows * ROW_BYTES;
             if self.memory.try_grow(bytes).is_err() || loaded.len() > MOST_BATCHES / 2 {
-                return Ok((loaded, Part::NotLast));
+                return Ok((loaded, Remainder::NotLast));
             }
         }
-        Ok((loaded, Part::Last))
+        Ok((loaded, Remainder::Last))
     }
 
     /// `matched` remembers, for each batch of facts, which of them an earlier part has matched.
     async fn probe(
         &self,
         versions: Vec<RecordBatch>,
-        mut facts: Batches,
-        part: Part,
+        mut facts: JoinedBatches,
+        part: Remainder,
         matched: &mut Vec<Vec<bool>>,
         out: &mut Out,
     ) -> PlanResult<()> {
@@ -205,8 +212,8 @@ impl Partition {
             }
             match (self.condition.kind, part) {
                 (JoinKind::Inner, _) => {}
-                (_, Part::NotLast) => matched.push(is_matched),
-                (_, Part::Last) => {
+                (_, Remainder::NotLast) => matched.push(is_matched),
+                (_, Remainder::Last) => {
                     if let Some(alone) = self.timed(|| self.alone(&batch, &is_matched))? {
                         out.emit(alone).await;
                     }
@@ -338,8 +345,8 @@ fn assemble(
 
 /// Cuts rows into files by key. A share that gets no rows has no file.
 async fn spill(
-    mut rows: Batches,
-    side: &Side<Expression>,
+    mut rows: JoinedBatches,
+    side: &Side<PhysicalExpression>,
     spiller: &SpillManager,
     batch_rows: usize,
 ) -> PlanResult<Vec<Option<Arc<dyn SpillFile>>>> {

@@ -24,7 +24,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 
-use super::condition::{Condition, JoinKind, OVERLAPS, Scope, Side};
+use super::condition::{AsOfCondition, ColumnsRead, JoinKind, OVERLAPS, Side};
 use super::exec::AsOfJoinExec;
 
 /// The same session, able to run the operator.
@@ -139,7 +139,7 @@ fn project(schema: &DFSchema, places: &[usize]) -> PlanResult<DFSchemaRef> {
 struct AsOfJoin {
     facts: Arc<LogicalPlan>,
     versions: Arc<LogicalPlan>,
-    condition: Condition<Expr>,
+    condition: AsOfCondition<Expr>,
     filter_schema: DFSchemaRef,
     schema: DFSchemaRef,
 }
@@ -196,7 +196,7 @@ impl AsOfJoin {
             versions: join.right.clone(),
             filter_schema: project(&both, &filter_columns)?,
             schema: project(&join.schema, &output_columns)?,
-            condition: Condition {
+            condition: AsOfCondition {
                 kind,
                 facts: Side {
                     keys: fact_keys,
@@ -276,9 +276,9 @@ impl ExtensionPlanner for JoinPlanner {
         };
         let condition = join.condition.convert(|expr, scope| {
             let schema = match scope {
-                Scope::Facts => join.facts.schema(),
-                Scope::Versions => join.versions.schema(),
-                Scope::Filter => &join.filter_schema,
+                ColumnsRead::Facts => join.facts.schema(),
+                ColumnsRead::Versions => join.versions.schema(),
+                ColumnsRead::Filter => &join.filter_schema,
             };
             datafusion::physical_expr::create_physical_expr(
                 expr,

@@ -28,7 +28,7 @@ use crate::store::file::pruning;
 
 /// Which rows of which table a scan wants.
 #[derive(Clone)]
-pub(crate) struct Request {
+pub(crate) struct ScanRequest {
     pub storage: Arc<Storage>,
     pub layout: Layout,
     pub pinned: Arc<Pins>,
@@ -39,15 +39,15 @@ pub(crate) struct Request {
 
 /// What each of a scan's files carries with it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Listed {
+pub(crate) struct FileNote {
     pub entry: FileEntry,
     /// The files that planning ruled out. One file carries them all, so that a cluster counts them once.
     pub pruned_in_planning: usize,
 }
 
 #[derive(Clone)]
-pub(super) struct Reader {
-    pub request: Arc<Request>,
+pub(super) struct ScanReader {
+    pub request: Arc<ScanRequest>,
     /// The place in a data file of each column of `schema`.
     pub columns: Vec<usize>,
     pub schema: SchemaRef,
@@ -58,7 +58,7 @@ pub(super) struct Reader {
 }
 
 struct OpenFile {
-    reader: Reader,
+    reader: ScanReader,
     file: Arc<DataFile>,
     test: RowTest,
     /// The columns that are decoded, in ascending order.
@@ -66,7 +66,7 @@ struct OpenFile {
     cursor: Cursor,
 }
 
-impl FileOpener for Reader {
+impl FileOpener for ScanReader {
     fn open(&self, piece: PartitionedFile) -> PlanResult<FileOpenFuture> {
         let reader = self.clone();
         let open = async move {
@@ -87,16 +87,16 @@ impl FileOpener for Reader {
     }
 }
 
-impl Reader {
+impl ScanReader {
     async fn open_piece(&self, piece: &PartitionedFile) -> Result<Option<OpenFile>> {
-        let Request {
+        let ScanRequest {
             storage,
             layout,
             pinned,
             validity,
             predicate,
         } = &*self.request;
-        let listed = piece.extension::<Listed>();
+        let listed = piece.extension::<FileNote>();
         let listed = listed.ok_or_else(|| Error::bug("a scanned file has no entry"))?;
         let entry = &listed.entry;
         let may_match =

@@ -25,13 +25,13 @@ use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder}
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 use object_store::ObjectStore;
 
-use super::reader::{Listed, Reader, Request};
+use super::reader::{FileNote, ScanReader, ScanRequest};
 use crate::exec::rows::BLOCK_ROWS;
 use crate::store::file::entry::FileEntry;
 
 #[derive(Clone)]
 pub(crate) struct VersionSource {
-    pub request: Arc<Request>,
+    pub request: Arc<ScanRequest>,
     /// Plain columns, perhaps renamed.
     pub projection: ProjectionExprs,
     batch_rows: usize,
@@ -39,14 +39,14 @@ pub(crate) struct VersionSource {
     metrics: ExecutionPlanMetricsSet,
 }
 
-impl Listed {
+impl FileNote {
     pub(crate) fn into_file(self) -> PartitionedFile {
         PartitionedFile::new(self.entry.name.clone(), self.entry.bytes).with_extension(self)
     }
 }
 
 impl VersionSource {
-    pub(crate) fn new(request: Request, projection: ProjectionExprs) -> Self {
+    pub(crate) fn new(request: ScanRequest, projection: ProjectionExprs) -> Self {
         Self {
             schema: TableSchema::builder(request.layout.history.clone()).build(),
             request: request.into(),
@@ -71,7 +71,7 @@ impl VersionSource {
             let files = groups
                 .iter()
                 .flatten()
-                .filter_map(|f| f.extension::<Listed>());
+                .filter_map(|f| f.extension::<FileNote>());
             Precision::Inexact(files.map(|file| pick(&file.entry)).sum::<u64>() as usize)
         };
         let statistics = Statistics {
@@ -102,7 +102,7 @@ impl FileSource for VersionSource {
     ) -> PlanResult<Arc<dyn FileOpener>> {
         let metric = || MetricBuilder::new(&self.metrics);
         let schema = self.projection.project_schema(self.schema.table_schema())?;
-        Ok(Arc::new(Reader {
+        Ok(Arc::new(ScanReader {
             request: self.request.clone(),
             columns: self.columns(),
             schema: schema.into(),
@@ -151,7 +151,7 @@ impl FileSource for VersionSource {
         _: &ConfigOptions,
     ) -> PlanResult<FilterPushdownPropagation<Arc<dyn FileSource>>> {
         let left_to_parent = vec![PushedDown::No; filters.len()];
-        let mut request = Request::clone(&self.request);
+        let mut request = ScanRequest::clone(&self.request);
         request.predicate = conjunction_opt(request.predicate.into_iter().chain(filters));
         let source = Self::new(request, self.projection.clone());
         Ok(
