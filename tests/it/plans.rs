@@ -142,7 +142,8 @@ async fn a_load_that_is_cancelled_at_any_step_changes_nothing() {
             }
         });
         let mut resources = Resources::default();
-        (resources.cancellation, resources.progress) = (Some(token), Some(cancel));
+        resources.cancellation = Some(token);
+        resources.progress = Some(cancel);
         let mut cancelled = table.clone().with_resources(resources);
         let error = cancelled
             .apply(keys(0..50, |_| 1), &LoadOptions::at(day(1)))
