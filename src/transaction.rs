@@ -17,7 +17,7 @@ use crate::exec::explain::Explain;
 use crate::input::Input;
 use crate::load::options::{LoadOptions, Outcome};
 use crate::load::{self, import, publish};
-use crate::model::ledger::Kind;
+use crate::model::ledger::{Kind, Signature};
 use crate::model::settings::TableOptions;
 use crate::revise::compact;
 use crate::store::commit::command::Command;
@@ -219,9 +219,27 @@ impl Transaction<'_> {
             committing: Instant::now(),
         };
         let remembers = self.draft.state.remembered != self.start.remembered;
-        Ok(match self.has_steps || publishes || remembers {
-            true => Decision::Commit(receipt),
-            false => Decision::Discard(receipt),
-        })
+        if !(self.has_steps || publishes || remembers) {
+            return Ok(Decision::Discard(receipt));
+        }
+        self.sign();
+        Ok(Decision::Commit(receipt))
+    }
+
+    fn sign(&mut self) {
+        let signature = Signature {
+            user: whoami::username().ok(),
+            reason: self.draft.reason.clone(),
+        };
+        let (ledger, before) = (&mut self.draft.state.ledger, &self.start.ledger);
+        if !ledger.sign(before, &signature) && signature.reason.is_some() {
+            ledger.record(
+                Kind::Upkeep,
+                None,
+                self.command.to_string(),
+                self.draft.began,
+            );
+            ledger.sign(before, &signature);
+        }
     }
 }

@@ -140,6 +140,7 @@ impl<'py> Call<'py> {
             .map_err(raised)?;
         resources.threads = count("threads")?.map(usize::from);
         resources.file_rows = count("file_rows")?.map(usize::from);
+        resources.reason = self.keywords.one("reason")?;
         Ok(match self.keywords.one::<Option<String>>("cluster")? {
             Some(scheduler) => resources.on_cluster(&scheduler),
             None => resources,

@@ -253,3 +253,12 @@ def test_notes_are_logged_and_nothing_is_printed(table, caplog, capfd):
     table.snapshot(again, at="2024-01-02")
     assert caplog.record_tuples == [("zipper", logging.INFO, note)]
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_column_is_converted_for_a_reason():
+    Path("1.csv").write_text('id,n,seen\n1,"1,200 kg",2024-01-01\n')
+    table = zipper.Table("t", key="id")
+    table.snapshot("1.csv", at="2024-01-01")
+    table.alter(type={"n": "int"}, using="rtrim(n, ' kg')", thousands=",", time="seen", reason="ticket 12")
+    assert values(table.show(select="n")) == [(1200,)]
+    assert [line["reason"] for line in table.log().to_list()] == [None, "ticket 12"]

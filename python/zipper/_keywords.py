@@ -49,7 +49,7 @@ def checked(command: str, keywords: Mapping[str, object]) -> dict[str, object]:
             raise TypeError(f"{identifier(command)}() got an unexpected keyword argument {keyword!r}")
         if keyword in ALONE and isinstance(value, bool):
             value = ALONE[keyword] if value else None
-        elif keyword in ("columns", "add") and isinstance(value, Mapping):
+        elif keyword in ("columns", "add", "type") and isinstance(value, Mapping):
             value = ", ".join(f"{_quoted(text(keyword, name))} {text(keyword, kind)}" for name, kind in value.items())
         if value is not None:
             given[keyword] = value

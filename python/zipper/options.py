@@ -36,6 +36,7 @@ class Resources(TypedDict, total=False):
     threads: int | None
     file_rows: int | None
     cluster: str | None
+    reason: str | None
     quiet: bool
 
 
@@ -186,6 +187,12 @@ class Alter(Consent, Tidy, total=False):
     rename: Mapping[str, str] | None
     add: str | Mapping[str, str] | None
     default: str | None
+    type: str | Mapping[str, str] | None
+    using: str | None
+    date_format: str | None
+    decimal_comma: bool
+    thousands: str | None
+    time: str | None
     drop: Names | None
     ignore: Names | None
     track: Names | None

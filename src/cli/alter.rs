@@ -21,6 +21,24 @@ pub(super) struct Alter {
     /// The added column's value in all of history, and wherever a load lacks it [default: NULL]
     #[arg(long, value_name = "SQL", allow_hyphen_values = true)]
     default: Option<String>,
+    /// Convert a column in all of history, exactly or not at all
+    #[arg(long, value_name = "'COL TYPE'")]
+    r#type: Vec<String>,
+    /// What to convert in place of that column's values, as SQL over it
+    #[arg(long, value_name = "SQL", allow_hyphen_values = true)]
+    using: Option<String>,
+    /// A strftime pattern for the dates that --type converts, such as %d/%m/%Y
+    #[arg(long, value_name = "PATTERN")]
+    date_format: Option<String>,
+    /// The numbers that --type converts are written as 12,30
+    #[arg(long)]
+    decimal_comma: bool,
+    /// The character that groups thousands in those numbers
+    #[arg(long, value_name = "CHAR")]
+    thousands: Option<char>,
+    /// The column that says when a change happened, from now on; '' for none
+    #[arg(long, value_name = "COL")]
+    time: Option<String>,
     /// Remove columns from all of history; versions that differed only there become one
     #[arg(long, value_name = "COLS")]
     drop: Vec<String>,
@@ -56,6 +74,12 @@ impl Alter {
             rename: renames.map(rename).collect::<Result<_>>()?,
             add: (!self.add.is_empty()).then(|| self.add.join(", ")),
             default: self.default,
+            r#type: (!self.r#type.is_empty()).then(|| self.r#type.join(", ")),
+            using: self.using,
+            date_format: self.date_format,
+            decimal_comma: self.decimal_comma,
+            thousands: self.thousands,
+            time: self.time.as_deref().map(unquoted),
             drop: names(&self.drop),
             ignore: names(&self.ignore),
             track: names(&self.track),

@@ -101,6 +101,7 @@ impl Console {
             memory: flags.memory,
             threads: flags.threads.map(usize::from),
             file_rows: flags.file_rows.map(usize::from),
+            reason: flags.reason.clone(),
             ..Resources::default()
         };
         let bar = ProgressBar::hidden();

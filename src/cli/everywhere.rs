@@ -43,6 +43,9 @@ pub(super) struct Everywhere {
     /// Run a load or an sql query on the Ballista scheduler at this address
     #[arg(long, global = true, value_name = "HOST:PORT")]
     pub cluster: Option<String>,
+    /// Why a write is made; `zipper log` shows it beside the user's name
+    #[arg(long, global = true, value_name = "TEXT")]
+    pub reason: Option<String>,
     /// Print no progress and no notes
     #[arg(long, short, global = true)]
     pub quiet: bool,

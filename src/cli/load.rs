@@ -135,6 +135,9 @@ pub(super) struct Import {
     /// End each overlapping version at the next start, and drop exact copies
     #[arg(long)]
     repair: bool,
+    /// Take the place of the import that the table came from
+    #[arg(long)]
+    replace: bool,
     #[command(flatten)]
     load: LoadFlags,
 }
@@ -142,8 +145,14 @@ pub(super) struct Import {
 impl Import {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let (mut table, input, load) = self.load.open(console).await?;
-        let repair = self.repair;
-        let outcome = table.import(input, ImportOptions { load, repair }).await;
+        let options = ImportOptions {
+            load: LoadOptions {
+                replace: self.replace,
+                ..load
+            },
+            repair: self.repair,
+        };
+        let outcome = table.import(input, options).await;
         print(&table, outcome, console)
     }
 }

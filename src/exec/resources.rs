@@ -18,7 +18,7 @@ const MOST_THREADS: usize = 96;
 /// Told the name of a step, how many of its tasks are done, and how many there are.
 pub type Progress = Arc<dyn Fn(&str, usize, usize) + Send + Sync>;
 
-/// What a table's work may use. None of it changes an answer.
+/// What a table's work may use, and why it is done. None of it changes an answer.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct Resources {
@@ -35,6 +35,8 @@ pub struct Resources {
     pub runtime_env: Option<Arc<RuntimeEnv>>,
     /// Once it is cancelled, work stops soon and changes nothing. A commit that has begun ends.
     pub cancellation: Option<CancellationToken>,
+    /// Why the writes are made. [`Table::log`](crate::Table::log) shows it beside the user's name.
+    pub reason: Option<String>,
     pub(crate) remote: Option<Arc<dyn Remote>>,
 }
 

@@ -11,7 +11,7 @@ use chrono::{DateTime, NaiveDate, Utc};
 use crate::error::Result;
 use crate::model::clock::{Clock, Tick};
 use crate::model::fold::Counts;
-use crate::model::ledger::{Kind, Ledger, Load, Standing};
+use crate::model::ledger::{Kind, Ledger, Load, Signature, Standing};
 
 struct LogRow<'a> {
     load: Option<&'a Load>,
@@ -20,6 +20,7 @@ struct LogRow<'a> {
     ran_at: DateTime<Utc>,
     millis: u64,
     note: Option<String>,
+    signature: &'a Signature,
 }
 
 pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
@@ -47,6 +48,7 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
                 ran_at: load.ran_at,
                 millis: load.millis,
                 note,
+                signature: &load.signature,
             },
         )
     });
@@ -60,6 +62,7 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
                 ran_at: event.ran_at,
                 millis: event.millis,
                 note: Some(event.note.clone()),
+                signature: &event.signature,
             },
         )
     });
@@ -72,6 +75,10 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
                 .map(|line| Some(pick(&line.load?.counts)))
                 .collect::<UInt64Array>(),
         ) as ArrayRef
+    };
+    let signed = |pick: fn(&Signature) -> &Option<String>| {
+        let texts = lines().map(|line| pick(line.signature).as_ref());
+        Arc::new(texts.collect::<StringArray>()) as ArrayRef
     };
     let ran_at =
         TimestampSecondArray::from_iter_values(lines().map(|line| line.ran_at.timestamp()))
@@ -128,6 +135,8 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
             "to",
             clock.column(lines().map(|line| Some(line.load?.span.1)).collect()),
         ),
+        ("user", signed(|signature| &signature.user)),
+        ("reason", signed(|signature| &signature.reason)),
     ])?)
 }
 

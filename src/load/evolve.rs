@@ -230,10 +230,13 @@ impl Reshape {
             let Some(wider) = self.new.settings.columns.get(column).filter(is_wider) else {
                 return Ok(values);
             };
-            let converted = converter.convert(&values, &wider.kind);
+            let converted = match self.new.key_columns.contains(&column) {
+                true => converter.convert_key(&values, wider),
+                false => converter.convert(&values, &wider.kind),
+            };
             converted.map_err(|misfit| {
                 refusal!(
-                    "the stored '{}' in the column '{}' does not fit the type {}",
+                    "the stored '{}' in the column '{}' would not stay the same in the type {}",
                     misfit.value,
                     wider.name,
                     wider.kind

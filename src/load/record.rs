@@ -6,7 +6,7 @@ use super::splice::{self, sink::Sunk};
 use super::stage::StagedInput;
 use crate::error::Result;
 use crate::model::fold::Counts;
-use crate::model::ledger::{Load, Standing};
+use crate::model::ledger::{Load, Signature, Standing};
 use crate::store::commit::draft::Draft;
 use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
@@ -29,6 +29,7 @@ pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput, optio
         inputs: staged.summary.clone(),
         ran_at: draft.began,
         millis: 0,
+        signature: Signature::default(),
     });
 }
 

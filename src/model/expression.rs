@@ -147,7 +147,7 @@ impl Expression {
     }
 
     /// Whether the same row always gives the same answer.
-    pub(super) fn is_immutable(&self, session: &SessionState, schema: &SchemaRef) -> Result<bool> {
+    pub(crate) fn is_immutable(&self, session: &SessionState, schema: &SchemaRef) -> Result<bool> {
         let logical = self.plan(session, &DFSchema::try_from(schema.clone())?)?;
         let varies = |part: &Expr| match part {
             Expr::ScalarFunction(call) => {

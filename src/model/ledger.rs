@@ -24,6 +24,8 @@ pub(crate) enum Kind {
     Erase,
     Expire,
     Alter,
+    /// A write that changed no history, and is listed for its reason.
+    Upkeep,
 }
 
 impl std::fmt::Display for Kind {
@@ -67,6 +69,18 @@ pub(crate) struct Load {
     pub inputs: String,
     pub ran_at: DateTime<Utc>,
     pub millis: u64,
+    #[serde(default)]
+    pub signature: Signature,
+}
+
+/// Who made a write, and why.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Signature {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
 }
 
 /// What each load of one run of `sync` records. Times are in microseconds since 1970.
@@ -112,6 +126,8 @@ pub(crate) struct Event {
     pub note: String,
     pub ran_at: DateTime<Utc>,
     pub millis: u64,
+    #[serde(default)]
+    pub signature: Signature,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -166,7 +182,19 @@ impl Ledger {
             note,
             ran_at: began,
             millis: millis_since(began),
+            signature: Signature::default(),
         });
+    }
+
+    /// Signs the lines that `before` lacks, and says whether there are any.
+    pub(crate) fn sign(&mut self, before: &Self, signature: &Signature) -> bool {
+        for place in before.loads.len()..self.loads.len() {
+            self.loads[place].signature = signature.clone();
+        }
+        for event in self.events.iter_mut().skip(before.events.len()) {
+            event.signature = signature.clone();
+        }
+        self.loads.len() > before.loads.len() || self.events.len() > before.events.len()
     }
 
     /// The ticks of the loads with log positions that are in force here or `after` a command.

@@ -130,7 +130,11 @@ fn with_respellings(draft: &Draft, layout: &Layout, keys: Vec<ArrayRef>) -> Resu
     let mut found = vec![RecordBatch::try_new(schema.clone(), keys)?];
     for entry in &draft.state.files {
         let file = workspace.open(entry)?;
-        for keys in file.scan(&workspace.storage, &layout.key_columns, Some(0..file.rows()))? {
+        for keys in file.scan(
+            &workspace.storage,
+            &layout.key_columns,
+            Some(0..file.rows()),
+        )? {
             let keys = keys?;
             let own = folds(keys.columns()).transpose()?.unwrap_or_default();
             let is_equal = Vec::from_iter(own.iter().map(|fold| wanted.contains(fold)));

@@ -37,15 +37,23 @@ impl Misfit {
             )
         } else if value == "\\N" {
             Some("MySQL and PostgreSQL write NULL so; name the [`format`], or pass [`null`]")
-        } else if time::has_month_name(value) {
+        } else if number::is_spreadsheet_rounded(value) {
+            Some(
+                "a spreadsheet has rounded a long number; export it again as text, or keep it as it is by naming the type in [`columns`]",
+            )
+        } else {
+            self.spelling()
+        }
+    }
+
+    /// Which option for numbers and dates could read the value, if one could.
+    pub(crate) fn spelling(&self) -> Option<&'static str> {
+        let value = self.value.trim();
+        if time::has_month_name(value) {
             Some("pass [`date_format`], such as '%d %b %Y'")
         } else if time::is_day_or_month_first(value) {
             Some(
                 "day and month are never guessed, so pass [`date_format`], such as %d/%m/%Y or %m/%d/%y",
-            )
-        } else if number::is_spreadsheet_rounded(value) {
-            Some(
-                "a spreadsheet has rounded a long number; export it again as text, or keep it as it is by naming the type in [`columns`]",
             )
         } else if number::has_separators(value) || is_thousand_or_one(value) {
             Some(

@@ -2,11 +2,14 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::cast;
+use arrow::compute::kernels::cmp::distinct;
 use arrow::datatypes::DataType;
 
+use super::Converter;
 use super::misfit::{Fitted, Misfit};
 use super::nested::within;
 use crate::model::number::Number;
+use crate::model::types::{Column, Type};
 
 /// How closely a number must print back as its text.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -15,6 +18,21 @@ pub(crate) enum Verbatim {
     Key,
     /// Zeros at the end of a fraction may differ.
     Value,
+}
+
+impl Converter<'_> {
+    /// Stored keys in another type, if each converts back to itself, so that no two become one.
+    pub(crate) fn convert_key(self, keys: &ArrayRef, column: &Column) -> Fitted {
+        let converted = self.to_column(keys, column)?;
+        if column.kind == Type::String {
+            return Ok(converted);
+        }
+        let own = Type::from_arrow(keys.data_type()).ok_or_else(|| Misfit::at(keys, 0))?;
+        let back = self.convert(&converted, &own)?;
+        let differs = distinct(keys, &back).map_err(|_| Misfit::at(keys, 0))?;
+        let first = differs.values().set_indices().next();
+        first.map_or(Ok(converted), |row| Err(Misfit::at(keys, row)))
+    }
 }
 
 impl Verbatim {

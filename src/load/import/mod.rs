@@ -13,13 +13,13 @@ use super::options::{LoadOptions, LoadReport, Outcome};
 use super::splice::sink::ZipperSink;
 use super::stage::timing::Timing;
 use super::stage::{OpenInput, Request};
-use super::{evolve, record};
-use crate::error::{Result, counted, refuse};
+use super::{evolve, record, refold};
+use crate::error::{Result, counted, listed, refuse};
 use crate::input::Input;
 use crate::model::clock::{Clock, Grain};
 use crate::model::extent::Extent;
 use crate::model::layout::Layout;
-use crate::model::ledger::{Kind, Standing};
+use crate::model::ledger::{Kind, Ledger, Standing};
 use crate::model::settings::TableOptions;
 use crate::model::time::{MILLISECOND, SECOND, Time};
 use crate::plan::{self, Operator};
@@ -85,8 +85,8 @@ fn import(
     }
     let findings = plan::run(&workspace, "merging", plan)?;
     let (merged, faults) = (Merged::of(&findings)?, findings.take()?);
-    if !is_fresh && !workspace.context.only_plans() {
-        return skip_repeat(draft, new, &merged);
+    if !is_fresh && let Some(repeated) = repeated(ledger, new, &merged) {
+        return Ok(Decision::Discard(LoadReport::skipped(repeated).into()));
     }
     // Only the whole input shows such a convention, and it is rare enough to be read twice.
     if let Some((gap, words)) = constant_gap(&faults).filter(|_| gap.is_none()) {
@@ -96,6 +96,14 @@ fn import(
             report.notes.push(format!(
                 "every version ends {words} before the next one starts, so they were made to touch"
             ));
+        }
+        return Ok(decision);
+    }
+    if !is_fresh && !workspace.context.only_plans() {
+        let replaced = withdraw_earlier(draft, options, &merged, &staged.summary)?;
+        let mut decision = import(draft, input, options, time, gap)?;
+        if let Decision::Commit(Outcome { report, .. }) = &mut decision {
+            report.replaced.push(replaced);
         }
         return Ok(decision);
     }
@@ -131,18 +139,59 @@ fn constant_gap(faults: &ImportFaults) -> Option<(i64, &'static str)> {
     }
 }
 
-fn skip_repeat(draft: &Draft, new: NewLoad, merged: &Merged) -> Result<Decision<Outcome>> {
-    let repeat = draft.state.ledger.in_force().find(|load| {
+/// The load that this one repeats.
+fn repeated(ledger: &Ledger, new: NewLoad, merged: &Merged) -> Option<u64> {
+    let repeated = ledger.in_force().find(|load| {
         (load.kind, load.standing, load.at) == (Kind::Import, Standing::InForce, new.at)
             && load.digest == merged.digest()
     });
-    let Some(load) = repeat else {
-        let table = draft.workspace.storage.show("");
+    repeated.map(|load| load.number)
+}
+
+/// Empties a table whose only load in force is an import, and gives that one's number.
+fn withdraw_earlier(
+    draft: &mut Draft,
+    options: &LoadOptions,
+    merged: &Merged,
+    inputs: &str,
+) -> Result<u64> {
+    let (before, table) = (draft.state.ledger.clone(), draft.workspace.storage.show(""));
+    let (imports, others): (Vec<_>, Vec<_>) = before
+        .in_force()
+        .partition(|load| load.kind == Kind::Import);
+    let [earlier] = imports[..] else {
         refuse!(
             "{table} already has a history, and an import starts one; import into a new folder"
         );
     };
-    Ok(Decision::Discard(LoadReport::skipped(load.number).into()))
+    if !options.replace {
+        refuse!(
+            "{table} already has a history, from load {}; pass [`replace`] to take its place, or import into a new folder",
+            earlier.number
+        );
+    }
+    if !others.is_empty() {
+        let numbers: Vec<_> = others.iter().map(|load| load.number).collect();
+        refuse!(
+            "load {} came after the import into {table}, and an import starts a history; undo that first, or import into a new folder",
+            listed(&numbers)
+        );
+    }
+    if before.earliest.is_some() || draft.state.erased.is_some() {
+        refuse!(
+            "an import would bring back what was erased from {table} or has expired; import into a new folder"
+        );
+    }
+    if merged.counts().inserted == 0 {
+        refuse!(
+            "{inputs} has no versions, and would leave {table} empty; to do that, undo load {}",
+            earlier.number
+        );
+    }
+    draft.state.ledger.loads[earlier.number as usize - 1].standing =
+        Standing::ReplacedBy(before.next_number());
+    refold::state(&draft.workspace, &mut draft.state, &before)?;
+    Ok(earlier.number)
 }
 
 /// Refuses a history that has faults, unless they are to be repaired. Returns notes.

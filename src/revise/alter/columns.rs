@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Schema};
 
 use super::options::Alteration;
+use super::retype::Retyping;
 use crate::error::{Error, Result, refusal, refuse};
 use crate::input::ReadOptions;
 use crate::input::convert::Converter;
@@ -14,7 +15,7 @@ use crate::model::clock::OPEN;
 use crate::model::expression::{self, Expression};
 use crate::model::ledger::Ledger;
 use crate::model::settings::{Settings, check_distinct};
-use crate::model::types::Column;
+use crate::model::types::{Column, Type};
 use crate::model::{column_list, is_among, same_name};
 
 /// Settings, and in words what made them so. What is already so is passed over, so that an `alter`
@@ -22,6 +23,7 @@ use crate::model::{column_list, is_among, same_name};
 pub(super) struct Altered<'a> {
     pub settings: Settings,
     pub steps: Vec<String>,
+    pub retyping: Retyping,
     ledger: &'a Ledger,
 }
 
@@ -30,6 +32,7 @@ impl<'a> Altered<'a> {
         let mut altered = Self {
             settings: old.clone(),
             steps: Vec::new(),
+            retyping: Retyping::new(wanted)?,
             ledger,
         };
         let decided = wanted
@@ -45,6 +48,16 @@ impl<'a> Altered<'a> {
             (None, Some(_)) => refuse!("[`default`] is for the column that [`add`] adds"),
             (None, None) => {}
         }
+        if let Some(list) = &wanted.r#type {
+            let columns = column_list::parse_for("[`type`]", list)?;
+            if wanted.using.is_some() && columns.len() != 1 {
+                refuse!("[`using`] is for one column, so convert them one at a time");
+            }
+            for column in columns {
+                altered.retype(old, column, wanted.using.as_deref())?;
+            }
+        }
+        wanted.time.iter().try_for_each(|name| altered.time(name))?;
         wanted.drop.iter().try_for_each(|name| altered.drop(name))?;
         wanted
             .ignore
@@ -189,15 +202,86 @@ impl<'a> Altered<'a> {
         let misfit =
             || expression.blame(format!("it does not fit the type {}", column.type_name()));
         let value = converter.to_column(&value, column).map_err(|_| misfit())?;
-        let text = cast(&value, &DataType::Utf8).ok().filter(|text| {
-            !column.kind.is_nested()
-                && cast(text, value.data_type()).is_ok_and(|back| back == value.clone())
-        });
-        let unfit =
-            || expression.blame("a default must be a single value that can be written as text");
-        Ok(Some(
-            text.ok_or_else(unfit)?.as_string::<i32>().value(0).into(),
-        ))
+        as_default(&value).map_err(|error| expression.blame(error))
+    }
+
+    fn retype(&mut self, before: &Settings, wanted: Column, using: Option<&str>) -> Result<()> {
+        let name = self.settings.current_name(&wanted.name).to_owned();
+        let is_key = self.settings.is_key(&name);
+        let place = match self
+            .settings
+            .columns
+            .iter()
+            .position(|own| same_name(&own.name, &name))
+        {
+            Some(place) if is_key => place,
+            _ => self.value_column(&name)?,
+        };
+        let old = self.settings.columns[place].clone();
+        let is_so = (&old.kind, old.subtype) == (&wanted.kind, wanted.subtype);
+        if is_so && using.is_none() {
+            return Ok(());
+        }
+        if before.columns.iter().all(|column| column.id() != old.id()) {
+            refuse!("the column '{name}' is only now added, so give [`add`] its type");
+        }
+        let has_rules = |column: &Column| column.kind == Type::String && column.subtype.is_some();
+        if is_key && (!self.retyping.is_plain() || has_rules(&wanted) || has_rules(&old)) {
+            refuse!(
+                "the column '{name}' is part of the key, whose values must stay as they are written; \
+                 it takes only a plain type, with no [`using`] and no options for numbers and dates"
+            );
+        }
+        self.check_unscoped(&old)?;
+        let zone = &self.settings.clock.zone;
+        self.retyping.check(&old, zone)?;
+        let mut new = Column {
+            kind: wanted.kind,
+            subtype: wanted.subtype,
+            declared: true,
+            former: None,
+            ..old.clone()
+        };
+        let default = self
+            .retyping
+            .convert(&old.blank(1, zone.name())?, &new, zone)?;
+        new.default = as_default(&default)?.map(|text| (new.kind.clone(), text));
+        self.retyping.ids.extend((!is_key).then(|| new.id()));
+        let using = using.map(|sql| format!(" using {sql}")).unwrap_or_default();
+        self.steps.push(format!(
+            "convert {name} from {} to {}{using}",
+            old.type_name(),
+            new.type_name()
+        ));
+        self.settings.columns[place] = new;
+        Ok(())
+    }
+
+    /// As at a table's creation, it may be a column that only the increments have.
+    fn time(&mut self, name: &str) -> Result<()> {
+        let settings = &mut self.settings;
+        let name = settings.current_name(name.trim()).to_owned();
+        if same_name(settings.time.as_deref().unwrap_or_default(), &name) {
+            return Ok(());
+        }
+        self.steps
+            .push(match settings.column(&name).map(|column| &column.kind) {
+                _ if name.is_empty() => "date changes by no column".into(),
+                None => format!("date changes by {name}, which the table does not store"),
+                Some(kind) if kind.is_nested() || matches!(kind, Type::Boolean | Type::Binary) => {
+                    refuse!("the column '{name}' is a {kind}, which holds no time")
+                }
+                Some(_) => format!("date changes by {name}"),
+            });
+        if let Some(old) = settings
+            .time
+            .take()
+            .filter(|old| settings.column(old).is_none())
+        {
+            settings.ignore.retain(|other| !same_name(other, &old));
+        }
+        settings.time = (!name.is_empty()).then_some(name);
+        Ok(())
     }
 
     /// The place of a column whose values may be dropped, ignored or tracked.
@@ -229,7 +313,7 @@ impl<'a> Altered<'a> {
                 .is_some_and(|scope| scope.reads(&id))
         }) {
             Some(load) => refuse!(
-                "the scope of load {} reads the column '{}', and late data needs that to stay compared",
+                "the scope of load {} reads the column '{}', and late data needs that to stay as it is",
                 load.number,
                 column.name
             ),
@@ -283,4 +367,18 @@ impl<'a> Altered<'a> {
         }
         Ok(())
     }
+}
+
+/// One value as text that gives the same value back, or `None` for NULL.
+fn as_default(value: &ArrayRef) -> Result<Option<String>> {
+    if value.logical_null_count() == 1 {
+        return Ok(None);
+    }
+    let text = cast(value, &DataType::Utf8).ok().filter(|text| {
+        !value.data_type().is_nested()
+            && cast(text, value.data_type()).is_ok_and(|back| back == value.clone())
+    });
+    let text = text
+        .ok_or_else(|| refusal!("a default must be a single value that can be written as text"))?;
+    Ok(Some(text.as_string::<i32>().value(0).into()))
 }

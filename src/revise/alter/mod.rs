@@ -1,16 +1,18 @@
 //! `alter`: changes a table's columns, in every file and in one commit.
 //!
 //! A new name or a new column changes no hash, so the files' bytes are copied as in a splice. For other
-//! readers they are encoded anew, file by file. A change to what is compared is a compaction of
+//! readers they are encoded anew, file by file. A change to what is compared, or to a value's type, is a compaction of
 //! everything, with [`Recast`] between the scan and the files.
 
 mod columns;
 pub(crate) mod options;
 pub(crate) mod recast;
+mod retype;
 
 use self::columns::Altered;
 use self::options::Alteration;
 use self::recast::Recast;
+use self::retype::Retyping;
 use super::compact::plan::{self, Compacted};
 use crate::error::{Result, refuse};
 use crate::load::evolve;
@@ -23,30 +25,24 @@ use crate::store::commit::draft::{Decision, Draft};
 use crate::store::names::Area;
 
 pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Revision>> {
-    let Alteration {
-        rename,
-        add,
-        default,
-        drop,
-        ignore,
-        track,
-        compat,
-        forget_options,
-        ..
-    } = wanted;
-    let names = rename.len() + drop.len() + ignore.len() + track.len();
-    if names == 0 && add.is_none() && default.is_none() && compat.is_none() && !forget_options {
+    if *wanted
+        == (Alteration {
+            retain: wanted.retain,
+            ..Alteration::default()
+        })
+    {
         refuse!(
-            "say what to alter, with [`rename`], [`add`], [`drop`], [`ignore`], [`track`] or [`compat`]"
+            "say what to alter, with [`rename`], [`add`], [`type`], [`time`], [`drop`], [`ignore`], [`track`] or [`compat`]"
         );
     }
     let state = &mut draft.state;
     let Altered {
         settings,
         mut steps,
+        retyping,
         ..
     } = Altered::new(&state.settings, &state.ledger, wanted)?;
-    if *forget_options && !std::mem::take(&mut state.remembered).is_empty() {
+    if wanted.forget_options && !std::mem::take(&mut state.remembered).is_empty() {
         steps.push("forget the remembered options".into());
     }
     if steps.is_empty() {
@@ -56,17 +52,37 @@ pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Rev
     }
     let note = steps.join("; ");
     let mut revision = Revision::noting(&note);
-    let (old, new) = (draft.layout()?, Layout::new(&settings)?);
-    if needs_recast(&old, &new) {
-        let state = &mut draft.state;
+    let old = draft.layout()?;
+    // Keys of another type may sort another way, so they are converted last, file by file.
+    let mut with_old_keys = settings.clone();
+    let mut converts_keys = false;
+    for column in &mut with_old_keys.columns {
+        let mut keys = old
+            .key_columns
+            .iter()
+            .map(|key| &old.settings.columns[*key]);
+        if let Some(key) = keys.find(|key| key.id() == column.id() && key.kind != column.kind) {
+            (column.kind, converts_keys) = (key.kind.clone(), true);
+        }
+    }
+    let state = &mut draft.state;
+    if converts_keys && state.erased.is_some() {
+        refuse!(
+            "keys have been erased from the table, and under another type they would come back"
+        );
+    }
+    let new = Layout::new(&with_old_keys)?;
+    let recasts = needs_recast(&old, &new) || !retyping.ids.is_empty();
+    if recasts || converts_keys {
         let era = (state.ledger.loads.len() as u64, old.settings.clone());
         state.former_settings.push(era);
-        let Compacted { joined, moved, .. } = recast(draft, old, new)?;
+    }
+    if recasts {
+        let Compacted { joined, moved, .. } = recast(draft, old, new, &retyping)?;
         revision.removed = joined;
         revision.changed = moved;
-    } else {
-        evolve::reshape(draft, settings)?;
     }
+    evolve::reshape(draft, settings)?;
     draft
         .state
         .ledger
@@ -85,13 +101,14 @@ fn needs_recast(old: &Layout, new: &Layout) -> bool {
     })
 }
 
-fn recast(draft: &mut Draft, old: Layout, new: Layout) -> Result<Compacted> {
+fn recast(draft: &mut Draft, old: Layout, new: Layout, retyping: &Retyping) -> Result<Compacted> {
     let files = evolve::switch(draft, new.settings.clone())?;
     let (versions, lines) = files.into_iter().partition(|file| file.is_history());
     let mut rewrite = |area, files| {
         let recast = Recast {
             old: old.clone(),
             new: new.clone(),
+            retyping: retyping.clone(),
             area,
         };
         plan::rewrite(draft, &old, area, files, OPEN - 1, |scan| {

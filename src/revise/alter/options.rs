@@ -3,7 +3,7 @@
 use crate::model::compat::Compat;
 
 /// Changes to a table's columns, which land in one commit.
-#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
 #[serde(default)]
 pub struct Alteration {
     /// Each old name with its new one. An input that has only the old name still loads.
@@ -12,6 +12,18 @@ pub struct Alteration {
     pub add: Option<String>,
     /// A SQL value that the added column has in all of history, and wherever a load lacks it.
     pub default: Option<String>,
+    /// Columns with their new types, as in `CREATE TABLE`. All of history is converted, exactly or not at all.
+    pub r#type: Option<String>,
+    /// SQL over that one column, whose result is converted in place of its values.
+    pub using: Option<String>,
+    /// How the text that is converted spells dates, as in [`ReadOptions`](crate::ReadOptions).
+    pub date_format: Option<String>,
+    /// Whether it spells numbers as `12,30`.
+    pub decimal_comma: bool,
+    /// The character that groups thousands in it.
+    pub thousands: Option<char>,
+    /// The column that dates changes from now on; empty for none.
+    pub time: Option<String>,
     /// Columns to remove from all of history. Versions that differed only there become one.
     pub drop: Vec<String>,
     /// Columns that were never to open a version. Versions that differed only there become one.
@@ -28,6 +40,6 @@ pub struct Alteration {
 
 impl Alteration {
     pub(crate) fn loses_detail(&self) -> bool {
-        !self.drop.is_empty() || !self.ignore.is_empty()
+        !self.drop.is_empty() || !self.ignore.is_empty() || self.r#type.is_some()
     }
 }

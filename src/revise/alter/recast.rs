@@ -7,6 +7,7 @@ use arrow::datatypes::SchemaRef;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
+use super::retype::Retyping;
 use crate::error::Result;
 use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::model::clock::Tick;
@@ -24,6 +25,7 @@ use crate::store::sink;
 pub(crate) struct Recast {
     pub(super) old: Layout,
     pub(super) new: Layout,
+    pub(super) retyping: Retyping,
     /// The journal, or else all the versions of either area.
     pub(super) area: Area,
 }
@@ -109,10 +111,13 @@ impl Recast {
 
     /// A stored batch's values in the new columns.
     fn source(&self, batch: &RecordBatch) -> Result<RecordBatch> {
-        let zone = self.new.clock().zone.name();
+        let (zone, columns) = (&self.new.clock().zone, &self.new.settings.columns);
         let values = |column| match self.old.place_of(&self.new, column) {
+            Some(old) if self.retyping.ids.contains(&columns[column].id()) => self
+                .retyping
+                .convert(batch.column(old), &columns[column], zone),
             Some(old) => Ok(batch.column(old).clone()),
-            None => self.new.settings.columns[column].blank(batch.num_rows(), zone),
+            None => columns[column].blank(batch.num_rows(), zone.name()),
         };
         let columns = (0..self.new.width()).map(values).collect::<Result<_>>()?;
         Ok(RecordBatch::try_new(self.new.source.clone(), columns)?)

@@ -38,6 +38,7 @@ impl From<Kind> for Command {
             Kind::Erase => Self::Erase,
             Kind::Expire => Self::Expire,
             Kind::Alter => Self::Alter,
+            Kind::Upkeep => Self::Compact,
         }
     }
 }

@@ -26,6 +26,7 @@ pub(crate) struct Draft {
     pub began: DateTime<Utc>,
     /// How long the files that this write replaces are kept.
     pub retain: Option<Duration>,
+    pub reason: Option<String>,
     /// Whether its new files are temporary, and it is dropped. Its storage cannot change the table.
     is_dry_run: bool,
     base: Option<Arc<Commit>>,
@@ -76,6 +77,7 @@ impl Draft {
             state,
             began: Utc::now(),
             retain: None,
+            reason: resources.reason.clone(),
             is_dry_run,
             creation: base.is_none().then(|| Creation::new(storage)),
             base,

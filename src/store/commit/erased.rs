@@ -56,7 +56,8 @@ impl Erased {
     /// Adds keys, and says how many were new.
     pub(crate) fn add(&mut self, layout: &Layout, keys: &[ArrayRef]) -> Result<usize> {
         let (before, folded) = (self.0.len(), folded(layout, keys));
-        self.0.extend(hashes(layout, folded.as_deref().unwrap_or(keys))?.map(digest));
+        self.0
+            .extend(hashes(layout, folded.as_deref().unwrap_or(keys))?.map(digest));
         self.0.sort_unstable();
         self.0.dedup();
         Ok(self.0.len() - before)

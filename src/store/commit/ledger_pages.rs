@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::model::clock::Tick;
 use crate::model::extent::Extent;
 use crate::model::fold::Counts;
-use crate::model::ledger::{Kind, Load, Standing, SyncMark};
+use crate::model::ledger::{Kind, Load, Signature, Standing, SyncMark};
 use crate::model::sequence::Origin;
 use crate::model::shared_list::{RUN_ITEMS, SharedList};
 use crate::storage::{Part, Storage};
@@ -40,11 +40,14 @@ struct PagedLoad(
     #[serde(with = "chrono::serde::ts_microseconds")] DateTime<Utc>,
     u64,
     #[serde(default)] Option<Origin>,
-    #[serde(default, skip_serializing_if = "Rare::is_empty")] Rare,
+    #[serde(default)] Rare,
+    /// The user.
+    #[serde(default)]
+    Option<String>,
 );
 
 /// What most loads lack.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Rare {
     #[serde(skip_serializing_if = "Extent::is_whole")]
@@ -53,12 +56,8 @@ struct Rare {
     deleted_when: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sync: Option<Box<SyncMark>>,
-}
-
-impl Rare {
-    fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
 }
 
 impl PagedLoad {
@@ -78,11 +77,13 @@ impl PagedLoad {
             extent,
             deleted_when,
             sync,
+            signature: Signature { user, reason },
         } = load.clone();
         let rare = Rare {
             extent,
             deleted_when,
             sync,
+            reason,
         };
         let counts = [
             counts.inserted,
@@ -93,6 +94,7 @@ impl PagedLoad {
         ];
         Self(
             kind, at, span, digest, standing, counts, inputs, ran_at, millis, log_origin, rare,
+            user,
         )
     }
 
@@ -109,6 +111,7 @@ impl PagedLoad {
             millis,
             log_origin,
             rare,
+            user,
         ) = self;
         let [inserted, updated, deleted, unchanged, late] = counts;
         Load {
@@ -132,6 +135,10 @@ impl PagedLoad {
             extent: rare.extent,
             deleted_when: rare.deleted_when,
             sync: rare.sync,
+            signature: Signature {
+                user,
+                reason: rare.reason,
+            },
         }
     }
 }
