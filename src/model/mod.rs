@@ -28,10 +28,13 @@ pub(crate) mod types;
 
 /// Column names match without regard to case.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    a == b
-        || a.chars()
-            .flat_map(char::to_lowercase)
-            .eq(b.chars().flat_map(char::to_lowercase))
+    // Each column of a wide table is looked up among all the others.
+    if a.is_ascii() && b.is_ascii() {
+        return a.eq_ignore_ascii_case(b);
+    }
+    a.chars()
+        .flat_map(char::to_lowercase)
+        .eq(b.chars().flat_map(char::to_lowercase))
 }
 
 pub(crate) fn is_among<S: AsRef<str>>(name: &str, names: impl IntoIterator<Item = S>) -> bool {

@@ -14,6 +14,7 @@ mod support {
 
 mod as_loaded;
 mod as_of_join;
+mod bounds;
 #[cfg(all(feature = "cluster", target_os = "linux"))]
 mod cluster;
 mod compat;

@@ -168,6 +168,3 @@ fn nothing_is_said_of_expired_time_and_the_answer_imports() {
         "odd,n,start_time,end_time\n0,2,2017-01-02,9999-12-31\n1,2,2017-01-02,9999-12-31\n"
     );
 }
-
-#[path = "bounds.rs"]
-mod bounds;

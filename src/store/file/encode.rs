@@ -25,6 +25,8 @@ use crate::storage::Part;
 
 /// Room for the footer of a file of one column.
 const FOOTER_BYTES: usize = 2 << 10;
+/// A page holds whole rows, and with a dictionary the writer keeps eight bytes for each of a page's items.
+const LONG_ROW_BYTES: usize = 16 << 20;
 const SAMPLE_ROWS: usize = 2048;
 /// Reading one row means reading its column's whole dictionary.
 const DICTIONARY_BYTES: usize = 256 << 10;
@@ -252,13 +254,13 @@ impl General {
 
 /// Whether values repeat enough for a dictionary, going by a sample.
 fn repeats(arrays: &[ArrayRef]) -> Result<bool> {
-    let Some(longest) = arrays
-        .iter()
-        .max_by_key(|array| array.len())
-        .filter(|array| !array.data_type().is_nested())
-    else {
+    let Some(longest) = arrays.iter().max_by_key(|array| array.len()) else {
         return Ok(true);
     };
+    if longest.data_type().is_nested() {
+        let bytes = longest.to_data().get_slice_memory_size()?;
+        return Ok(bytes <= longest.len().max(1) * LONG_ROW_BYTES);
+    }
     let sample = longest.slice(0, longest.len().min(SAMPLE_ROWS));
     let rows = RowConverter::new(vec![SortField::new(sample.data_type().clone())])?
         .convert_columns(std::slice::from_ref(&sample))?;
