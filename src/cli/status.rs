@@ -17,7 +17,7 @@ pub(super) struct StatusFlags {
     #[command(flatten)]
     table: Asked,
     /// Print instead the statement that puts an engine on the table
-    #[arg(long, value_name = "hive|spark|duckdb")]
+    #[arg(long, value_name = "hive|spark|trino|duckdb")]
     ddl: Option<Engine>,
     /// Exit with 1 if the latest time that a load speaks of is older than this, such as 36h
     #[arg(long, value_name = "DURATION", conflicts_with = "ddl")]

@@ -1,14 +1,17 @@
-//! The statement that puts another engine on a table's files.
+//! The statement that puts another engine on a table. None can show a row twice: Hive goes by a list of
+//! the files, and the others read the Delta log.
 
 use std::str::FromStr;
+
+use itertools::Itertools;
 
 use crate::error::{Error, Result, refuse};
 use crate::model::compat::Compat;
 use crate::model::settings::Settings;
 use crate::model::types::{Column, Type};
-use crate::store::names::PARTITION_COLUMN;
+use crate::store::names::{HIVE_FOLDER, PARTITION_COLUMN};
 
-/// An engine that reads a table as plain Parquet.
+/// Another engine that reads a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Engine {
@@ -18,6 +21,8 @@ pub enum Engine {
     Spark,
     /// DuckDB.
     DuckDb,
+    /// Trino.
+    Trino,
 }
 
 impl FromStr for Engine {
@@ -28,14 +33,19 @@ impl FromStr for Engine {
             "hive" => Ok(Self::Hive),
             "spark" => Ok(Self::Spark),
             "duckdb" => Ok(Self::DuckDb),
-            _ => refuse!("the engine is hive, spark or duckdb, not '{text}'"),
+            "trino" => Ok(Self::Trino),
+            _ => refuse!("the engine is hive, spark, trino or duckdb, not '{text}'"),
         }
     }
 }
 
 impl Engine {
+    fn quotes_as_the_standard(self) -> bool {
+        matches!(self, Self::DuckDb | Self::Trino)
+    }
+
     fn name(self, name: &str) -> String {
-        if self == Self::DuckDb {
+        if self.quotes_as_the_standard() {
             format!("\"{}\"", name.replace('"', "\"\""))
         } else {
             format!("`{}`", name.replace('`', "``"))
@@ -43,7 +53,7 @@ impl Engine {
     }
 
     fn text(self, text: &str) -> String {
-        let escaped = if self == Self::DuckDb {
+        let escaped = if self.quotes_as_the_standard() {
             text.replace('\'', "''")
         } else {
             text.replace('\\', "\\\\")
@@ -52,34 +62,20 @@ impl Engine {
         };
         format!("'{escaped}'")
     }
+}
 
-    fn kind(self, kind: &Type, compat: Compat) -> String {
-        match kind {
-            // Spark before 3.4 lacks this type, and before 4.0 does not read INT96 as one.
-            Type::Timestamp if self == Self::Spark && compat.is_none() => "timestamp_ntz".into(),
-            Type::TimestampTz => "timestamp".into(),
-            Type::List(item) => format!("array<{}>", self.kind(item, compat)),
-            Type::Map(key, value) => format!(
-                "map<{},{}>",
-                self.kind(key, compat),
-                self.kind(value, compat)
-            ),
-            Type::Struct(fields) => {
-                format!(
-                    "struct<{}>",
-                    fields
-                        .iter()
-                        .map(|(name, kind)| format!(
-                            "{}:{}",
-                            self.name(name),
-                            self.kind(kind, compat)
-                        ))
-                        .collect::<Vec<_>>()
-                        .join(",")
-                )
-            }
-            scalar => scalar.to_string(),
+fn hive_type(kind: &Type) -> String {
+    match kind {
+        Type::TimestampTz => "timestamp".into(),
+        Type::List(item) => format!("array<{}>", hive_type(item)),
+        Type::Map(key, value) => format!("map<{},{}>", hive_type(key), hive_type(value)),
+        Type::Struct(fields) => {
+            let field = |(name, kind): &(String, Type)| {
+                format!("{}:{}", Engine::Hive.name(name), hive_type(kind))
+            };
+            format!("struct<{}>", fields.iter().map(field).join(","))
         }
+        scalar => scalar.to_string(),
     }
 }
 
@@ -87,7 +83,7 @@ impl Engine {
 pub(crate) fn obstacle(engine: Engine, settings: &Settings) -> Option<String> {
     (engine == Engine::Hive && settings.compat != Compat::Hive).then(|| {
         "Hive 2.3 and Impala cannot read this table's files, because of their compression, encodings, \
-         decimals and timestamps; write them anew with `zipper alter TABLE --compat hive`, or make a copy \
+         decimals and timestamps, and the view fails in any Hive, for lack of their list; write them anew with `zipper alter TABLE --compat hive`, or make a copy \
          with `zipper export TABLE FOLDER --compat hive`"
             .into()
     })
@@ -105,52 +101,73 @@ pub(crate) fn statement(engine: Engine, settings: &Settings, address: &str) -> S
         .collect();
     let span = [&settings.start_column, &settings.end_column]
         .map(|name| Column::new(name, settings.clock.kind()));
-    let list = |line: &dyn Fn(&Column) -> String| {
-        settings
-            .columns
-            .iter()
-            .chain(&span)
-            .map(line)
-            .collect::<Vec<_>>()
-            .join(",\n  ")
+    let columns: Vec<_> = settings.columns.iter().chain(&span).collect();
+    let hadoop = match address.strip_prefix("s3://") {
+        Some(rest) => format!("s3a://{rest}"),
+        None if address.starts_with('/') => format!("file://{address}"),
+        None => address.into(),
     };
-    let typed = list(&|column| {
-        let comment = column.comment.as_ref().map_or(String::new(), |comment| {
-            format!(" COMMENT {}", engine.text(comment))
-        });
+    let view = |source: String| {
+        let names = columns
+            .iter()
+            .map(|column| engine.name(&column.name))
+            .join(",\n  ");
         format!(
-            "{} {}{comment}",
-            engine.name(&column.name),
-            engine.kind(&column.kind, settings.compat)
+            "CREATE VIEW {} AS SELECT\n  {names}\nFROM {source};",
+            engine.name(&bare)
         )
-    });
-    let hadoop = address.strip_prefix("s3://").map_or_else(
-        || {
-            if address.starts_with('/') {
-                format!("file://{address}")
-            } else {
-                address.into()
-            }
-        },
-        |rest| format!("s3a://{rest}"),
-    );
-    let (table, location) = (engine.name(&bare), engine.text(&hadoop));
+    };
     match engine {
-        Engine::Hive => format!(
-            "CREATE EXTERNAL TABLE {table} (\n  {typed}\n)\nPARTITIONED BY ({PARTITION_COLUMN} string)\nSTORED AS PARQUET\nLOCATION {location};\n\
-             ALTER TABLE {table} ADD PARTITION ({PARTITION_COLUMN} = 'live') PARTITION ({PARTITION_COLUMN} = 'ended');"
-        ),
-        // Spark skips the folders that start with an underscore.
-        Engine::Spark => format!(
-            "CREATE TABLE {table} (\n  {typed}\n)\nUSING parquet\nOPTIONS (recursiveFileLookup 'true')\nLOCATION {location};"
-        ),
-        Engine::DuckDb => format!(
-            "CREATE VIEW {table} AS SELECT\n  {}\nFROM read_parquet({}, hive_partitioning = false);",
-            list(&|column| engine.name(&column.name)),
-            engine.text(&format!(
-                "{}/{PARTITION_COLUMN}=*/*.parquet",
-                glob::Pattern::escape(address)
-            ))
+        Engine::Hive => {
+            let [rows, files] =
+                ["rows", "files"].map(|part| engine.name(&format!("{bare}_{part}")));
+            let tables = hive_tables(&rows, &files, &columns, &hadoop);
+            format!("{tables}\n{}", view(listed_rows(&rows, &files)))
+        }
+        Engine::Spark => view(format!("delta.{}", engine.name(&hadoop))),
+        Engine::DuckDb => view(format!("delta_scan({})", engine.text(address))),
+        Engine::Trino => format!(
+            "CALL system.register_table(schema_name => CURRENT_SCHEMA, table_name => {}, table_location => {});",
+            engine.text(&bare),
+            engine.text(&hadoop.replace("s3a://", "s3://"))
         ),
     }
+}
+
+/// One table of the rows of every file that is there, and one of the list of the files.
+fn hive_tables(rows: &str, files: &str, columns: &[&Column], address: &str) -> String {
+    let hive = Engine::Hive;
+    let typed = |column: &&Column| {
+        let comment = column
+            .comment
+            .iter()
+            .map(|text| format!(" COMMENT {}", hive.text(text)))
+            .join("");
+        format!(
+            "{} {}{comment}",
+            hive.name(&column.name),
+            hive_type(&column.kind)
+        )
+    };
+    format!(
+        "CREATE EXTERNAL TABLE {rows} (\n  {}\n)\nPARTITIONED BY ({PARTITION_COLUMN} string)\nSTORED AS PARQUET\nLOCATION {};\n\
+         ALTER TABLE {rows} ADD PARTITION ({PARTITION_COLUMN} = 'live') PARTITION ({PARTITION_COLUMN} = 'ended');\n\
+         CREATE EXTERNAL TABLE {files} (zipper_listed string, zipper_replaced bigint)\n\
+         ROW FORMAT DELIMITED FIELDS TERMINATED BY ','\nLOCATION {};",
+        columns.iter().map(typed).join(",\n  "),
+        hive.text(address),
+        hive.text(&format!("{address}/{HIVE_FOLDER}")),
+    )
+}
+
+/// Hive lists the folder and reads the list at two moments, and a commit between them would leave rows out.
+/// So the query fails on a file that the list lacks, and on one that was replaced after the query began.
+/// Only the milliseconds come from a timestamp, since versions of Hive differ on its zone.
+fn listed_rows(rows: &str, files: &str) -> String {
+    format!(
+        "(SELECT *, regexp_extract(INPUT__FILE__NAME, '[^/]*$', 0) AS zipper_file FROM {rows}) r\n\
+         LEFT JOIN {files} f ON zipper_listed = zipper_file\n\
+         WHERE if(assert_true(coalesce(zipper_replaced < unix_timestamp() * 1000\n  \
+         + CAST(date_format(current_timestamp(), 'SSS') AS int), false)) IS NULL, zipper_replaced = 0, false)"
+    )
 }

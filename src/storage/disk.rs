@@ -13,6 +13,7 @@ use std::thread::{self, JoinHandle};
 
 use rustix::fs::AtFlags;
 
+use super::hidden;
 use super::source::{Listed, Part, Source, Survey, Unlisted, unless_absent};
 
 const DELETING_THREADS: usize = 4;
@@ -109,7 +110,13 @@ impl Disk {
     }
 
     pub(super) fn open(&self, name: &str) -> io::Result<File> {
-        self.watched(DiskCall::Read, name, || File::open(self.path(name)))
+        self.watched(DiskCall::Read, name, || match File::open(self.path(name)) {
+            // A write reads its own files again.
+            Err(error) if error.kind() == IoKind::NotFound => {
+                File::open(self.path(&hidden::name_for(name)))
+            }
+            opened => opened,
+        })
     }
 
     pub(super) fn read(&self, name: &str) -> io::Result<Vec<u8>> {
@@ -196,7 +203,11 @@ impl Disk {
         })
     }
 
-    fn sync(&self, folder: &str) -> io::Result<()> {
+    pub(super) fn create_folder(&self, folder: &str) -> io::Result<()> {
+        create_folder(&self.path(folder))
+    }
+
+    pub(super) fn sync(&self, folder: &str) -> io::Result<()> {
         self.watched(DiskCall::Sync, folder, || sync_folder(&self.path(folder)))
     }
 
@@ -210,11 +221,15 @@ impl Disk {
     }
 
     pub(super) fn rename(&self, file: &str, name: &str) -> io::Result<()> {
+        self.rename_unsynced(file, name)?;
+        self.sync(folder_of(name))
+    }
+
+    pub(super) fn rename_unsynced(&self, file: &str, name: &str) -> io::Result<()> {
         self.watched(DiskCall::Rename, name, || match &self.pin {
             Some(pin) => Ok(rustix::fs::renameat(pin, file, pin, name)?),
             None => fs::rename(self.path(file), self.path(name)),
-        })?;
-        self.sync(folder_of(name))
+        })
     }
 
     pub(super) fn delete_one(&self, name: &str) -> io::Result<()> {

@@ -3,6 +3,7 @@
 mod bucket;
 mod disk;
 mod hdfs;
+mod hidden;
 mod http;
 pub(crate) mod location;
 mod part_copy;
@@ -10,7 +11,7 @@ mod s3;
 mod source;
 mod upload;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, File};
 use std::io;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -21,7 +22,7 @@ use tokio::runtime::Handle;
 
 use self::bucket::Bucket;
 pub(crate) use self::bucket::key;
-use self::disk::{Disk, under};
+use self::disk::{Disk, folder_of, under};
 pub use self::disk::{DiskCall, DiskWatcher};
 pub(crate) use self::disk::{create_folder, sync_folder};
 use self::hdfs::Hdfs;
@@ -320,6 +321,7 @@ impl Storage {
     }
 
     /// Writes a file under a name that nothing else uses. It is durable after [`Storage::flush`].
+    /// In a file system, the readers that list folders find it only after [`Storage::reveal`].
     pub(crate) fn write(&self, name: &str, parts: Vec<Part>) -> Result<()> {
         if let Access::DryRun(files) = &self.access {
             let file = self
@@ -329,12 +331,49 @@ impl Storage {
             files.insert(name.to_owned(), file.into());
             return Ok(());
         }
+        let first_name = match hidden::is_skipped(name) {
+            true => name.to_owned(),
+            false => hidden::name_for(name),
+        };
         let written = self.writable().and_then(|medium| match medium {
-            Medium::Disk(disk) => disk.write(name, parts),
-            Medium::Hdfs(hdfs) => hdfs.write(name, &parts),
+            Medium::Disk(disk) => disk.write(&first_name, parts),
+            Medium::Hdfs(hdfs) => hdfs.write(&first_name, &parts),
             Medium::Bucket(bucket) => self.wait(bucket.write(name, &parts)),
         });
         written.map_err(|error| self.cannot("write", name, error))
+    }
+
+    /// Durably gives flushed files their own names. One that is gone is passed over.
+    pub(crate) fn reveal<'a>(&self, names: impl Iterator<Item = &'a String>) -> Result<()> {
+        let mut folders = BTreeSet::new();
+        for name in names.filter(|name| !hidden::is_skipped(name)) {
+            let renamed = self.writable().and_then(|medium| match medium {
+                Medium::Disk(disk) => disk.rename_unsynced(&hidden::name_for(name), name),
+                Medium::Hdfs(hdfs) => hdfs.replace(&hidden::name_for(name), name),
+                Medium::Bucket(_) => Ok(()),
+            });
+            let renamed =
+                unless_absent(renamed).map_err(|error| self.cannot("write", name, error))?;
+            folders.extend(renamed.map(|()| folder_of(name)));
+        }
+        let Medium::Disk(disk) = &self.medium else {
+            return Ok(());
+        };
+        let sync = |folder| {
+            disk.sync(folder)
+                .map_err(|error| self.cannot("write", folder, error))
+        };
+        folders.into_iter().try_for_each(sync)
+    }
+
+    /// Makes a folder for [`Storage::replace`] to put a file in.
+    pub(crate) fn create_folder(&self, folder: &str) -> Result<()> {
+        let created = self.writable().and_then(|medium| match medium {
+            Medium::Disk(disk) => disk.create_folder(folder),
+            Medium::Hdfs(hdfs) => self.wait(hdfs.create_folder(folder)),
+            Medium::Bucket(_) => Ok(()),
+        });
+        created.map_err(|error| self.cannot("write", folder, error))
     }
 
     /// Begins a remote file of any size, which takes the place of `name` when it is finished.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) const LOG_FOLDER: &str = "_delta_log";
 pub(crate) const SIDE_FOLDER: &str = "_zipper";
+pub(crate) const HIVE_FOLDER: &str = "_zipper/hive";
 pub(crate) const LAST_CHECKPOINT: &str = "_delta_log/_last_checkpoint";
 /// The folders whose stamped files are zipper's, each before the one that holds it.
 pub(crate) const OWN_FOLDERS: [&str; 4] = [

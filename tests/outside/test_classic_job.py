@@ -1,4 +1,4 @@
-"""Runs the first recipe of docs/recipes.md, block by block, against MariaDB, HDFS and Hive's own SerDe."""
+"""Runs the first recipe of docs/recipes.md, block by block, against MariaDB, HDFS and Hive."""
 
 import os
 import re
@@ -6,11 +6,10 @@ import subprocess
 import uuid
 from pathlib import Path
 
-import pyspark
 import pytest
 import servers
 from conftest import PROJECT
-from test_hive import SERDE, ask
+from test_statements import hive
 
 LABEL = "answer"
 
@@ -30,13 +29,10 @@ def test_the_classic_job_runs_as_it_is_written(zipper, mariadb):
         if language == "sql" and block.startswith("-- In MariaDB"):
             mariadb(block)
         elif language == "sql":
-            statements = [SERDE, Path("members.hql").read_text().strip().rstrip(";")]
-            question = block.split("\n", 1)[1].replace("SELECT ", f"SELECT '{LABEL}', ").strip().rstrip(";")
-            rows, done = ask(Path(pyspark.__file__).parent, [*statements, question])
-            assert done.returncode == 0, done.stderr[-5000:]
-            answers.append(rows[LABEL])
+            question = block.split("\n", 1)[1].replace("SELECT ", f"SELECT '#{LABEL}', ").strip().rstrip(";")
+            answers.append(sorted(hive([Path("members.hql").read_text(), question])[LABEL]))
         elif language == "sh" and not block.startswith("export"):
             printed = subprocess.check_output(["sh", "-ec", block], env=os.environ | variables, text=True)
         elif language == "text":
             assert printed == block.replace("hdfs://namenode:8020/warehouse", warehouse)
-    assert answers == [[["1", "北京", "10.00"], ["2", "深圳", "25.50"], ["3", "广州", "0.00"], ["4", "杭州", "5.00"]]]
+    assert answers == [[["1", "北京", "10"], ["2", "深圳", "25.5"], ["3", "广州", "0"], ["4", "杭州", "5"]]]

@@ -82,6 +82,11 @@ def expected_rows(way, names):
     return distinct_rows(f"{way} expected", f"({' UNION ALL '.join(map(row, range(3)))}) AS literals", names)
 
 
+def files_table(zipper, table):
+    """Hive's table of every file, under the view's name. The view itself is for Hive alone."""
+    return ";".join(zipper(f"status {table} --ddl hive").split(";")[:2]).replace("_rows`", "`")
+
+
 def statements(zipper, root):
     """Those that put a metastore on a table of each grain, and on an export of a table that is not for Hive."""
     make(zipper, f"{root}/days", "--compat hive --open-end null")
@@ -89,9 +94,9 @@ def statements(zipper, root):
     zipper(f"alter {root}/instants --compat hive")
     make(zipper, "plain", "")
     zipper(f"export plain {root}/exported --compat hive")
-    exported = zipper("status plain --ddl hive").split("PARTITIONED")[0].replace("`plain`", "exported")
+    exported = files_table(zipper, "plain").split("PARTITIONED")[0].replace("`plain`", "exported")
     return [
-        *(zipper(f"status {root}/{table} --ddl hive").strip().rstrip(";") for table in ("days", "instants")),
+        *(files_table(zipper, f"{root}/{table}") for table in ("days", "instants")),
         f"{exported} STORED AS PARQUET LOCATION '{root}/exported'",
     ]
 
@@ -133,7 +138,7 @@ def check(answers, way, names=NAMES):
 
 def test_the_serde_of_hive_2_3_reads_every_type_but_only_if_made_for_it(zipper, tmp_path):
     script = [SERDE, *statements(zipper, tmp_path), *questions("serde")]
-    script += [zipper("status plain --ddl hive").strip().rstrip(";"), distinct_rows("plain", "plain", NAMES)]
+    script += [files_table(zipper, "plain"), distinct_rows("plain", "plain", NAMES)]
     answers, done = ask(Path(pyspark.__file__).parent, script)
     assert "serde exported valid" in answers, done.stderr[-5000:]
     check(answers, "serde")

@@ -132,14 +132,6 @@ def test_a_checkpoint_keeps_the_protocol_of_a_column_that_is_gone(zipper):
     assert deltalake.DeltaTable("t").protocol().reader_features == ["timestampNtz"]
 
 
-def test_the_printed_statement_puts_duckdb_on_the_table(zipper):
-    zipper("snapshot shops data/shops --dated --key id")
-    db = duckdb.connect()
-    db.execute(zipper("status shops --ddl duckdb"))
-    query = "SELECT id, shop_name FROM shops WHERE start_time <= '2017-01-02' AND '2017-01-02' < end_time ORDER BY id"
-    assert db.sql(query).fetchall() == [(1, "北店"), (2, "南一店"), (4, "西店"), (5, "中店")]
-
-
 def test_a_commit_by_another_engine_is_named_and_stops_writes(zipper):
     zipper("snapshot t data/shops --dated --key id")
     before = zipper("history t")

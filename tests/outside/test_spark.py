@@ -62,15 +62,6 @@ def test_text_from_the_serde_of_hive_loads(zipper, spark, tmp_path):
     assert zipper.rows("show t") == [row]
 
 
-def test_a_hive_metastore_takes_the_statement_for_hive(zipper, spark):
-    zipper("snapshot shops data/shops --dated --key id")
-    zipper("compact shops")
-    for statement in zipper("status shops --ddl hive").split(";")[:-1]:
-        spark.sql(statement)
-    names = spark.sql("SELECT shop_name FROM shops ORDER BY id, start_time").collect()
-    assert [row.shop_name for row in names] == [row["shop_name"] for row in zipper.rows("history shops")]
-
-
 def test_spark_reads_pages_of_text_and_days(spark, pages, tmp_path):
     expected = pages("null")
     rows = spark.read.parquet(str(tmp_path / "t")).select("id", "v", "start_time", "end_time").orderBy("id")
@@ -82,7 +73,8 @@ def test_spark_reads_the_table_and_its_hive_export(zipper, spark, tmp_path):
     zipper("snapshot members in --key id --at 2024-04-07")
     zipper("snapshot members in --at 2024-04-08 --where 'id = 2'")
     zipper("compact members")
-    spark.sql(zipper("status members --ddl spark"))
+    files = spark.read.parquet(str(tmp_path / "members"))
+    files.drop("zipper_hash", "zipper_segment").createOrReplaceTempView("members")
     on_the_day = spark.sql("SELECT * FROM members WHERE start_time <= '2024-04-07' AND '2024-04-07' < end_time")
     assert on_the_day.drop("start_time", "end_time").orderBy("id").collect() == spark.sql(ROWS).collect()
     assert [row.id for row in spark.sql("SELECT id FROM members WHERE end_time = '9999-12-31'").collect()] == [2]

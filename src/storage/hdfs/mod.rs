@@ -25,6 +25,7 @@ use self::store::OpenFile;
 pub(super) use self::store::Store;
 use super::bucket::{Bucket, key};
 use super::disk::{DiskCall, DiskWatcher, folder_of, watched};
+use super::hidden;
 use super::source::{Listed, Part, Source, Survey, Unlisted, is_absence, unless_absent};
 
 /// HDFS cannot copy within itself, so a splice passes through here, in pieces of this size.
@@ -125,7 +126,7 @@ impl Hdfs {
     /// A file that Hive would read stays hidden until it is whole.
     pub(super) fn begin(&self, name: &str) -> io::Result<NewFile<'_>> {
         let connection = &self.connection;
-        let is_visible = !name.starts_with(['_', '.']);
+        let is_visible = !hidden::is_skipped(name);
         let path = self.path(&if is_visible {
             unfinished(name)
         } else {
@@ -177,7 +178,7 @@ impl Hdfs {
     }
 
     /// It gets the permissions of the folder above it, as those do that a new file brings about.
-    async fn create_folder(&self, folder: &str) -> io::Result<()> {
+    pub(super) async fn create_folder(&self, folder: &str) -> io::Result<()> {
         if unless_absent(self.status(folder).await)?.is_some() {
             return Ok(());
         }

@@ -19,6 +19,7 @@ use object_store::{
 };
 
 use super::connection::Connection;
+use crate::storage::hidden;
 use crate::storage::source::is_absence;
 
 /// Reading so many bytes between two ranges costs less than another request to a DataNode.
@@ -158,7 +159,14 @@ impl ObjectStore for Store {
 
     async fn get_ranges(&self, key: &Key, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
         let read = async {
-            let file = OpenFile::new(&self.connection, format!("/{key}")).await?;
+            let path = format!("/{key}");
+            let file = match OpenFile::new(&self.connection, path.clone()).await {
+                // A write reads its own files again.
+                Err(error) if is_absence(&error) => {
+                    OpenFile::new(&self.connection, hidden::name_for(&path)).await?
+                }
+                opened => opened?,
+            };
             ranges.iter().try_for_each(|range| file.check(range))?;
             object_store::coalesce_ranges(ranges, |range| file.read(range), GAP_BYTES).await
         };

@@ -134,6 +134,12 @@ impl Attempt<'_> {
         let storage = self.storage;
         let entry = storage.stage(self.stamp.temporary_file("staged"), entry)?;
         storage.flush()?;
+        let inherited: HashSet<_> = self
+            .base_state()
+            .into_iter()
+            .flat_map(State::names)
+            .collect();
+        storage.reveal(state.names().filter(|name| !inherited.contains(name)))?;
         let pinned = storage.pinned()?;
         let listed = storage.list("")?;
         if self.is_overtaken_in(&Versions::among(&listed))? {
@@ -145,7 +151,6 @@ impl Attempt<'_> {
             return Err(log::lost_log(storage, &file));
         }
         // A backup of the very same base may have been restored, without this attempt's files.
-        let inherited = self.base_state().into_iter().flat_map(State::names);
         let present: HashSet<_> = listed
             .iter()
             .map(|file| &file.name)

@@ -38,6 +38,7 @@ mod creation;
 pub(crate) mod delta;
 pub(crate) mod draft;
 pub(crate) mod erased;
+mod hive_list;
 mod ledger_pages;
 pub(crate) mod log;
 pub(crate) mod recover;

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use chrono::Utc;
 
-use super::delta;
 use super::log::{self, Commit, Versions};
 use super::state::Descent;
+use super::{delta, hive_list};
 use crate::error::Result;
 use crate::storage::{Listed, Replacement, Storage};
 use crate::store::names::{self, Stamp, Token};
@@ -42,6 +42,7 @@ pub(super) fn listed(pinned: &Storage, commit: &Commit, files: &[Listed]) -> Res
     if pinned.has_moved()? {
         return Ok(());
     }
+    hive_list::update(pinned, commit)?;
     // These go before any log entry does, since a paused writer's staged entry is among them.
     delete_dead(pinned, commit, files)?;
     if needs_checkpoint(commit, files) {
