@@ -54,6 +54,7 @@ mod model;
 mod output;
 mod plan;
 mod revise;
+mod serve;
 mod sql;
 mod storage;
 mod store;
@@ -82,10 +83,13 @@ pub use crate::model::time::Time;
 pub use crate::output::export::ExportReport;
 pub use crate::output::export_options::{ExportFormat, ExportOptions};
 pub use crate::revise::alter::options::Alteration;
+pub use crate::serve::{ServeOptions, Server};
 pub use crate::sql::statements::{sql, sql_over_time};
 pub use crate::storage::location::Location;
 #[doc(hidden)]
 pub use crate::storage::{DiskCall, DiskWatcher};
 pub use crate::store::commit::recover::Recovery;
 pub use crate::sync::options::SyncOptions;
-pub use crate::table::{Mode, Relation, Selection, Session, ShowOptions, Table, WithdrawOptions};
+pub use crate::table::{
+    Lake, Mode, Relation, Selection, Session, ShowOptions, Table, WithdrawOptions,
+};

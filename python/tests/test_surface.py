@@ -20,7 +20,7 @@ from zipper import options
 from zipper._keywords import COMMANDS, identifier
 
 # They do nothing to a table.
-NOT_METHODS = {"cluster", "completions", "man"}
+NOT_METHODS = {"cluster", "completions", "man", "serve"}
 # The query may be a Path, and each other keyword names a table.
 SPELLED_OTHERWISE = {"sql": {"file", "table"}}
 TYPES = {None: bool, "TIME": date, "DURATION": timedelta, "N": int, "COLS": collections.abc.Sequence[str]}

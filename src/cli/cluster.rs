@@ -31,7 +31,7 @@ pub(super) enum Process {
     },
 }
 
-fn address(text: &str) -> Result<SocketAddr> {
+pub(super) fn address(text: &str) -> Result<SocketAddr> {
     let found = text
         .to_socket_addrs()
         .map_err(|error| refusal!("write it as HOST:PORT ({error})"))?;

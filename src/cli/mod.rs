@@ -18,6 +18,7 @@ mod recover;
 mod revise;
 mod screen;
 mod secrets;
+mod serve;
 mod show;
 mod side_by_side;
 mod sql;
@@ -103,6 +104,9 @@ enum Command {
         after_help = "Example:\n  zipper sql --table members \"SELECT count(*) FROM as_of(members, '2024-04-07')\""
     )]
     Sql(sql::Sql),
+    /// Let psql and other PostgreSQL clients ask tables; the password is ZIPPER_PASSWORD
+    #[command(after_help = "Example:\n  zipper serve /lake --bind 127.0.0.1:5433")]
+    Serve(serve::Serve),
     /// Write the history, or one day of it, as a folder of plain files
     #[command(
         after_help = "Example:\n  zipper export members out --format hive --span-format %Y%m%d"
@@ -178,6 +182,7 @@ impl Command {
             Self::Changes(period) => period.changes(console).await,
             Self::Diff(period) => period.diff(console).await,
             Self::Sql(sql) => sql.run(console).await,
+            Self::Serve(serve) => serve.run(console).await,
             Self::Export(export) => export.run(console).await,
             Self::Status(status) => status.run(console).await,
             Self::Log(table) => status::log(&table, console).await,

@@ -71,7 +71,7 @@ impl Json {
 }
 
 /// Each value as JSON text.
-pub(super) fn texts(field: &FieldRef, values: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn texts(field: &FieldRef, values: &ArrayRef) -> Result<ArrayRef> {
     let options = options();
     let mut encoder = make_encoder(field, values, &options)?;
     let encode = |row| {

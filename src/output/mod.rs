@@ -7,7 +7,7 @@ pub(crate) mod export;
 pub(crate) mod export_options;
 mod hive;
 mod hive_parquet;
-mod json;
+pub(crate) mod json;
 pub(crate) mod names;
 mod parquet;
 pub(crate) mod text;

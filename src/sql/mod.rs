@@ -8,7 +8,7 @@ pub(crate) mod lookup;
 mod over_time;
 mod periods;
 pub(crate) mod plain;
-mod planner;
+pub(crate) mod planner;
 mod pool;
 pub(crate) mod provider;
 pub(crate) mod scan;

@@ -26,6 +26,8 @@ use crate::error::{Result, refusal, refuse};
 use crate::model::sql_times::SqlTimes;
 use crate::model::time::Time;
 
+/// A server's other name for `now`, which stands for a parameter while a query is only described.
+pub(crate) const ANY_TIME: &str = "zipper_any_time";
 const FUNCTIONS: [&str; 7] = [
     "as_of",
     "versions",
@@ -118,16 +120,19 @@ fn at_system_time(
     context: &mut dyn RelationPlannerContext,
 ) -> Result<LogicalPlan> {
     let clock = history.layout.clock();
-    let mut time = |expr| time(history, expr, context);
     match SystemTime::of(clause) {
-        SystemTime::AsOf(at) => history.as_of(clock.tick(time(at)?)),
+        SystemTime::AsOf(at) => history.as_of(clock.tick(time(history, at, context)?)),
         SystemTime::All => history.all(),
-        SystemTime::Between(from, to) => history.versions(
-            Some(clock.tick(time(from)?)),
-            Some(clock.period_end(time(to)?)),
-        ),
+        SystemTime::Between(from, to) => {
+            let period = times(history, &[from, to], context)?;
+            history.versions(
+                Some(clock.tick(period[0])),
+                Some(clock.period_end(period[1])),
+            )
+        }
         SystemTime::FromTo(from, to) => {
-            history.until(clock.tick(time(from)?), clock.tick(time(to)?))
+            let period = times(history, &[from, to], context)?;
+            history.until(clock.tick(period[0]), clock.tick(period[1]))
         }
     }
 }
@@ -218,10 +223,7 @@ impl Planner {
             return Ok((name, spans?));
         }
         let clock = history.layout.clock();
-        let times = arguments[1..]
-            .iter()
-            .map(|argument| time(&history, argument, context))
-            .collect::<Result<Vec<_>>>()?;
+        let times = times(&history, &arguments[1..], context)?;
         let plan = match (function, &times[..]) {
             ("as_of", &[time]) => history.as_of(clock.tick(time)),
             ("versions", &[from, to]) => {
@@ -234,6 +236,22 @@ impl Planner {
         };
         Ok((name, plan?))
     }
+}
+
+/// A function's times, which are all the same if one is not known yet.
+fn times(
+    history: &History,
+    times: &[&ast::Expr],
+    context: &mut dyn RelationPlannerContext,
+) -> Result<Vec<Time>> {
+    let unknown = times
+        .iter()
+        .copied()
+        .find(|time| time.to_string().contains(ANY_TIME));
+    times
+        .iter()
+        .map(|own| time(history, unknown.unwrap_or(own), context))
+        .collect()
 }
 
 /// A constant time, such as `'2024-04-07'`, `'yesterday'` or `current_date - 1`.

@@ -62,7 +62,7 @@ pub async fn sql_over_time(context: &SessionContext, query: &str) -> Result<Data
     frame(state, plan)
 }
 
-fn tokenize(query: &str) -> Result<Vec<TokenWithSpan>> {
+pub(crate) fn tokenize(query: &str) -> Result<Vec<TokenWithSpan>> {
     let tokens =
         Tokenizer::new(&Temporal, query.trim_start_matches('\u{FEFF}')).tokenize_with_location();
     Ok(periods::as_calls(
@@ -84,7 +84,7 @@ fn parse(tokens: &[TokenWithSpan]) -> PlanResult<VecDeque<Statement>> {
 }
 
 /// Plans a statement, with as few of its names respelled as will do.
-async fn plan_in_any_case(
+pub(crate) async fn plan_in_any_case(
     state: &SessionState,
     typed: &[TokenWithSpan],
     statement: usize,

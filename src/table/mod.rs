@@ -1,5 +1,6 @@
 //! The library's face: opening a table, and a file each for loading, revising and asking it.
 
+mod lake;
 mod loading;
 mod past;
 mod reading;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use tokio::runtime::Handle;
 
+pub use self::lake::Lake;
 pub use self::selection::{Selection, ShowOptions};
 pub use self::session::{Relation, Session};
 pub use self::writing::{Mode, WithdrawOptions};
@@ -192,6 +194,16 @@ impl Table {
         let table = self.clone();
         *self = blocking(move || Ok(table.newer()?.unwrap_or(table))).await?;
         Ok(())
+    }
+
+    pub(crate) async fn is_latest(&self) -> Result<bool> {
+        let table = self.clone();
+        blocking(move || {
+            table
+                .commit()
+                .map_or(Ok(false), |commit| commit.is_latest(&table.storage))
+        })
+        .await
     }
 
     pub(crate) fn layout(&self) -> Result<Layout> {

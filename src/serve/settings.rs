@@ -1,0 +1,130 @@
+//! What `SET` and `SHOW` speak of. Each connection has its own, and none reaches DataFusion's options.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use datafusion_postgres::pgwire::api::ClientInfo;
+use datafusion_postgres::pgwire::api::auth::ServerParameterProvider;
+
+use super::fault::{Answer, BAD_VALUE, Fault, UNSUPPORTED};
+
+/// Clients choose their questions to the catalog by it.
+pub(super) const VERSION: &str = "16.0";
+const ZONE: &str = "TimeZone";
+const TIMEOUT: &str = "statement_timeout";
+
+/// Another value would change what a query means or how its rows are spelled. Each has the ways in which
+/// a client may ask for the value that it has.
+const FIXED: [(&str, &str, &[&str]); 13] = [
+    ("server_version", VERSION, &[]),
+    ("server_version_num", "160000", &[]),
+    ("server_encoding", "UTF8", &[]),
+    ("client_encoding", "UTF8", &["utf", "unicode"]),
+    ("DateStyle", "ISO, MDY", &["iso"]),
+    ("IntervalStyle", "postgres", &[]),
+    ("bytea_output", "hex", &[]),
+    ("integer_datetimes", "on", &[]),
+    ("standard_conforming_strings", "on", &[]),
+    ("max_identifier_length", "255", &[]),
+    ("search_path", "public", &["$user", "pg_catalog"]),
+    ("transaction_isolation", "read committed", &[]),
+    ("transaction_read_only", "on", &[]),
+];
+/// Drivers set these as they connect, and they change nothing here.
+const IDLE: [&str; 5] = [
+    "application_name",
+    "client_min_messages",
+    "default_transaction_read_only",
+    "extra_float_digits",
+    "lock_timeout",
+];
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    usual: BTreeMap<&'static str, String>,
+    set: BTreeMap<&'static str, String>,
+}
+
+impl Settings {
+    pub(super) fn new(zone: &str) -> Self {
+        let fixed = FIXED.map(|(name, value, _)| (name, value));
+        let all = fixed.into_iter().chain(IDLE.map(|name| (name, "")));
+        let all = all.chain([(ZONE, zone), (TIMEOUT, "0")]);
+        Self {
+            usual: all.map(|(name, value)| (name, value.into())).collect(),
+            set: BTreeMap::new(),
+        }
+    }
+
+    /// Takes what it can of a client's first message. The client is then told what holds.
+    pub(super) fn begin(&mut self, asked: &BTreeMap<String, String>) {
+        for (name, value) in asked {
+            let _ = self.set(name, Some(value));
+        }
+        self.usual.append(&mut self.set);
+    }
+
+    /// Gives the setting's proper name and its value.
+    pub(super) fn get(&self, name: &str) -> Answer<(&'static str, &str)> {
+        let mut all = self.set.iter().chain(&self.usual);
+        let found = all.find(|(known, _)| known.eq_ignore_ascii_case(name));
+        let unknown = || Fault::new("42704", format!("there is no setting '{name}'"));
+        found
+            .map(|(name, value)| (*name, value.as_str()))
+            .ok_or_else(unknown)
+    }
+
+    /// `None` gives it back the value that it had at first.
+    pub(super) fn set(&mut self, name: &str, value: Option<&str>) -> Answer {
+        let (name, _) = self.get(name)?;
+        let Some(value) = value else {
+            self.set.remove(name);
+            return Ok(());
+        };
+        if let Some((_, fixed, others)) = FIXED.iter().find(|(fixed, ..)| *fixed == name) {
+            let is_same = |same: &&str| value.to_lowercase().starts_with(&same.to_lowercase());
+            return match others.iter().chain([fixed]).any(is_same) {
+                true => Ok(()),
+                false => Err(Fault::new(UNSUPPORTED, format!("{name} is always {fixed}"))),
+            };
+        }
+        let is_valid = match name {
+            ZONE => value.parse::<chrono_tz::Tz>().is_ok(),
+            TIMEOUT => duration(value).is_some(),
+            _ => !value.contains('\0'),
+        };
+        if !is_valid {
+            return Err(Fault::new(BAD_VALUE, format!("{name} cannot be '{value}'")));
+        }
+        self.set.insert(name, value.into());
+        Ok(())
+    }
+
+    pub(super) fn reset(&mut self) {
+        self.set.clear();
+    }
+
+    pub(super) fn zone(&self) -> String {
+        self.get(ZONE).map_or("UTC", |(_, zone)| zone).into()
+    }
+
+    pub(super) fn timeout(&self) -> Option<Duration> {
+        duration(self.get(TIMEOUT).ok()?.1).filter(|time| !time.is_zero())
+    }
+}
+
+/// A bare number counts milliseconds.
+fn duration(text: &str) -> Option<Duration> {
+    let millis = text.parse().map(Duration::from_millis).ok();
+    millis.or_else(|| humantime::parse_duration(text).ok())
+}
+
+impl ServerParameterProvider for Settings {
+    fn server_parameters<C: ClientInfo>(&self, _: &C) -> Option<HashMap<String, String>> {
+        let told = self.usual.iter().filter(|(_, value)| !value.is_empty());
+        Some(
+            told.map(|(name, value)| (name.to_string(), value.clone()))
+                .collect(),
+        )
+    }
+}

@@ -1,0 +1,235 @@
+//! The tables that are served, and a session in which a query sees each at its latest commit.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::datatypes::{Field, Schema};
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
+    MemorySchemaProvider, TableProvider,
+};
+use datafusion::datasource::ViewTable;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::prelude::SessionContext;
+
+use super::catalog::{Catalog, DATABASE, SCHEMA};
+use super::rows::SUBTYPE;
+use crate::error::{Result, refuse};
+use crate::exec::resources::Resources;
+use crate::model::types::Subtype;
+use crate::sql::planner::ANY_TIME;
+use crate::sql::provider::History;
+use crate::sql::session;
+use crate::storage::location::Location;
+use crate::table::{Lake, Table};
+
+const CURRENT: &str = "_current";
+const DIMENSION: &str = "_dimension";
+/// Each makes one value of any size, which no memory pool counts. After FROM, the first two remain.
+const UNBOUNDED: [&str; 5] = [
+    "range",
+    "generate_series",
+    "repeat",
+    "array_repeat",
+    "array_resize",
+];
+const MOST_SPILLED_BYTES: u64 = 100 << 30;
+
+pub(super) struct Tables {
+    locations: Vec<Location>,
+    known: Mutex<BTreeMap<String, Arc<Served>>>,
+    /// What each query's session is made from. All share its memory pool.
+    blank: SessionState,
+    pub catalog: Catalog,
+    /// That of the first table.
+    pub zone: String,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Wanted<'a> {
+    /// Those that a query with these words, in lower case, may read.
+    Among(&'a HashSet<String>),
+    All,
+}
+
+struct Served {
+    location: Location,
+    /// The history keeps the footers that it has read, for as long as its commit is the latest.
+    opened: tokio::sync::Mutex<Option<(Table, History)>>,
+}
+
+impl Served {
+    async fn latest(&self) -> Result<History> {
+        let mut opened = self.opened.lock().await;
+        if let Some((table, history)) = &*opened
+            && table.is_latest().await?
+        {
+            return Ok(history.clone());
+        }
+        *opened = None;
+        let table = Table::open(self.location.clone()).await?;
+        let history = with_subtypes(table.history_now().await?);
+        Ok(opened.insert((table, history)).1.clone())
+    }
+}
+
+impl Tables {
+    pub(super) async fn open(locations: Vec<Location>, resources: &Resources) -> Result<Self> {
+        let mut blank = session::new(resources, "UTC")?.state();
+        if resources.runtime_env.is_none() {
+            blank
+                .runtime_env()
+                .disk_manager
+                .set_max_temp_directory_size(MOST_SPILLED_BYTES)?;
+        }
+        for function in UNBOUNDED {
+            blank.deregister_udf(function)?;
+        }
+        blank.config_mut().options_mut().catalog.default_catalog = DATABASE.into();
+        // A subtype is no reason to doubt a plan.
+        blank
+            .config_mut()
+            .options_mut()
+            .execution
+            .skip_physical_aggregate_schema_check = true;
+        let mut tables = Self {
+            locations,
+            known: Mutex::default(),
+            catalog: Catalog::new(blank.clone())?,
+            blank,
+            zone: "UTC".into(),
+        };
+        for location in &tables.locations {
+            if Lake::open(location.clone()).await?.tables.is_empty() {
+                refuse!("there is no table at {location}, nor in a folder directly below it");
+            }
+        }
+        if let Some(first) = tables.found_anew().await?.values().next() {
+            tables.zone = first.latest().await?.layout.clock().zone.name().into();
+        }
+        Ok(tables)
+    }
+
+    fn known(&self) -> std::sync::MutexGuard<'_, BTreeMap<String, Arc<Served>>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn found_anew(&self) -> Result<BTreeMap<String, Arc<Served>>> {
+        let mut found = BTreeMap::new();
+        let mut names = HashSet::new();
+        for location in &self.locations {
+            for (name, location) in Lake::open(location.clone()).await?.tables {
+                if !names.insert(name.to_lowercase()) {
+                    refuse!("two tables are named '{name}', and SQL does not tell cases apart");
+                }
+                let fresh = || {
+                    Served {
+                        location,
+                        opened: None.into(),
+                    }
+                    .into()
+                };
+                let served = self.known().get(&name).cloned().unwrap_or_else(fresh);
+                found.insert(name, served);
+            }
+        }
+        self.known().clone_from(&found);
+        Ok(found)
+    }
+
+    /// Closes the tables that have changed, since open files keep their space and what `erase` removed.
+    pub(super) async fn tidy(&self) {
+        let known = self.known().clone();
+        for served in known.values() {
+            let mut opened = served.opened.lock().await;
+            if let Some((table, _)) = &*opened
+                && !table.is_latest().await.unwrap_or(false)
+            {
+                *opened = None;
+            }
+        }
+    }
+
+    /// The tables and their views, by name. A table comes after any view of the same name.
+    async fn relations(&self, wanted: Wanted<'_>) -> Result<Vec<(String, Arc<dyn TableProvider>)>> {
+        let known = match wanted {
+            Wanted::Among(_) => self.known().clone(),
+            Wanted::All => self.found_anew().await?,
+        };
+        let (mut views, mut tables) = (Vec::new(), Vec::new());
+        for (name, served) in known {
+            let is_wanted = |ending: &str| match wanted {
+                Wanted::Among(words) => words.contains(&(name.to_lowercase() + ending)),
+                Wanted::All => true,
+            };
+            if !["", CURRENT, DIMENSION].into_iter().any(is_wanted) {
+                continue;
+            }
+            let history = match (served.latest().await, wanted) {
+                // One that is damaged fails only the queries that name it.
+                (Err(_), Wanted::All) => continue,
+                (history, _) => history?,
+            };
+            for ending in [CURRENT, DIMENSION]
+                .into_iter()
+                .filter(|ending| is_wanted(ending))
+            {
+                let plan = match ending {
+                    CURRENT => history.as_of(history.layout.clock().now()),
+                    _ => history.dimension(None),
+                };
+                let view =
+                    plan.map(|plan| Arc::new(ViewTable::new(plan, None)) as Arc<dyn TableProvider>);
+                views.extend(view.map(|view| (format!("{name}{ending}"), view)));
+            }
+            tables.push((name, Arc::new(history) as _));
+        }
+        views.append(&mut tables);
+        Ok(views)
+    }
+
+    pub(super) async fn session(&self, zone: &str, wanted: Wanted<'_>) -> Result<SessionState> {
+        let database = MemoryCatalogProvider::new();
+        database.register_schema(SCHEMA, Arc::new(MemorySchemaProvider::new()))?;
+        let catalogs = MemoryCatalogProviderList::new();
+        catalogs.register_catalog(DATABASE.into(), Arc::new(database));
+        let state = in_zone(self.blank.clone(), zone);
+        let config = state
+            .config()
+            .clone()
+            .with_create_default_catalog_and_schema(false);
+        let state = SessionStateBuilder::new_from_existing(state).with_config(config);
+        let context = SessionContext::from(state.with_catalog_list(Arc::new(catalogs)).build());
+        session::install(&context)?;
+        context.register_udf(Arc::unwrap_or_clone(context.udf("now")?).with_aliases([ANY_TIME]));
+        for (name, relation) in self.relations(wanted).await? {
+            session::register(&context, &name, relation)?;
+        }
+        Ok(context.state())
+    }
+
+    pub(super) async fn catalog_session(&self, zone: &str) -> Result<SessionState> {
+        let relations = self.relations(Wanted::All).await?;
+        Ok(in_zone(self.catalog.listing(relations), zone))
+    }
+}
+
+fn in_zone(mut state: SessionState, zone: &str) -> SessionState {
+    state.config_mut().options_mut().execution.time_zone = Some(zone.into());
+    state
+}
+
+/// A plan carries a field's metadata along, so a column that is merely selected still says what it holds.
+fn with_subtypes(mut history: History) -> History {
+    let mut columns = history.layout.settings.columns.iter();
+    let fields = history.layout.history.fields().iter().map(|field| {
+        let subtype = match columns.next().and_then(|column| column.subtype) {
+            Some(Subtype::Uuid) => Some((SUBTYPE.into(), "uuid".into())),
+            Some(Subtype::Json) => Some((SUBTYPE.into(), "json".into())),
+            _ => None,
+        };
+        Field::clone(field).with_metadata(subtype.into_iter().collect())
+    });
+    history.layout.history = Schema::new(fields.collect::<Vec<_>>()).into();
+    history
+}

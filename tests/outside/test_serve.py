@@ -1,0 +1,246 @@
+"""psql, psycopg and the JDBC driver ask `zipper serve`."""
+
+import json
+import os
+import re
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from pathlib import Path
+from uuid import UUID
+
+import psycopg
+import pytest
+import servers
+
+PASSWORD = "right"
+JDBC_DRIVER = "/usr/share/java/postgresql.jar"
+ENDLESS = "SELECT count(*) FROM range(9000000000000000000) WHERE value % 7 = 8"
+
+
+@contextmanager
+def serving(zipper, *flags, password=PASSWORD):
+    """Gives the port, and the rest of what the server says."""
+    variables = os.environ | ({"ZIPPER_PASSWORD": password} if password else {})
+    command = [zipper.binary, "serve", "lake", "--bind", "127.0.0.1:0", *flags]
+    with subprocess.Popen(command, env=variables, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            yield int(server.stderr.readline().rsplit(":", 1)[1]), server.stderr
+        finally:
+            server.kill()
+
+
+def login(port, password=PASSWORD, **options):
+    return psycopg.connect(host="127.0.0.1", port=port, user="any", password=password, autocommit=True, **options)
+
+
+def load(zipper, rows, day, flags=""):
+    Path("in.csv").write_text("id,v\n" + "".join(f"{key},{value}\n" for key, value in rows))
+    zipper(f"snapshot lake/t in.csv --key id --at 2024-01-{day:02} {flags}")
+
+
+@pytest.fixture
+def lake(zipper):
+    load(zipper, [(1, 10), (2, 10)], 1)
+    load(zipper, [(1, 11), (2, 10)], 2)
+
+
+@pytest.fixture
+def port(zipper, lake):
+    with serving(zipper, "--memory", "128MiB") as (port, _):
+        yield port
+
+
+@pytest.fixture
+def client(port):
+    with login(port) as connection:
+        yield connection
+
+
+def test_psql_lists_describes_and_asks_the_past(port):
+    def psql(command):
+        url = f"postgres://any:{PASSWORD}@127.0.0.1:{port}"
+        return subprocess.check_output(["psql", url, "-XAtc", command], text=True).splitlines()
+
+    assert [line.split("|")[:3] for line in psql(r"\dt")] == [["public", "t", "table"]]
+    assert [line.split("|")[1] for line in psql(r"\d")] == ["t", "t_current", "t_dimension"]
+    columns = [line.split("|")[:2] for line in psql(r"\d t")]
+    assert columns == [["id", "bigint"], ["v", "bigint"], ["start_time", "date"], ["end_time", "date"]]
+    assert len(psql(r"\d t_dimension")) == 7
+    assert psql("SELECT * FROM t FOR SYSTEM_TIME AS OF '2024-01-01' WHERE id = 1; SELECT '北;'") == ["1|10", "北;"]
+
+
+def test_the_types_that_sqlalchemy_asks_for_are_found_or_missing(client):
+    assert psycopg.types.TypeInfo.fetch(client, "hstore") is None
+    assert psycopg.types.TypeInfo.fetch(client, "int4").oid == 23
+
+
+def test_the_jdbc_driver_finds_the_tables_and_keeps_a_statement(port):
+    source, url = Path(__file__).with_name("Ask.java"), f"jdbc:postgresql://127.0.0.1:{port}/any"
+    lines = subprocess.check_output(["java", "-cp", JDBC_DRIVER, source, url, PASSWORD], text=True).splitlines()
+    tables = ["public", "t TABLE", "t_current VIEW", "t_dimension VIEW"]
+    columns = ["id int8", "v int8", "start_time date", "end_time date"]
+    assert lines == tables + columns + ["10 2024-01-02", "11 9999-12-31"] * 7
+
+
+@pytest.mark.parametrize("binary", [False, True])
+def test_every_type_arrives_as_its_own(zipper, client, binary):
+    wide, uuid = "-" + "9" * 28 + ".0123456789", "0f8fad5b-d9cb-469f-a165-70867728950e"
+    columns = [
+        ("boolean", "bool", True, True),
+        ("tinyint", "int2", -128, -128),
+        ("int", "int4", 7, 7),
+        ("bigint", "int8", 2**63 - 1, 2**63 - 1),
+        ("float", "float4", 0.5, 0.5),
+        ("double", "float8", "-inf", float("-inf")),
+        ("decimal(38,10)", "numeric", wide, Decimal(wide)),
+        ("decimal(5,5)", "numeric", "0.00001", Decimal("0.00001")),
+        ("string", "text", "张'三", "张'三"),
+        ("binary", "bytea", "00ff", b"\0\xff"),
+        ("date", "date", "9999-12-31", date.max),
+        ("timestamp", "timestamp", "9999-12-31 23:59:59.999999", datetime.max),
+        ("timestamptz", "timestamptz", "1969-12-31T23:00:00.5Z", datetime(1969, 12, 31, 23, 0, 0, 500_000, UTC)),
+        ("uuid", "uuid", uuid, UUID(uuid)),
+        ("json", "json", '{"a": [1]}', {"a": [1]}),
+        ("array<string>", "text[]", ['a"\\', None, "NULL", ""], ['a"\\', None, "NULL", ""]),
+        ("array<date>", "date[]", [], []),
+        ("map<string,int>", "json", {"a": 1}, {"a": 1}),
+        ("struct<n:array<int>>", "json", {"n": [1, None]}, {"n": [1, None]}),
+    ]
+    row = {f"c{place}": column[2] for place, column in enumerate(columns)}
+    Path("in.jsonl").write_text(json.dumps({"id": 1, **row}) + '\n{"id": 2}')
+    kinds = ", ".join(f"{name} {column[0]}" for name, column in zip(row, columns, strict=True))
+    zipper(f"snapshot lake/Every in.jsonl --key id --at 2024-01-01 --columns 'id int, {kinds}'")
+    answer = client.execute(f"SELECT {', '.join(row)} FROM every_current ORDER BY id", binary=binary)
+    assert [column.type_display for column in answer.description] == [column[1] for column in columns]
+    assert answer.fetchall() == [tuple(column[3] for column in columns), (None,) * len(columns)]
+    made = "SELECT INTERVAL '1 day 2 seconds', TIME '09:30:00', now() - now(), NULL"
+    assert client.execute(made, binary=binary).fetchone() == (timedelta(1, 2), time(9, 30), timedelta(0), None)
+
+
+@pytest.mark.parametrize("mark", ["%t", "%b"])
+def test_a_parameter_is_a_value_and_may_be_a_time(client, mark):
+    def ask(query, *values):
+        return client.execute(query.replace("?", mark), values, prepare=True).fetchall()
+
+    times = [datetime.max, datetime(2024, 1, 1, 9, tzinfo=UTC), date.max]
+    for value in [True, -7, 0.5, Decimal("-12345.00060"), "'); --$1", b"\0'", [1, None], None, *times]:
+        assert ask("SELECT ?", value) == [(value,)]
+    for day, value in (date(2024, 1, 1), 10), (date(2024, 1, 2), 11), ("2024-01-01", 10):
+        assert ask("SELECT v FROM t FOR SYSTEM_TIME AS OF ? WHERE id = ? LIMIT ?", day, 1, 5) == [(value,)]
+    assert ask("SELECT id FROM as_of(t, ?) WHERE id = ANY(?)", "2024-01-01", [2, 3]) == [(2,)]
+
+
+def test_a_statement_is_described_before_it_has_values(client):
+    client.pgconn.prepare(b"s", b"SELECT v, end_time FROM versions(t, $1, $2::date) WHERE id = $3")
+    described = client.pgconn.describe_prepared(b"s")
+    assert [described.param_type(place) for place in range(3)] == [25, 25, 20]
+    assert [described.ftype(place) for place in range(2)] == [20, 1082]
+    assert client.pgconn.exec_prepared(b"s", [b"2024-01-02", b"2024-01-02", b"1"]).get_value(0, 0) == b"11"
+
+
+def test_nothing_else_is_read_or_written(zipper, client):
+    zipper("snapshot other in.csv --key id")
+    before = sorted(Path().rglob("*"))
+    file, out = Path("in.csv").resolve(), Path("out.csv").resolve()
+    for query in [
+        f"COPY t TO '{out}'",
+        f"EXPLAIN ANALYZE COPY t TO '{out}'",
+        f"SELECT * FROM '{file}'",
+        f"SELECT * FROM as_of('{file.parent}/other', now())",
+        'SELECT * FROM "../other"',
+        f"CREATE EXTERNAL TABLE x STORED AS CSV LOCATION '{file}'",
+        f"EXPLAIN ANALYZE CREATE EXTERNAL TABLE x STORED AS CSV LOCATION '{file}'",
+        "SELECT * INTO x FROM t",
+        "WITH x AS (SELECT 1, 2) INSERT INTO t (id, v) SELECT * FROM x",
+        "SELECT 1; DROP TABLE t",
+        "SET datafusion.runtime.memory_limit = '1K'",
+        "SELECT (SELECT max(v) FROM t) FROM t, pg_class",
+    ]:
+        with pytest.raises(psycopg.Error):
+            client.execute(query)
+    assert client.execute("SELECT count(*) FROM t").fetchone() == (3,)
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_a_clients_settings_and_failures_are_its_own(port, client):
+    with login(port) as other:
+        client.execute("SET TIME ZONE 'Asia/Shanghai'; SET statement_timeout = '300ms'")
+        assert client.execute("SHOW timezone").fetchone() == ("Asia/Shanghai",)
+        client.execute("BEGIN")
+        with pytest.raises(psycopg.errors.QueryCanceled, match="300ms"):
+            client.execute(ENDLESS)
+        with pytest.raises(psycopg.errors.InFailedSqlTransaction):
+            client.execute("SELECT 1")
+        assert other.execute("SHOW timezone").fetchone() == ("UTC",)
+        assert other.execute("SHOW statement_timeout").fetchone() == ("0",)
+        client.execute("ROLLBACK; RESET ALL")
+        assert client.execute("SELECT 1").fetchone() == (1,)
+
+
+def test_an_endless_query_is_cancelled_while_others_go_on(port, client):
+    with login(port) as other, ThreadPoolExecutor() as threads:
+        endless = threads.submit(client.execute, ENDLESS)
+        assert other.execute("SELECT count(*) FROM t").fetchone() == (3,)
+        while not endless.done():
+            client.cancel_safe()
+        assert isinstance(endless.exception(), psycopg.errors.QueryCanceled)
+    rows = client.cursor().stream("SELECT * FROM range(9000000000000000000)")
+    assert next(rows) == (0,)
+    rows.close()
+
+
+def test_what_is_past_a_limit_is_refused(port, client):
+    for query, cause in [
+        ("SELECT array_agg(lpad('', 4000, md5(concat(value)))) FROM range(1000000000)", "exhausted"),
+        ("SELECT " + "1, " * 100_000, "256 KiB"),
+        ("SELECT " + "1 + " * 2000 + "1", "500 operators"),
+    ]:
+        with pytest.raises(psycopg.Error, match=cause):
+            client.execute(query)
+    with pytest.raises(psycopg.OperationalError):
+        client.execute("SELECT %s", ["x" * (64 << 20)])
+    others = [login(port) for _ in range(100)]
+    with pytest.raises(psycopg.OperationalError, match="100 connections"):
+        login(port)
+    assert others[0].execute("SELECT 1").fetchone() == (1,)
+    for other in others:
+        other.close()
+
+
+def test_eight_clients_get_whole_tables_while_loads_land(zipper, port):
+    is_done = threading.Event()
+
+    def ask():
+        with login(port) as client:
+            query = "SELECT count(*), count(DISTINCT a.v + b.v), max(a.v) FROM t_current a, as_of(t, now()) b"
+            while not is_done.is_set():
+                assert client.execute(query).fetchone()[:2] == (4, 1)
+            return client.execute(query).fetchone()
+
+    load(zipper, [(1, 3), (2, 3)], 3)
+    with ThreadPoolExecutor(8) as threads:
+        answers = [threads.submit(ask) for _ in range(8)]
+        try:
+            for day in range(4, 10):
+                load(zipper, [(1, day), (2, day)], day, "--defer" * (day % 2))
+        finally:
+            is_done.set()
+    assert [answer.result() for answer in answers] == [(4, 1, 9)] * 8
+
+
+def test_there_is_always_a_password_and_off_loopback_tls(zipper, lake):
+    assert "--tls-cert" in zipper("serve lake --bind 0.0.0.0:0", status=2)
+    assert "no table" in zipper("serve nowhere", status=2)
+    servers.certify(Path())
+    with serving(zipper, "--tls-cert", "server.crt", "--tls-key", "server.key", password=None) as (port, said):
+        password = re.search(r"password is (\w+)", said.readline())[1]
+        with pytest.raises(psycopg.OperationalError, match="authentication failed"):
+            login(port, "wrong")
+        with pytest.raises(psycopg.OperationalError, match="TLS"):
+            login(port, password, sslmode="disable")
+        with login(port, password, sslmode="verify-full", sslrootcert="ca.crt") as client:
+            assert client.execute("SELECT count(*) FROM t").fetchone() == (3,)
