@@ -139,7 +139,7 @@ enum Command {
     /// Drop the versions that ended by a time; earlier times are refused from then on
     #[command(after_help = "Example:\n  zipper expire members --before 2020-01-01")]
     Expire(revise::Expire),
-    /// Rename, add or drop columns, or change which of them are compared
+    /// Rename, add, convert or drop columns, or change which of them are compared
     #[command(
         after_help = "Example:\n  zipper alter members --rename town=city\n  zipper alter members --add 'tier string' --default \"'basic'\""
     )]

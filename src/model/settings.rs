@@ -318,7 +318,7 @@ impl Settings {
                     if own.kind == Type::Decimal(10, 0) && column.kind == Type::ANY_NUMERIC => {}
                 Some(own) if own.kind == column.kind || (own.since.is_some() && fits(own)) => {}
                 Some(own) => refuse!(
-                    "[`columns`] makes '{}' {}, but the table has it as {}; [`evolve`] widens a type",
+                    "[`columns`] makes '{}' {}, but the table has it as {}; [`evolve`] widens a type, and `zipper alter` converts it",
                     own.name,
                     column.kind,
                     own.kind
@@ -395,7 +395,9 @@ fn same_choice<T: PartialEq + Debug>(option: &str, given: Option<T>, own: T) -> 
 
 fn differs(option: &str, given: &str, own: &str) -> Result<()> {
     let own = if own.is_empty() { "not set" } else { own };
-    refuse!(
-        "{option} is {given} here, but the table's is {own}; it is fixed at creation, so leave it out or start a new table"
-    )
+    let advice = match option {
+        "[`time`]" => "leave it out, or change it with `zipper alter`",
+        _ => "it is fixed at creation, so leave it out or start a new table",
+    };
+    refuse!("{option} is {given} here, but the table's is {own}; {advice}")
 }

@@ -223,7 +223,8 @@ def test_a_delta_feature_that_is_not_read_is_named(zipper):
     deltalake.write_deltalake("d", rows, configuration={"delta.enableDeletionVectors": "true"})
     zipper("snapshot t d --key id")
     log = Path("d/_delta_log/00000000000000000000.json")
-    vector = '"deletionVector":{"storageType":"u","pathOrInlineDv":"ab^-aqEH.-t@S}K{vb[*k^","sizeInBytes":34,"cardinality":1}'
+    place = '"storageType":"u","pathOrInlineDv":"ab^-aqEH.-t@S}K{vb[*k^"'
+    vector = '"deletionVector":{' + place + ',"sizeInBytes":34,"cardinality":1}'
     log.write_text(log.read_text().replace('{"add":{', '{"add":{' + vector + ","))
     assert "deletionVectors" in zipper("snapshot u d --key id", status=2)
 
