@@ -5,11 +5,7 @@ use std::collections::HashMap;
 use deltalake_core::kernel::EagerSnapshot;
 use serde::{Deserialize, Serialize};
 
-use super::guess::Guess;
-use super::raw::RawColumn;
-use super::typed::Source;
 use crate::error::{Result, refusal, refuse};
-use crate::model::same_name;
 use crate::model::types::Type;
 use crate::storage::{Listed, Storage};
 use crate::store::commit::delta;
@@ -30,10 +26,10 @@ const READER_FEATURES: [&str; 9] = [
 /// One of the table's columns, for one of its files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct LoggedColumn {
-    name: String,
-    kind: Option<Type>,
+    pub name: String,
+    pub kind: Option<Type>,
     /// What it holds if the file lacks it: the value of its partition, or NULL if it came later.
-    otherwise: Option<String>,
+    pub otherwise: Option<String>,
 }
 
 /// The files of the table's latest version.
@@ -105,27 +101,4 @@ fn unread_feature(snapshot: &EagerSnapshot) -> Result<Option<String>> {
     let unknown =
         listed.filter_map(|name| name.as_str().filter(|name| !READER_FEATURES.contains(name)));
     Ok(used.chain(unknown).next().map(str::to_owned))
-}
-
-/// The table's columns, from those that one of its files has.
-pub(super) fn columns(
-    logged: &[LoggedColumn],
-    own: &[(RawColumn, Source)],
-) -> Vec<(RawColumn, Source)> {
-    let column = |logged: &LoggedColumn| {
-        let own = own
-            .iter()
-            .find(|(own, _)| same_name(&own.name, &logged.name));
-        let column = RawColumn {
-            name: logged.name.clone(),
-            guess: Some(logged.kind.clone().map(Guess::typed).unwrap_or_default()),
-            is_spelled: own.is_none() && logged.kind != Some(Type::String),
-        };
-        let constant = || Source::Constant(logged.otherwise.clone());
-        (
-            column,
-            own.map_or_else(constant, |(_, source)| source.clone()),
-        )
-    };
-    logged.iter().map(column).collect()
 }

@@ -21,7 +21,7 @@ use super::raw::{Emit, ExpectedColumns, Piece, Raw, RawColumn, emit_typed};
 use super::text::Text;
 use super::typed::{self, Source};
 use super::workbook::Workbook;
-use super::{archive, avro, batches, change_log, delta, folders, ipc, orc, parquet};
+use super::{archive, avro, batches, change_log, folders, ipc, orc, parquet};
 use crate::error::{Result, refuse};
 use crate::exec::context::Context;
 use crate::model::is_among;
@@ -325,7 +325,7 @@ impl Opener<'_> {
         let mut columns = typed::columns(schema, self.expected)
             .map_err(|error| error.within(name).in_file(name))?;
         if let Some(file) = body.file().filter(|file| file.is_of_delta_table()) {
-            columns = delta::columns(&file.logged, &columns);
+            columns = super::typed::logged_columns(&file.logged, &columns);
         }
         self.reader(name, columns, body)
     }

@@ -11,10 +11,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use uuid::Uuid;
 
+use super::delta::LoggedColumn;
 use super::guess::Guess;
 use super::raw::{ExpectedColumns, Places, Raw, RawColumn};
 use crate::error::{Result, refusal};
 use crate::model::is_among;
+use crate::model::same_name;
 use crate::model::types::{Subtype, Type};
 
 pub(super) const EXTENSION: &str = "ARROW:extension:name";
@@ -218,4 +220,27 @@ fn period(ordinal: i64, frequency: &str) -> Option<String> {
         "s" | "S" => time(1),
         _ => None,
     }
+}
+
+/// A Delta table's columns, from those that one of its files has.
+pub(super) fn logged_columns(
+    logged: &[LoggedColumn],
+    own: &[(RawColumn, Source)],
+) -> Vec<(RawColumn, Source)> {
+    let column = |logged: &LoggedColumn| {
+        let own = own
+            .iter()
+            .find(|(own, _)| same_name(&own.name, &logged.name));
+        let column = RawColumn {
+            name: logged.name.clone(),
+            guess: Some(logged.kind.clone().map(Guess::typed).unwrap_or_default()),
+            is_spelled: own.is_none() && logged.kind != Some(Type::String),
+        };
+        let constant = || Source::Constant(logged.otherwise.clone());
+        (
+            column,
+            own.map_or_else(constant, |(_, source)| source.clone()),
+        )
+    };
+    logged.iter().map(column).collect()
 }

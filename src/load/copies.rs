@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use super::landing::Landing;
 use super::options::{LoadOptions, Outcome};
-use super::stage::runs::SortedRun;
 use super::stage::timing::Timing;
-use super::stage::{OpenInput, Request, StagedInput, StagedRows};
+use super::stage::{OpenInput, Request, StagedRows};
 use crate::error::{Error, Result, refuse};
 use crate::input::Input;
+use crate::load::staged::{SortedRun, StagedInput};
 use crate::model::clock::Tick;
 use crate::model::ledger::Kind;
 use crate::model::settings::TableOptions;

@@ -8,9 +8,11 @@
 pub(crate) mod admit;
 pub(crate) mod copies;
 pub(crate) mod evolve;
+pub(crate) mod fields;
 pub(crate) mod import;
 mod landing;
 pub(crate) mod merge;
+pub(crate) mod omissions;
 pub(crate) mod options;
 pub(crate) mod publish;
 mod record;
@@ -18,6 +20,7 @@ pub(crate) mod refold;
 pub(crate) mod remember;
 pub(crate) mod splice;
 pub(crate) mod stage;
+pub(crate) mod staged;
 
 use self::landing::Landing;
 use self::merge::{Goal, Merge, NewLoad};

@@ -3,8 +3,8 @@
 use super::merge::{Merged, NewLoad};
 use super::options::LoadOptions;
 use super::splice::{self, sink::Sunk};
-use super::stage::StagedInput;
 use crate::error::Result;
+use crate::load::staged::StagedInput;
 use crate::model::fold::Counts;
 use crate::model::ledger::{Load, Signature, Standing};
 use crate::store::commit::draft::Draft;

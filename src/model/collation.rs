@@ -1,11 +1,6 @@
 //! The differences in a key's text that its source overlooks, so that `Bob` and `bob` are one key there.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, StringArray};
 use serde::{Deserialize, Serialize};
-
-use super::layout::Layout;
 
 /// Each is small enough for a server to be asked about the whole of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -47,7 +42,7 @@ impl Overlooked {
         }
     }
 
-    fn fold(self, mut text: String) -> String {
+    pub(super) fn fold(self, mut text: String) -> String {
         let [from, to] = self.texts();
         let letter = |own: char| {
             let mut pairs = from.chars().zip(to.chars());
@@ -61,19 +56,4 @@ impl Overlooked {
         }
         text
     }
-}
-
-/// Keys in a form that is the same for those that the source holds equal. `None` if it compares exactly.
-pub(crate) fn folded(layout: &Layout, keys: &[ArrayRef]) -> Option<Vec<ArrayRef>> {
-    let columns = layout.key_columns.iter();
-    let mut columns = columns.map(|place| &layout.settings.columns[*place].overlooked);
-    let fold = |(overlooked, values): (&Vec<Overlooked>, &ArrayRef)| {
-        let fold = |text: &str| (overlooked.iter()).fold(text.into(), |text, way| way.fold(text));
-        match values.as_string_opt::<i32>() {
-            Some(texts) => Arc::new(StringArray::from_iter(texts.iter().map(|t| t.map(fold)))),
-            None => values.clone(),
-        }
-    };
-    let all = columns.clone().zip(keys).map(fold);
-    columns.any(|ways| !ways.is_empty()).then(|| all.collect())
 }

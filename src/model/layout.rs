@@ -7,10 +7,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::clock::Clock;
+use super::collation::Overlooked;
 use super::hash::{self, Hashes};
 use super::keys::{KeyCodec, Keys};
 use super::settings::Settings;
@@ -184,6 +185,22 @@ impl Layout {
             self.settings.seed ^ salt,
             &self.clock().zone,
         )
+    }
+
+    /// Keys in a form that is the same for those that the source holds equal. `None` if it compares exactly.
+    pub(crate) fn folded_keys(&self, keys: &[ArrayRef]) -> Option<Vec<ArrayRef>> {
+        let columns = self.key_columns.iter();
+        let mut columns = columns.map(|place| &self.settings.columns[*place].overlooked);
+        let fold = |(overlooked, values): (&Vec<Overlooked>, &ArrayRef)| {
+            let fold =
+                |text: &str| (overlooked.iter()).fold(text.into(), |text, way| way.fold(text));
+            match values.as_string_opt::<i32>() {
+                Some(texts) => Arc::new(StringArray::from_iter(texts.iter().map(|t| t.map(fold)))),
+                None => values.clone(),
+            }
+        };
+        let all = columns.clone().zip(keys).map(fold);
+        columns.any(|ways| !ways.is_empty()).then(|| all.collect())
     }
 }
 

@@ -17,12 +17,11 @@ use datafusion::physical_plan::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::Plan;
 use super::figures::{Figure, Figures};
 use super::keyed::Keyed;
 use super::task::{Batches, Task};
 use crate::error::Result;
-
-pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 
 /// Its partition `n` reads partition `n` of each of its inputs.
 pub(crate) trait Operator: Serialize + DeserializeOwned + Send + Sync + 'static {

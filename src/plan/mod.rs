@@ -15,7 +15,7 @@ mod task;
 
 #[cfg(feature = "cluster")]
 pub(crate) use self::exec::Exec;
-pub(crate) use self::exec::{Operator, Plan};
+pub(crate) use self::exec::Operator;
 pub(crate) use self::figures::Figure;
 pub(crate) use self::findings::{Finding, Findings};
 pub(crate) use self::keyed::Keyed;
@@ -26,3 +26,5 @@ pub(crate) use self::scan::Source;
 #[cfg(feature = "cluster")]
 pub(crate) use self::scan::{Scan, only_partitions};
 pub(crate) use self::task::{Batches, Emit, Task, later};
+
+pub(crate) type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;

@@ -10,7 +10,7 @@ use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 
-use super::exec::Plan;
+use super::Plan;
 use super::figures;
 use super::findings::{Findings, SentFinding};
 use crate::error::Result;

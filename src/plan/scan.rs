@@ -18,7 +18,7 @@ use datafusion::physical_plan::{DisplayFormatType, Partitioning, SplitPoint};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::exec::Plan;
+use super::Plan;
 use super::figures::{Figure, Figures};
 use super::keyed::Keyed;
 use super::task::{Emit, Task, WantedKeys};

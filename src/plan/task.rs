@@ -15,7 +15,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::runtime::Handle;
 
-use super::exec::Plan;
+use super::Plan;
 use super::figures::{Figure, Figures};
 use super::findings::{Finding, Findings};
 use crate::error::{Error, Result};

@@ -14,7 +14,6 @@ use crate::load::options::Revision;
 use crate::load::publish;
 use crate::load::splice::{self, Edit};
 use crate::model::clock::{OPEN, Tick};
-use crate::model::collation::folded;
 use crate::model::keys::sorted_places;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
@@ -121,7 +120,11 @@ pub(crate) fn erase(
 
 /// With the stored keys that the table's source holds equal to one of them.
 fn with_respellings(draft: &Draft, layout: &Layout, keys: Vec<ArrayRef>) -> Result<Vec<ArrayRef>> {
-    let folds = |keys: &[ArrayRef]| folded(layout, keys).map(|own| layout.key_hashes(&own, 0));
+    let folds = |keys: &[ArrayRef]| {
+        layout
+            .folded_keys(keys)
+            .map(|own| layout.key_hashes(&own, 0))
+    };
     let Some(wanted) = folds(&keys) else {
         return Ok(keys);
     };

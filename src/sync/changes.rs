@@ -12,7 +12,6 @@ use crate::error::Result;
 use crate::input::database::rows::Rows;
 use crate::input::database::spool::Spool;
 use crate::model::clock::OPEN;
-use crate::model::collation::folded;
 use crate::model::layout::Layout;
 use crate::store::commit::draft::Draft;
 
@@ -96,7 +95,9 @@ impl<'a> Changes<'a> {
             .iter()
             .zip(kinds)
             .map(|(keys, kind)| cast(keys, kind).ok());
-        let folded = folded(self.layout, &keys.collect::<Option<Vec<_>>>()?)?;
+        let folded = self
+            .layout
+            .folded_keys(&keys.collect::<Option<Vec<_>>>()?)?;
         self.layout.key_hashes(&folded, 0).ok()
     }
 

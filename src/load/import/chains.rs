@@ -9,10 +9,10 @@ use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
+use crate::load::fields::{self, END_TICK, END_TIME, HASH, TICK, TIME};
 use crate::load::merge::batches::{self, BareFacts};
 use crate::load::merge::deduplicate::Distinct;
 use crate::load::merge::snapshot_join::MOST_EXAMPLES;
-use crate::load::stage::fields::{self, END_TICK, END_TIME, HASH, TICK, TIME};
 use crate::model::clock::{OPEN, Tick};
 use crate::model::fold::Counts;
 use crate::model::hash::pair;

@@ -32,11 +32,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::error::{Error, Result};
 use crate::exec::rows;
-use crate::load::stage::fields::{
-    self, DELETED, END_TICK, HASH, HELD, PLACE, SEQUENCE, TICK, TIME,
-};
-use crate::load::stage::omissions;
-use crate::load::stage::runs::run_keys;
+use crate::load::fields::{self, DELETED, END_TICK, HASH, HELD, PLACE, SEQUENCE, TICK, TIME};
+use crate::load::omissions;
+use crate::load::staged::run_keys;
 use crate::model::clock::Tick;
 use crate::model::extent::Held;
 use crate::model::fact::{Part, Rank, Row, Says};

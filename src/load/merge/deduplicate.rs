@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::batches::{self, Facts, INPUT};
 use super::log_order;
 use crate::error::{Error, Result, refusal};
-use crate::load::stage::fields;
+use crate::load::fields;
 use crate::model::fold::Counts;
 use crate::model::hash::pair;
 use crate::model::layout::Layout;

@@ -7,6 +7,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take_arrays;
@@ -126,7 +127,11 @@ impl Fold {
         };
         // The output borrows journal lines from the past, so the past is declared first.
         let (windows, past);
-        let mut output = Output::new(task, self, &joined.facts)?;
+        let (layout, files, keys) = (&self.layout, &self.files, joined.facts.key_columns);
+        let staged = joined.facts.rows.values().as_struct().into();
+        let values = RangeValues::new(task, layout, staged, files, &self.after.scopes)?;
+        let samples = self.new.is_some_and(|new| new.samples_updates);
+        let mut output = Output::new(layout, files, keys, values, self.is_deferred, samples);
         let (mut counts, is_settled) = self.settle_with_masks(&joined, &mut output);
         task.count(Figure::RowsInOrder, is_settled.count_set_bits() as u64);
 

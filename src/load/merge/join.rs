@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batches::{self, Unsorted, Versions};
 use crate::error::Result;
-use crate::load::stage::fields::{self, TICK};
+use crate::load::fields::{self, TICK};
 use crate::model::clock::{OPEN, Tick};
 use crate::model::fold::Window;
 use crate::model::layout::Layout;

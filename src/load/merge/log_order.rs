@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, BinaryArray, Int64Array, RecordBatch};
 
 use super::batches::{self, Facts};
 use crate::error::Result;
-use crate::load::stage::fields::{SEQUENCE, TICK, TIME};
+use crate::load::fields::{SEQUENCE, TICK, TIME};
 use crate::model::layout::Layout;
 use crate::model::log_order::{Moment, Predecessors};
 use crate::model::sequence::{self, LogPlace, Origin};

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
 use serde::{Deserialize, Serialize};
 
-use super::batches::{FIRST_FILE, Facts};
-use super::fold::Fold;
+use super::batches::FIRST_FILE;
 use super::updates::{SAMPLED_IN_A_RANGE, UpdateSample};
 use super::values::RangeValues;
 use crate::error::Result;
@@ -19,7 +18,8 @@ use crate::model::fact::{BLANK, Fact, Row, Values};
 use crate::model::fold::{Counts, Difference, Version};
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
-use crate::plan::{Emit, Finding, Task};
+use crate::plan::{Emit, Finding};
+use crate::store::file::entry::FileEntry;
 use crate::store::file::journal;
 use crate::store::names::Area;
 
@@ -52,7 +52,8 @@ impl Finding for Folded {
 
 /// Each item comes with the row of `keys` that has its key.
 pub(super) struct Output<'a> {
-    fold: &'a Fold,
+    files: &'a [FileEntry],
+    is_deferred: bool,
     layout: &'a Layout,
     keys: &'a [ArrayRef],
     pub values: RangeValues<'a>,
@@ -68,24 +69,27 @@ pub(super) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    pub(super) fn new(task: &'a Task, fold: &'a Fold, facts: &Facts<'a>) -> Result<Self> {
-        let (layout, files) = (&fold.layout, &fold.files);
-        let staged = facts.rows.values().as_struct().into();
-        Ok(Self {
-            fold,
+    pub(super) fn new(
+        layout: &'a Layout,
+        files: &'a [FileEntry],
+        keys: &'a [ArrayRef],
+        values: RangeValues<'a>,
+        is_deferred: bool,
+        samples_updates: bool,
+    ) -> Self {
+        Self {
+            files,
+            is_deferred,
             layout,
-            keys: facts.key_columns,
-            values: RangeValues::new(task, layout, staged, files, &fold.after.scopes)?,
+            keys,
+            values,
             versions: Vec::new(),
             lines: Vec::new(),
             edits: vec![Vec::new(); files.len()],
             refreshes: vec![Vec::new(); files.len()],
-            updates: fold
-                .new
-                .filter(|new| new.samples_updates)
-                .map(|_| Vec::new()),
+            updates: samples_updates.then(Vec::new),
             folded: Folded::default(),
-        })
+        }
     }
 
     pub(super) fn add(&mut self, key: usize, version: Version) {
@@ -109,7 +113,7 @@ impl<'a> Output<'a> {
 
     /// Every open version is in a live file.
     fn must_move(&self, stored: Version, end: Tick) -> bool {
-        let file = &self.fold.files[stored.row.place.0 - FIRST_FILE];
+        let file = &self.files[stored.row.place.0 - FIRST_FILE];
         end == OPEN && file.area == Area::Ended
     }
 
@@ -117,7 +121,7 @@ impl<'a> Output<'a> {
     pub(super) fn refresh(&mut self, key: usize, stored: Version, end: Tick, newest: Row) {
         self.folded.changed += u64::from(end != stored.end);
         // Only ends can wait beside a file, so a deferred write puts another row in this one's place.
-        if self.must_move(stored, end) || self.fold.is_deferred {
+        if self.must_move(stored, end) || self.is_deferred {
             let row = self.values.refreshed(stored.row, newest);
             self.versions.push((key, Version { end, row, ..stored }));
             return self.edit(stored, None);

@@ -2,7 +2,7 @@
 
 use super::version_scan::FilesInRange;
 use crate::error::Result;
-use crate::load::stage::runs::SortedRun;
+use crate::load::staged::SortedRun;
 use crate::model::expression;
 use crate::model::extent::Scope;
 use crate::model::layout::Layout;

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::batches::{self, Unsorted};
 use crate::error::Result;
 use crate::exec::rows;
-use crate::load::stage::runs::{SortedRun, run_keys};
+use crate::load::staged::{SortedRun, run_keys};
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
 use crate::plan::{Batches, Emit, Keyed, Operator, Source, Task, later};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batches;
 use crate::error::Result;
-use crate::load::stage::fields;
+use crate::load::fields;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
 use crate::plan::{Batches, Finding, Keyed, Operator, Task};

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batches::{self, BareFacts, Facts, Unsorted, Versions};
 use crate::error::Result;
-use crate::load::stage::fields::{self, HASH, IN_SCOPE, LATEST_HASH};
+use crate::load::fields::{self, HASH, IN_SCOPE, LATEST_HASH};
 use crate::model::clock::Tick;
 use crate::model::fold::{Counts, Version};
 use crate::model::keys::{KeyCodec, KeyText, Keys};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::batches::{self, BareFacts};
 use super::snapshot_join::Compared;
 use crate::error::Result;
-use crate::load::stage::fields;
+use crate::load::fields;
 use crate::model::clock::Tick;
 use crate::model::layout::Layout;
 use crate::plan::{Batches, Keyed, Operator, Task};

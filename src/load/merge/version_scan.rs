@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batches::{self, FIRST_FILE};
 use crate::error::Result;
-use crate::load::stage::fields::{IN_SCOPE, LATEST_HASH};
+use crate::load::fields::{IN_SCOPE, LATEST_HASH};
 use crate::model::clock::Tick;
 use crate::model::extent::{Condition, Extent};
 use crate::model::layout::Layout;

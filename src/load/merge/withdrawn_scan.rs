@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::batches::{self, BareFacts};
 use super::version_scan::FilesInRange;
 use crate::error::{Error, Result};
-use crate::load::stage::fields;
+use crate::load::fields;
 use crate::model::clock::{OPEN, Tick};
 use crate::model::layout::Layout;
 use crate::model::ledger::Visibility;

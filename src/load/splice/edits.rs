@@ -5,13 +5,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, UInt32Type};
 
-use super::refresh::Refreshes;
-use super::writes::Target;
+use super::refresh::{ROW, Refreshes};
 use crate::error::Result;
-use crate::load::stage::fields::{column, numbers};
+use crate::load::fields::{column, numbers};
 use crate::model::clock::Tick;
 
-pub(super) const ROW: &str = "zipper_row";
 const END: &str = "zipper_end";
 const WAS_OPEN: &str = "zipper_was_open";
 
@@ -66,23 +64,7 @@ impl From<Vec<Edit>> for FileEdits {
     }
 }
 
-impl FileEdits {
-    pub(super) fn new(writes: Vec<(Target, RecordBatch)>) -> Result<Self> {
-        let (mut ends, mut refreshes) = (Vec::new(), Vec::new());
-        for (target, batch) in writes {
-            match target {
-                Target::Ends(_) => ends.extend(edits_of(&batch)?),
-                Target::Refreshes(_) => refreshes.push(batch),
-                Target::Lane(_) | Target::Rewrite(_) => {}
-            }
-        }
-        ends.sort_unstable_by_key(|edit| edit.row);
-        let refreshes = Refreshes::new(refreshes)?;
-        Ok(Self { ends, refreshes })
-    }
-}
-
-fn edits_of(batch: &RecordBatch) -> Result<impl Iterator<Item = Edit>> {
+pub(super) fn edits_of(batch: &RecordBatch) -> Result<impl Iterator<Item = Edit>> {
     let rows = numbers::<UInt32Type>(batch, ROW)?;
     let ends = column(batch, END)?.as_primitive::<Int64Type>();
     let were_open = column(batch, WAS_OPEN)?.as_boolean().values();

@@ -6,11 +6,12 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::interleave;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef, UInt32Type};
 
-use super::edits::ROW;
 use crate::error::Result;
-use crate::load::stage::fields::numbers;
+use crate::load::fields::numbers;
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
+
+pub(super) const ROW: &str = "zipper_row";
 
 /// The row, and then the latest columns.
 pub(super) fn schema(layout: &Layout) -> SchemaRef {

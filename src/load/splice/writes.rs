@@ -137,3 +137,19 @@ impl Writes {
         })
     }
 }
+
+impl edits::FileEdits {
+    pub(super) fn new(writes: Vec<(Target, RecordBatch)>) -> Result<Self> {
+        let (mut ends, mut refreshes) = (Vec::new(), Vec::new());
+        for (target, batch) in writes {
+            match target {
+                Target::Ends(_) => ends.extend(edits::edits_of(&batch)?),
+                Target::Refreshes(_) => refreshes.push(batch),
+                Target::Lane(_) | Target::Rewrite(_) => {}
+            }
+        }
+        ends.sort_unstable_by_key(|edit| edit.row);
+        let refreshes = refresh::Refreshes::new(refreshes)?;
+        Ok(Self { ends, refreshes })
+    }
+}

@@ -7,8 +7,6 @@ use arrow::compute::{cast, not, nullif};
 use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use serde::{Deserialize, Serialize};
 
-use super::fields::{self, END_TICK, TICK};
-use super::omissions;
 use super::report::PieceReport;
 use super::timing::{Rows, Timing};
 use crate::error::{Error, Result, refusal};
@@ -17,6 +15,8 @@ use crate::input::guess::Guess;
 use crate::input::raw::Raw;
 use crate::input::reader::Reader;
 use crate::input::recipe::{ColumnProfiles, Evaluator, Recipe};
+use crate::load::fields::{self, END_TICK, TICK};
+use crate::load::omissions;
 use crate::load::options::Partial;
 use crate::model::clock::{OPEN, Tick};
 use crate::model::extent::{Condition, Scope};

@@ -7,10 +7,8 @@
 
 mod columns;
 pub(crate) mod convert;
-pub(crate) mod fields;
 mod history;
 mod inference;
-pub(crate) mod omissions;
 pub(crate) mod presorted;
 mod report;
 pub(crate) mod runs;
@@ -23,7 +21,6 @@ use std::sync::Arc;
 
 use self::convert::Stage;
 use self::inference::Assumptions;
-use self::runs::SortedRun;
 use self::scan::InputPiece;
 use self::sieve::Sieve;
 use self::timing::Timing;
@@ -34,6 +31,7 @@ use crate::input::Input;
 use crate::input::notes::Notes;
 use crate::input::reader::Reader;
 use crate::input::recipe::ColumnProfiles;
+use crate::load::staged::{SortedRun, StagedInput};
 use crate::model::clock::Tick;
 use crate::model::extent::{Extent, Scope};
 use crate::model::layout::Layout;
@@ -69,26 +67,6 @@ pub(crate) struct OpenInput {
     is_log: bool,
     inputs: Vec<String>,
     notes: Vec<String>,
-}
-
-pub(crate) struct StagedInput {
-    /// The table's settings, with any columns that this load adds or widens.
-    pub settings: Settings,
-    pub inputs: Vec<String>,
-    /// The inputs in a few words.
-    pub summary: String,
-    /// The first and last tick that the rows speak of.
-    pub span: Option<(Tick, Tick)>,
-    /// The dates of its snapshots, if it has several.
-    pub dates: BTreeSet<Tick>,
-    pub extent: Extent,
-    /// Whether anything but input order tells two changes of a key apart.
-    pub is_ordered: bool,
-    /// The least origin of the changes that have a log position, if any has.
-    pub log_origin: Option<Origin>,
-    /// The refusal for a missing column, which stands unless the load is a repeat.
-    pub lack: Option<Error>,
-    pub notes: Vec<String>,
 }
 
 /// Where the staged rows are.

@@ -11,11 +11,12 @@ use arrow::datatypes::{Int64Type, Schema, SchemaRef};
 use datafusion::physical_plan::execution_plan::EmissionType;
 use serde::{Deserialize, Serialize};
 
-use super::fields::{self, TICK};
 use super::sieve::Sieve;
 use crate::error::Result;
 use crate::exec::resources::Tuning;
 use crate::exec::rows::{self, BLOCK_ROWS};
+use crate::load::fields::{self, TICK};
+use crate::load::staged::{SortedRun, run_keys};
 use crate::model::clock::Tick;
 use crate::model::keys::{KeyCodec, KeyText, Keys, Place, sorted_places};
 use crate::model::layout::Layout;
@@ -27,29 +28,6 @@ use crate::store::shuffle::{Block, ShuffleWriter};
 /// A range reads whole runs, so those that span many keys are kept short.
 const SHUFFLED_RUN_ROWS: usize = BLOCK_ROWS / 2;
 const MOST_BUFFERED_ROWS: usize = 1 << 20;
-
-/// Staged rows in key order, put aside.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SortedRun {
-    pub block: Block,
-    pub first_key: KeyText,
-    pub last_key: KeyText,
-    /// Some of its keys.
-    pub samples: Vec<KeyText>,
-    /// The share of a full partition that its rows are.
-    pub share: f64,
-    /// Whether it has only the key columns and the hash, because the sieve knew its rows.
-    pub is_slim: bool,
-    pub input: usize,
-    /// The date of all its rows, if the input has several snapshots.
-    pub date: Option<Tick>,
-}
-
-impl Finding for Vec<SortedRun> {
-    fn add(&mut self, next: Self) {
-        self.extend(next);
-    }
-}
 
 /// It gives no rows. It finds its runs.
 #[derive(Serialize, Deserialize)]
@@ -146,15 +124,6 @@ struct RunWriter<'a> {
     is_dated: bool,
     shuffle: ShuffleWriter<'a>,
     runs: Vec<SortedRun>,
-}
-
-/// The key columns of a run's rows.
-pub(crate) fn run_keys(layout: &Layout, batch: &RecordBatch, is_slim: bool) -> Vec<ArrayRef> {
-    if is_slim {
-        fields::keys(layout, batch).to_vec()
-    } else {
-        layout.key_arrays(batch)
-    }
 }
 
 impl RunWriter<'_> {

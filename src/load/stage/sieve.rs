@@ -15,9 +15,9 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::fields;
 use crate::error::{Error, Result};
 use crate::exec::shortcut::Shortcut;
+use crate::load::fields;
 use crate::load::merge::batches::Versions;
 use crate::load::merge::version_scan::{VersionScan, Wanted};
 use crate::model::clock::Tick;

@@ -5,7 +5,6 @@ use sha2::{Digest as _, Sha256};
 
 use super::draft::Draft;
 use crate::error::{Error, Result};
-use crate::model::collation::folded;
 use crate::model::layout::Layout;
 use crate::storage::{Part, Storage};
 
@@ -45,7 +44,7 @@ impl Erased {
                 && near.binary_search(&digest((first, second))).is_ok()
         };
         let mut held: Vec<_> = hashes(layout, keys)?.map(holds).collect();
-        if let Some(folded) = folded(layout, keys) {
+        if let Some(folded) = layout.folded_keys(keys) {
             for (is_held, hash) in held.iter_mut().zip(hashes(layout, &folded)?) {
                 *is_held |= holds(hash);
             }
@@ -55,7 +54,7 @@ impl Erased {
 
     /// Adds keys, and says how many were new.
     pub(crate) fn add(&mut self, layout: &Layout, keys: &[ArrayRef]) -> Result<usize> {
-        let (before, folded) = (self.0.len(), folded(layout, keys));
+        let (before, folded) = (self.0.len(), layout.folded_keys(keys));
         self.0
             .extend(hashes(layout, folded.as_deref().unwrap_or(keys))?.map(digest));
         self.0.sort_unstable();
