@@ -18,7 +18,7 @@ def compute_seconds(run: Run, operators: str) -> Run:
 
 
 def shortcuts(bench: Bench) -> None:
-    """Each runs with and without."""
+    """`--other` names a build that was made with ZIPPER_WITHOUT_SHORTCUTS=1."""
     source = bench.workload(Shape(bench.rows))
     table, trial = bench.keepers(source.shape, [ZIPPER, "zipper trial"])
     first = source.snapshot()
@@ -26,18 +26,18 @@ def shortcuts(bench: Bench) -> None:
     source.advance(deletes=True)
     second, shuffled = source.snapshot(), source.snapshot(shuffled=True)
 
-    def compare(work: str, shortcut: str, words: list[object], is_fresh: bool = False) -> None:
-        for name, without in {"with": "", "without": shortcut}.items():
+    def compare(work: str, words: list[object], is_fresh: bool = False) -> None:
+        for name, binary in {"with": bench.binary, "without": bench.other}.items() if bench.other else ():
             trial.clear()
             if not is_fresh:
                 shutil.copytree(table.home, trial.home)
-            bench.record(work, name, process(["env", f"ZIPPER_WITHOUT={without}", bench.binary, *words]))
+            bench.record(work, name, process([binary, *words]))
 
     for _ in range(bench.runs):
         load = ["snapshot", trial.home, "--key", "id", "--at"]
-        compare("Own text pages: a first load", "text-pages", [*load, day_of(0), first], is_fresh=True)
-        compare("The sieve: a snapshot", "sieve", [*load, day_of(1), second])
-        compare("The sieve: a shuffled snapshot", "sieve", [*load, day_of(1), shuffled])
+        compare("Own text pages: a first load", [*load, day_of(0), first], is_fresh=True)
+        compare("The sieve: a snapshot", [*load, day_of(1), second])
+        compare("The sieve: a shuffled snapshot", [*load, day_of(1), shuffled])
 
         for order, file in {"ordered": second, "shuffled": shuffled}.items():
             trial.clear()

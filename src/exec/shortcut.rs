@@ -1,23 +1,4 @@
-//! Switches that turn a hand-tuned path off, so that a benchmark can measure what it gains.
+//! A benchmark measures what the hand-tuned paths gain against a build without them.
 
-use std::sync::LazyLock;
-
-/// None of them changes an answer.
-#[derive(Clone, Copy)]
-pub(crate) enum Shortcut {
-    Sieve,
-    TextPages,
-}
-
-impl Shortcut {
-    /// Whether `ZIPPER_WITHOUT` names it.
-    pub(crate) fn is_off(self) -> bool {
-        static WITHOUT: LazyLock<String> =
-            LazyLock::new(|| std::env::var("ZIPPER_WITHOUT").unwrap_or_default());
-        let name = match self {
-            Self::Sieve => "sieve",
-            Self::TextPages => "text-pages",
-        };
-        WITHOUT.split(',').any(|off| off == name)
-    }
-}
+/// Whether this build has the sieve and our own pages for text. Neither changes an answer.
+pub(crate) const HAS_SHORTCUTS: bool = option_env!("ZIPPER_WITHOUT_SHORTCUTS").is_none();

@@ -26,17 +26,15 @@ use self::sieve::Sieve;
 use self::timing::Timing;
 use super::merge::{Merged, NewLoad};
 use super::options::LoadOptions;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Result, refuse};
 use crate::input::Input;
 use crate::input::notes::Notes;
 use crate::input::reader::Reader;
 use crate::input::recipe::ColumnProfiles;
 use crate::load::staged::{SortedRun, StagedInput};
-use crate::model::clock::Tick;
 use crate::model::extent::{Extent, Scope};
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
-use crate::model::sequence::Origin;
 use crate::model::settings::{Settings, TableOptions};
 use crate::store::workspace::Workspace;
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::{Int64Type, Schema, SchemaRef};
 use datafusion::physical_plan::execution_plan::EmissionType;
@@ -18,12 +18,12 @@ use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::load::fields::{self, TICK};
 use crate::load::staged::{SortedRun, run_keys};
 use crate::model::clock::Tick;
-use crate::model::keys::{KeyCodec, KeyText, Keys, Place, sorted_places};
+use crate::model::keys::{KeyCodec, Keys, Place, sorted_places};
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
-use crate::plan::{Batches, Figure, Finding, Operator, Task};
+use crate::plan::{Batches, Figure, Operator, Task};
 use crate::store::ranges;
-use crate::store::shuffle::{Block, ShuffleWriter};
+use crate::store::shuffle::ShuffleWriter;
 
 /// A range reads whole runs, so those that span many keys are kept short.
 const SHUFFLED_RUN_ROWS: usize = BLOCK_ROWS / 2;

@@ -16,7 +16,7 @@ use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::exec::shortcut::Shortcut;
+use crate::exec::shortcut::HAS_SHORTCUTS;
 use crate::load::fields;
 use crate::load::merge::batches::Versions;
 use crate::load::merge::version_scan::{VersionScan, Wanted};
@@ -110,7 +110,7 @@ impl Sieve {
         };
         let rows: u64 = files.clone().map(valid_rows).sum();
         let context = &workspace.context;
-        if rows == 0 || !workspace.is_local() || Shortcut::Sieve.is_off() {
+        if rows == 0 || !workspace.is_local() || !HAS_SHORTCUTS {
             return Ok(None);
         }
         let most_bytes = if context.only_plans() {

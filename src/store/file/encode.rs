@@ -19,7 +19,7 @@ use super::legacy;
 use super::texts::Texts;
 use crate::error::Result;
 use crate::exec::rows::BLOCK_ROWS;
-use crate::exec::shortcut::Shortcut;
+use crate::exec::shortcut::HAS_SHORTCUTS;
 use crate::model::compat::Compat;
 use crate::storage::Part;
 
@@ -73,9 +73,7 @@ impl Encoder {
                 field.data_type(),
                 role != Role::Hash && repeats(sample)?,
             ) {
-                (Role::Value, DataType::Utf8, false)
-                    if compat.is_none() && !Shortcut::TextPages.is_off() =>
-                {
+                (Role::Value, DataType::Utf8, false) if compat.is_none() && HAS_SHORTCUTS => {
                     Self::Texts(Texts::new(leaf(field)?)?.into())
                 }
                 (_, _, repeats) => {
