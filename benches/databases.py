@@ -23,11 +23,16 @@ def rows(server: servers.Server, first: int, count: int, day: date, days: int) -
         FROM {server.series(count).replace("(1,", "(1::bigint,")}"""
 
 
+def create(server: servers.Server) -> None:
+    is_postgres = server.scheme == "postgres"
+    server(f"""CREATE TABLE members (id bigint PRIMARY KEY, name varchar(40), phone varchar(20), city varchar(20),
+        level int, balance decimal(12,2), born date, update_time {"timestamp" if is_postgres else "datetime"})""")
+
+
 def measure(bench: Bench, name: str, server: servers.Server) -> None:
     count, is_postgres = min(bench.rows, MOST_ROWS), server.scheme == "postgres"
     tidy = "VACUUM ANALYZE members" if is_postgres else "ANALYZE TABLE members"
-    server(f"""CREATE TABLE members (id bigint PRIMARY KEY, name varchar(40), phone varchar(20), city varchar(20),
-        level int, balance decimal(12,2), born date, update_time {"timestamp" if is_postgres else "datetime"})""")
+    create(server)
     for statement in (rows(server, 0, count, day_of(0), 365), "CREATE INDEX changed ON members (update_time)", tidy):
         server(statement)
     if is_postgres:

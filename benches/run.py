@@ -12,6 +12,7 @@ from cluster import cluster
 from compat import compat
 from databases import databases
 from deferred import backfill, deferred, many
+from following import following
 from in_python import python
 from limits import bounds, extremes, scale
 from shortcuts import shortcuts, versus
@@ -20,7 +21,11 @@ from years import years
 
 LOADS = (everyone, deferred, backfill, many, snapshot, years, shapes, csv)
 ALL = {run.__name__: run for run in (*LOADS, month, bounds, extremes, scale, year, asking, small, shortcuts, compat)}
-SUITES = {"increment": increment, **ALL, **{run.__name__: run for run in (bucket, cluster, databases, python, versus)}}
+SUITES = {
+    "increment": increment,
+    **ALL,
+    **{run.__name__: run for run in (bucket, cluster, databases, following, python, versus)},
+}
 
 
 def main() -> None:

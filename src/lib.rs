@@ -89,7 +89,9 @@ pub use crate::storage::location::Location;
 #[doc(hidden)]
 pub use crate::storage::{DiskCall, DiskWatcher};
 pub use crate::store::commit::recover::Recovery;
+pub use crate::sync::follow::options::FollowOptions;
 pub use crate::sync::options::SyncOptions;
 pub use crate::table::{
-    Lake, Mode, Relation, Selection, Session, ShowOptions, Table, WithdrawOptions,
+    Lake, LakeReport, Mode, Relation, Selection, Session, ShowOptions, Table, Tables,
+    WithdrawOptions,
 };

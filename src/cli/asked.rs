@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::console::Console;
 use super::flags::Target;
-use crate::{AsLoaded, Result, Table};
+use crate::{AsLoaded, Lake, Result, Table};
 
 #[derive(Args)]
 pub(super) struct AsLoadedFlag {
@@ -32,6 +32,12 @@ pub(super) struct Asked {
 }
 
 impl Asked {
+    /// `None` unless it is a folder of tables, and is asked as it is now.
+    pub(super) async fn lake(&self, console: &Console) -> Result<Option<Lake>> {
+        let lake = self.target.lake(console).await?;
+        Ok(lake.filter(|_| self.when.as_loaded.is_none()))
+    }
+
     pub(super) async fn open(&self, console: &Console) -> Result<Table> {
         let (table, notes) = self.when.apply(self.target.open(console).await?).await?;
         console.notes(notes);

@@ -10,8 +10,10 @@ mod everywhere;
 mod explain;
 mod export;
 mod flags;
+mod follow;
 mod grid;
 mod history;
+mod lake;
 mod load;
 mod manual;
 mod recover;
@@ -75,6 +77,11 @@ enum Command {
         after_help = "Example:\n  zipper sync members mysql://etl@db/shop --source-table members --time update_time"
     )]
     Sync(sync::Sync),
+    /// Keep every state of a live database's tables, from the server's own log
+    #[command(
+        after_help = "Example:\n  zipper follow /lake postgres://etl@db/shop --tables 'public.*'"
+    )]
+    Follow(follow::Follow),
     /// Create an empty table (optional: a first load that has --key does the same)
     #[command(
         after_help = "Example:\n  zipper init members --key id --columns 'id bigint, name string'"
@@ -176,6 +183,7 @@ impl Command {
             Self::Apply(load) => load.run(console).await,
             Self::Import(import) => import.run(console).await,
             Self::Sync(sync) => sync.run(console).await,
+            Self::Follow(follow) => follow.run(console).await,
             Self::Init(init) => init.run(console).await,
             Self::Show(show) => show.run(console).await,
             Self::History(history) => history.run(console).await,

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt64Array};
+use arrow::datatypes::UInt64Type;
 use clap::Args;
 
 use super::console::{Console, tell};
@@ -54,6 +55,22 @@ impl WithdrawFlags {
     }
 }
 
+fn ask(plan: String, console: &Console) -> Result<()> {
+    if !console.can_ask() {
+        refuse!("{plan}; pass --yes to do it");
+    }
+    console.clear_progress();
+    tell(plan + ".", "Go on? [y/N]");
+    let mut answer = String::new();
+    std::io::stdin()
+        .read_line(&mut answer)
+        .map_err(|error| Error::failed("cannot read the answer", error))?;
+    if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+        refuse!("nothing was changed");
+    }
+    Ok(())
+}
+
 impl Consent {
     pub(super) async fn run(
         &self,
@@ -85,18 +102,7 @@ impl Consent {
                 "{command} would {loads}remove {}, add {added} and move the end of {changed}",
                 counted(removed, "version")
             );
-            if !console.can_ask() {
-                refuse!("{plan}; pass --yes to do it");
-            }
-            console.clear_progress();
-            tell(plan + ".", "Go on? [y/N]");
-            let mut answer = String::new();
-            std::io::stdin()
-                .read_line(&mut answer)
-                .map_err(|error| Error::failed("cannot read the answer", error))?;
-            if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
-                refuse!("nothing was changed");
-            }
+            ask(plan, console)?;
         }
         let revision = work(if self.dry_run {
             Mode::DryRun
@@ -173,12 +179,15 @@ pub(super) struct Erase {
     #[arg(
         value_name = "KEY_VALUE",
         allow_negative_numbers = true,
-        required_unless_present = "keys"
+        required_unless_present_any = ["keys", "filter"]
     )]
     key: Vec<String>,
     /// A file that has the key columns
     #[arg(long, value_name = "INPUT", conflicts_with = "key")]
     keys: Option<PathBuf>,
+    /// The keys of which any version meets this condition; in a lake, in each table that has its columns
+    #[arg(long = "where", value_name = "SQL", conflicts_with_all = ["key", "keys"])]
+    filter: Option<String>,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
@@ -186,7 +195,42 @@ pub(super) struct Erase {
 }
 
 impl Erase {
+    async fn run_where(&self, condition: &str, console: &mut Console) -> Result<()> {
+        let Some(lake) = self.target.lake(console).await? else {
+            let mut table = self.target.open(console).await?;
+            let erase = async |mode| table.erase_where(condition, mode).await;
+            return self.consent.run("erase", console, erase).await;
+        };
+        if !self.consent.yes {
+            let trial = lake.erase_where(condition, Mode::DryRun).await?;
+            if self.consent.dry_run || trial.check().is_err() {
+                return super::lake::print(&trial, &[], console);
+            }
+            let rows = trial.rows()?;
+            let names = rows.column(0).as_string::<i32>().iter().flatten();
+            let removed = rows.columns()[1..]
+                .iter()
+                .flat_map(|own| own.as_primitive::<UInt64Type>().values());
+            let each = removed
+                .zip(names)
+                .map(|(count, name)| format!("{} of {name}", counted(count, "version")));
+            ask(
+                format!("erase would remove {}", Vec::from_iter(each).join(", ")),
+                console,
+            )?;
+        }
+        let mode = if self.consent.dry_run {
+            Mode::DryRun
+        } else {
+            Mode::Write
+        };
+        super::lake::print(&lake.erase_where(condition, mode).await?, &[], console)
+    }
+
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
+        if let Some(condition) = &self.filter {
+            return self.run_where(condition, console).await;
+        }
         let mut table = self.target.open(console).await?;
         let is_typed = self.keys.is_none();
         let keys = match self.keys {
@@ -239,6 +283,9 @@ pub(super) struct Tidy {
 
 impl Tidy {
     pub(super) async fn publish(self, console: &mut Console) -> Result<()> {
+        if let Some(lake) = self.target.lake(console).await? {
+            return super::lake::print(&lake.publish(self.retain.time()).await?, &[], console);
+        }
         let mut table = self.target.open(console).await?;
         console.notes(table.publish(self.retain.time()).await?.notes);
         Ok(())

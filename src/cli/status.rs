@@ -9,6 +9,18 @@ use super::console::Console;
 use super::grid::printable;
 use crate::{Engine, Result};
 
+/// What a person is shown of each table of a lake.
+const LAKE_COLUMNS: [&str; 9] = [
+    "table",
+    "key",
+    "last_day",
+    "open_keys",
+    "versions",
+    "bytes",
+    "waiting_loads",
+    "lag",
+    "follows",
+];
 const CHART_DAYS: usize = 60;
 const LEVELS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -26,6 +38,12 @@ pub(super) struct StatusFlags {
 
 impl StatusFlags {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
+        if self.ddl.is_none()
+            && let Some(lake) = self.table.lake(console).await?
+        {
+            let report = lake.status(self.fresh.map(Into::into)).await?;
+            return super::lake::print(&report, &LAKE_COLUMNS, console);
+        }
         let table = self.table.open(console).await?;
         if let Some(engine) = self.ddl {
             let (statement, notes) = table.ddl(engine)?;

@@ -1,12 +1,11 @@
 //! `sync`.
 
-use std::path::PathBuf;
-
 use clap::Args;
 
 use super::console::Console;
 use super::explain::ExplainFlag;
 use super::flags::{RowFlags, TableFlags, Target};
+use super::lake::{self, TablesFlags};
 use super::load;
 use crate::{Input, Limit, LoadOptions, ReadOptions, Result, SyncOptions, Time};
 
@@ -15,13 +14,15 @@ pub(super) struct Sync {
     #[command(flatten)]
     target: Target,
     /// postgres://USER@HOST/DATABASE or mysql://USER@HOST/DATABASE; the password may be in PGPASSWORD or MYSQL_PWD
-    url: PathBuf,
+    url: String,
     /// The table or view to read
     #[arg(long, value_name = "NAME")]
     source_table: Option<String>,
     /// The SQL that gives the rows, in place of --source-table
-    #[arg(long, value_name = "SQL")]
+    #[arg(long, value_name = "SQL", conflicts_with = "tables")]
     query: Option<String>,
+    #[command(flatten)]
+    tables: TablesFlags,
     /// The time of the run [default: today, or now at timestamp grain]
     #[arg(long, value_name = "TIME")]
     at: Option<Time>,
@@ -76,8 +77,6 @@ impl Sync {
             query: self.query,
             ..ReadOptions::default()
         };
-        let source = Input::files([self.url], read);
-        let mut table = self.target.open_or_create(self.table, console).await?;
         let options = SyncOptions {
             load: LoadOptions {
                 at: self.at,
@@ -97,7 +96,19 @@ impl Sync {
             overlap: self.overlap.map(Into::into),
             no_deletes: self.no_deletes,
         };
-        let outcome = table.sync(source, &options).await;
+        if self.tables.are_given() {
+            let (lake, chosen) = (
+                self.target.as_lake(console),
+                self.tables.chosen(self.table.options()),
+            );
+            return lake::print(
+                &lake.sync(&self.url, &chosen, &options).await?,
+                &[],
+                console,
+            );
+        }
+        let mut table = self.target.open_or_create(self.table, console).await?;
+        let outcome = table.sync(Input::files([self.url], read), &options).await;
         load::print(&table, outcome, console)
     }
 }

@@ -30,6 +30,11 @@ pub(super) struct Verify {
 
 impl Verify {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
+        if self.against.is_empty()
+            && let Some(lake) = self.table.lake(console).await?
+        {
+            return super::lake::print(&lake.verify().await?, &[], console);
+        }
         let table = self.table.open(console).await?;
         let found = if self.against.is_empty() {
             table.verify().await?

@@ -7,6 +7,7 @@ use datafusion::dataframe::DataFrame;
 use datafusion::execution::SendableRecordBatchStream;
 use tokio::runtime::Handle;
 
+use super::database::server::Database;
 use super::database::spool::Spool;
 use super::database::{DatabaseUrl, Source};
 use super::files::{self, InputFile, Pipes};
@@ -59,6 +60,14 @@ impl Input {
         Self {
             origin: Origin::Selected(rows.clone()),
             options: ReadOptions::default(),
+        }
+    }
+
+    /// Connects to the one database that this names.
+    pub(crate) async fn connect(&self) -> Result<Database> {
+        match &self.origin {
+            Origin::Databases(urls) if urls.len() == 1 => urls[0].connect().await,
+            _ => refuse!("the source must be one postgres:// or mysql:// URL"),
         }
     }
 
@@ -140,6 +149,7 @@ impl Input {
 
     pub(crate) fn is_change_log(&self) -> bool {
         self.options.format.is_some_and(InputFormat::is_change_log)
+            || matches!(&self.origin, Origin::Selected(rows) if rows.is_log)
     }
 
     pub(crate) fn source_table(&self) -> Option<&str> {

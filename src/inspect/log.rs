@@ -33,9 +33,12 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
             Standing::ReplacedBy(other) => Some(format!("replaced by load {other}")),
             Standing::RolledBack => Some("rolled back".into()),
         };
+        let is_first = load.sync.as_ref().is_some_and(|run| run.run == load.number);
+        let gap = (load.followed()).and_then(|followed| followed.gap.as_ref().filter(|_| is_first));
         let note = load
             .extent
             .words()
+            .chain(gap.map(|why| format!("a new snapshot, since {why}")))
             .chain(standing)
             .chain(gaps.remove(&load.number))
             .reduce(|a, b| format!("{a}; {b}"));

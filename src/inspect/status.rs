@@ -78,8 +78,8 @@ impl Status {
             (*name, column)
         });
         // Scripts count on the places of the older columns.
-        let (settings, newer): (Vec<_>, Vec<_>) =
-            settings.partition(|(name, _)| !["latest", "remembered"].contains(name));
+        let (settings, newer): (Vec<_>, Vec<_>) = settings
+            .partition(|(name, _)| !["latest", "remembered", "follows", "lag"].contains(name));
         let day = |day: Option<NaiveDate>| {
             Arc::new(Date32Array::from(vec![day.map(|day| day.to_epoch_days())])) as ArrayRef
         };
@@ -153,7 +153,10 @@ pub(crate) fn run(workspace: &Workspace, state: &State) -> Result<Status> {
     };
     let files: Vec<_> = state.history_files().cloned().collect();
     let mut status = Status {
-        settings: settings(state),
+        settings: settings(state)
+            .into_iter()
+            .chain(following(state))
+            .collect(),
         end_inclusive: clock.end_inclusive,
         period: period.map(|(first, last)| (clock.day(first), clock.day(last))),
         loads: ledger.in_force().count() as u64,
@@ -257,6 +260,36 @@ fn settings(state: &State) -> Vec<(&'static str, Option<String>)> {
         ),
         ("latest", list(settings.latest.clone())),
         ("remembered", remembered(state)),
+    ]
+}
+
+/// Only for a table that is followed. An idle one makes no commits, so its lag is known only as a bound.
+fn following(state: &State) -> Vec<(&'static str, Option<String>)> {
+    let Some((load, followed)) = state.ledger.last_followed() else {
+        return Vec::new();
+    };
+    let feed = followed.feed.split('/').next().unwrap_or_default();
+    let held = match feed.starts_with("slot") {
+        true => {
+            ", for which the source keeps its log while `zipper follow` does not run; end that with --drop"
+        }
+        false => "",
+    };
+    let until = load
+        .sync
+        .as_ref()
+        .and_then(|mark| DateTime::from_timestamp_micros(mark.read_at));
+    let lag = until.map(|until| {
+        let seconds = (Utc::now() - until).num_seconds().max(0) as u64 + 1;
+        let lag = humantime::format_duration(std::time::Duration::from_secs(seconds));
+        format!("at most {lag}, since its last change")
+    });
+    vec![
+        (
+            "follows",
+            Some(format!("{}, by the {feed}{held}", load.inputs)),
+        ),
+        ("lag", lag),
     ]
 }
 

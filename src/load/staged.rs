@@ -29,6 +29,8 @@ pub(crate) struct StagedInput {
     pub extent: Extent,
     /// Whether anything but input order tells two changes of a key apart.
     pub is_ordered: bool,
+    /// Whether it was read from its source just now.
+    pub is_live: bool,
     /// The least origin of the changes that have a log position, if any has.
     pub log_origin: Option<Origin>,
     /// The refusal for a missing column, which stands unless the load is a repeat.

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::clock::{Clock, OPEN, Tick};
 use super::extent::{Cover, Extent, Scope};
 use super::fold::Counts;
+use super::followed::Followed;
+pub(crate) use super::followed::SourcePosition;
 use super::log_order::LoggedTicks;
 use super::sequence::Origin;
 use super::shared_list::SharedList;
@@ -84,7 +86,7 @@ pub(crate) struct Signature {
 }
 
 /// What each load of one run of `sync` records. Times are in microseconds since 1970.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SyncMark {
     /// The number of the run's first load.
     pub run: u64,
@@ -103,17 +105,9 @@ pub(crate) struct SyncMark {
     /// Where the source's log stood, if it has one that the user may see.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub position: Option<SourcePosition>,
-}
-
-/// A place in a source's log. A run has seen every transaction that committed before its position, and
-/// may have seen a few later ones.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum SourcePosition {
-    /// PostgreSQL's log sequence number.
-    Lsn(u64),
-    /// The name of the binlog's file, such as `bin.000007`, and an offset in it.
-    Binlog { file: String, offset: u64 },
+    /// Set on the loads of `follow`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub followed: Option<Box<Followed>>,
 }
 
 /// Something other than a load that changed history.

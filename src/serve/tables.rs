@@ -100,7 +100,7 @@ impl Tables {
             zone: "UTC".into(),
         };
         for location in &tables.locations {
-            if Lake::open(location.clone()).await?.tables.is_empty() {
+            if Lake::at(location.clone()).tables().await?.is_empty() {
                 refuse!("there is no table at {location}, nor in a folder directly below it");
             }
         }
@@ -118,7 +118,7 @@ impl Tables {
         let mut found = BTreeMap::new();
         let mut names = HashSet::new();
         for location in &self.locations {
-            for (name, location) in Lake::open(location.clone()).await?.tables {
+            for (name, location) in Lake::at(location.clone()).tables().await? {
                 if !names.insert(name.to_lowercase()) {
                     refuse!("two tables are named '{name}', and SQL does not tell cases apart");
                 }

@@ -34,19 +34,19 @@ pub(crate) fn place_of(
 
 /// The same, if the column is stored as it comes.
 fn place_if_unmended(
-    source: &Source,
+    columns: &[SourceColumn],
     settings: &Settings,
     load: &LoadOptions,
     name: &String,
 ) -> Option<usize> {
     let mut sets = load.set.iter();
     let is_set = sets.any(|(set, _)| same_name(settings.current_name(set), name));
-    place_of(&source.columns, settings, name).filter(|_| !is_set && !is_among(name, &load.exclude))
+    place_of(columns, settings, name).filter(|_| !is_set && !is_among(name, &load.exclude))
 }
 
 /// `None` if `--set` makes the key.
 pub(super) fn key(source: &Source, settings: &Settings, load: &LoadOptions) -> Option<Vec<usize>> {
-    let place = |name| place_if_unmended(source, settings, load, name);
+    let place = |name| place_if_unmended(&source.columns, settings, load, name);
     settings.key.iter().map(place).collect()
 }
 
@@ -107,24 +107,25 @@ pub(super) fn narrowed(
 /// The table's settings once each column that has become text at the source is text here too, with a
 /// note for each. Reading it back as a number would lose `007`, and not `7`, so it is never tried.
 pub(crate) fn retyped(
-    source: &Source,
+    source: &str,
+    columns: &[SourceColumn],
     table: &Settings,
     load: &LoadOptions,
 ) -> Result<(Settings, Vec<String>)> {
     let (mut settings, mut notes) = (table.clone(), Vec::new());
     for column in settings.columns.iter_mut().filter(|own| !own.declared) {
         let (name, kind) = (&column.name, &column.kind);
-        let place = place_if_unmended(source, table, load, name);
-        let is_text = place.is_some_and(|place| source.columns[place].kind == Type::String);
+        let place = place_if_unmended(columns, table, load, name);
+        let is_text = place.is_some_and(|place| columns[place].kind == Type::String);
         if !is_text || matches!(kind, Type::String | Type::Binary) || kind.is_nested() {
             continue;
         }
         if !load.evolve {
             let error = refusal!(
                 "{} has the column '{name}' as text, but the table has it as {kind}; pass [`evolve`] to make it text for good, or cast it with [`set`]",
-                source.name
+                source
             );
-            return Err(error.in_file(&source.name).in_column(name));
+            return Err(error.in_file(source).in_column(name));
         }
         notes.push(format!("widened the column '{name}' from {kind} to string"));
         column.former = Some(std::mem::replace(&mut column.kind, Type::String));

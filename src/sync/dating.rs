@@ -58,13 +58,7 @@ impl Dating {
         allows_future: bool,
     ) -> Self {
         let start = |tick: Tick| clock.zone.instant(clock.time(tick));
-        let within = |tick: Tick, instant: i64| instant.min(start(tick + 1) - 1).max(start(tick));
-        let known_until = |load: &Load| match (&load.sync, load.kind) {
-            (Some(mark), _) => Some(within(load.last_tick()?, mark.read_at)),
-            (None, Kind::Apply) => Some(within(load.last_tick()?, load.ran_at.timestamp_micros())),
-            (None, Kind::Snapshot | Kind::Import) => Some(start(load.last_tick()?)),
-            (None, _) => None,
-        };
+        let known_until = |load: &Load| last_instant(clock, load);
         // What an earlier scan of keys means at the earliest tick kept depends on the tick before it.
         let open_from = ledger.earliest.map(|earliest| at.min(earliest + 1));
         let copies = ledger.in_force().filter(|load| is_full_copy(load));
@@ -75,7 +69,7 @@ impl Dating {
         runs.dedup_by_key(|time| clock.tick(instant(*time)));
         runs.truncate(MOST_RUNS_MISSED + 1);
 
-        let run = within(at, now);
+        let run = within(clock, at, now);
         let earlier = ledger.in_force().filter_map(known_until);
         let known_until = earlier.chain(open_from.map(start)).max();
         let known_until = known_until.unwrap_or(run).min(now.max(run));
@@ -158,6 +152,23 @@ impl Dating {
             false => (own <= self.now + DAY).then(|| own.min(self.now)),
         }
     }
+}
+
+/// The instant of a tick that is nearest to `instant`.
+fn within(clock: &Clock, tick: Tick, instant: i64) -> i64 {
+    let start = |tick: Tick| clock.zone.instant(clock.time(tick));
+    instant.min(start(tick + 1) - 1).max(start(tick))
+}
+
+/// The latest time of which a load speaks, if it says what the source was.
+pub(super) fn last_instant(clock: &Clock, load: &Load) -> Option<i64> {
+    let nearest = match (&load.sync, load.kind) {
+        (Some(mark), _) => mark.read_at,
+        (None, Kind::Apply) => load.ran_at.timestamp_micros(),
+        (None, Kind::Snapshot | Kind::Import) => i64::MIN,
+        (None, _) => return None,
+    };
+    Some(within(clock, load.last_tick()?, nearest))
 }
 
 pub(super) fn is_full_copy(load: &Load) -> bool {

@@ -8,14 +8,15 @@
 //! A [`Reading`] says which rows the server must send for the first.
 
 mod changes;
-pub(crate) mod columns;
+mod columns;
 mod compare;
 mod dating;
+pub(crate) mod follow;
 mod increment;
 pub(crate) mod options;
 mod run;
 mod stored;
-pub(crate) mod watermark;
+mod watermark;
 
 use self::options::SyncOptions;
 use self::run::{Reading, Run};
@@ -25,23 +26,26 @@ use crate::input::database::select::Wanted;
 use crate::input::database::spool::Spool;
 use crate::load::evolve;
 use crate::load::options::LoadReport;
+use crate::model::followed::Followed;
 use crate::model::ledger::{Kind, SyncMark};
 use crate::model::settings::TableOptions;
 use crate::store::commit::draft::{Decision, Draft};
 use crate::transaction::{Transaction, Turn};
 
-/// `repeated` are the table options that came with the run.
+/// `repeated` are the table options that came with the run. `followed` is set if it is a snapshot for `follow`.
 pub(crate) fn run(
     transaction: &mut Transaction<'_>,
     source: &Source,
     options: &SyncOptions,
     repeated: &TableOptions,
+    followed: Option<Followed>,
 ) -> Result<LoadReport> {
     let before = transaction.draft.state.clone();
     let context = transaction.draft.workspace.context.clone();
     before.settings.repeated(repeated, options.load.evolve)?;
     let mut run = Run::new(source, &before, options, repeated)?;
-    let (retyped, notes) = columns::retyped(source, &before.settings, &run.load)?;
+    let (retyped, notes) =
+        columns::retyped(&source.name, &source.columns, &before.settings, &run.load)?;
     if !notes.is_empty() {
         let reshape = |draft: &mut Draft| evolve::reshape(draft, retyped).map(Decision::Commit);
         transaction.step(Turn::Early, reshape)?;
@@ -80,11 +84,13 @@ pub(crate) fn run(
         watermark: since.max(run.tally.watermark()),
         is_afresh,
         position: source.moment.position.clone(),
+        followed: followed.map(Box::new),
         written_from: (lineage.zip(source.moment.oldest_open))
             .filter(|_| !matches!(reading, Reading::Since(..))),
     };
     if let Some(repeated) = run.repeats(&before, &transaction.draft.state)
         && reached >= Some(mark.watermark)
+        && mark.followed.is_none()
     {
         transaction.restart();
         return Ok(LoadReport::skipped(repeated));

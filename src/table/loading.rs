@@ -114,7 +114,7 @@ impl Table {
             };
             let context = &transaction.draft.workspace.context;
             let source = context.wait_unless_cancelled(call.input.open_database())??;
-            sync::run(transaction, &source, &options, &call.repeated)
+            sync::run(transaction, &source, &options, &call.repeated, None)
         };
         self.load(Command::Sync, source, options.load.clone(), work)
             .await
@@ -229,7 +229,7 @@ impl Table {
         self.load(Command::Snapshot, input, options, work).await
     }
 
-    async fn load(
+    pub(super) async fn load(
         &mut self,
         command: Command,
         mut input: Input,
@@ -279,11 +279,11 @@ impl Table {
 }
 
 /// What a command's loads are given, with the remembered options filled in.
-struct Call {
+pub(super) struct Call {
     input: Input,
-    options: LoadOptions,
+    pub options: LoadOptions,
     /// The table options that came with it.
-    repeated: TableOptions,
+    pub repeated: TableOptions,
 }
 
 /// With notes on what it repeats and replaces.

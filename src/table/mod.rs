@@ -13,7 +13,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use tokio::runtime::Handle;
 
-pub use self::lake::Lake;
+pub use self::lake::{Lake, LakeReport, Tables};
 pub use self::selection::{Selection, ShowOptions};
 pub use self::session::{Relation, Session};
 pub use self::writing::{Mode, WithdrawOptions};

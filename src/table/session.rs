@@ -11,7 +11,7 @@ use datafusion::physical_plan::execute_stream;
 use datafusion::prelude::SessionContext;
 use futures::TryStreamExt;
 
-use super::Table;
+use super::{Lake, Table};
 use crate::error::{Error, Result, refuse};
 use crate::exec::explain::Explain;
 use crate::exec::resources::Resources;
@@ -22,7 +22,8 @@ use crate::sql::{plain, session};
 /// What a name in a query stands for.
 #[derive(Clone, Debug)]
 pub enum Relation {
-    /// A zipper table, or plain Parquet, CSV or JSON Lines, at a path or a URL.
+    /// A zipper table, or plain Parquet, CSV or JSON Lines, at a path or a URL. A lake stands for each of its
+    /// tables, under their own names.
     Path(String),
     /// Any table of DataFusion's. A cluster cannot read it.
     Provider(Arc<dyn TableProvider>),
@@ -49,7 +50,7 @@ impl Session {
         resources: &Resources,
     ) -> Result<Self> {
         let (mut names, mut tables, mut others) = (Vec::new(), Vec::new(), Vec::new());
-        for (name, relation) in relations {
+        for (name, relation) in with_lakes_opened(relations).await? {
             if is_among(&name, &names) {
                 refuse!("two tables are named '{name}'; give one of them another name");
             }
@@ -144,4 +145,21 @@ impl Session {
         }
         Ok(explain.describe(plan.as_ref()))
     }
+}
+
+async fn with_lakes_opened(relations: Vec<(String, Relation)>) -> Result<Vec<(String, Relation)>> {
+    let mut all = Vec::new();
+    for (name, relation) in relations {
+        let lake = match &relation {
+            Relation::Path(path) => Lake::open_if_there(path.as_str()).await?,
+            Relation::Provider(_) => None,
+        };
+        let Some(lake) = lake else {
+            all.push((name, relation));
+            continue;
+        };
+        let tables = lake.tables().await?.into_iter();
+        all.extend(tables.map(|(name, place)| (name, Relation::Path(place.to_string()))));
+    }
+    Ok(all)
 }

@@ -143,9 +143,9 @@ def test_values_that_change_without_a_write_are_seen(on_postgres):
     job.server("DROP TABLE child; ALTER TABLE source DROP v, ADD v text DEFAULT 'c'")
     assert job("--at 2024-04-04") == (0, 3, 1)
     with open("slip.csv", "w") as slip:
-        slip.write("id,v,changed\n1,slip,2024-04-04 10:00\n")
+        slip.write("id,v,changed\n1,slip,2024-04-05 10:00\n")
     job.zipper("apply t slip.csv")
-    assert job("--at 2024-04-05") == (0, 1, 0)
+    assert job("--at 2024-04-06") == (0, 1, 0)
 
 
 def test_a_recipe_that_asks_the_time_sees_every_row_again(on_postgres):
@@ -206,7 +206,8 @@ def test_invisible_columns_are_read(zipper, mariadb):
 
 @pytest.mark.parametrize("collation", ["utf8mb4_general_ci", "utf8mb4_bin"])
 def test_keys_that_the_source_holds_equal_are_one(zipper, mariadb, collation):
-    mariadb(f"""DROP TABLE IF EXISTS source; CREATE TABLE source (id varchar(9) COLLATE {collation} PRIMARY KEY, u date);
+    mariadb(f"""DROP TABLE IF EXISTS source;
+        CREATE TABLE source (id varchar(9) COLLATE {collation} PRIMARY KEY, u date);
         INSERT INTO source VALUES ('Zoë', '2024-01-01'), ('other', '2024-01-01')""")
     line = f"sync t {mariadb.url()} --source-table source --time u"
     zipper(f"{line} --at 2024-01-01")
@@ -218,6 +219,16 @@ def test_keys_that_the_source_holds_equal_are_one(zipper, mariadb, collation):
     mariadb("UPDATE source SET id = 'ZOE' WHERE id = 'zoe'")
     zipper(f"{line} --at 2024-01-05")
     assert {row["id"] for row in zipper.rows("history t")} == {"other"} | apart | ({"ZOE"} if apart else set())
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_rows_that_share_a_key_are_refused_though_equal(zipper, database, is_first):
+    database("CREATE TABLE source (id int, changed date); INSERT INTO source VALUES (1, '2024-01-01')")
+    line = f"sync t {database.url()} --source-table source --key id --time changed"
+    if not is_first:
+        zipper(line)
+    database("INSERT INTO source SELECT * FROM source")
+    assert "id = 1" in zipper(line, status=2)
 
 
 def test_a_unique_index_without_nulls_serves_as_the_key(zipper, database):

@@ -45,7 +45,7 @@ pub(super) struct Lists {
 }
 
 impl Values {
-    fn new(kind: &Type, rows: usize) -> Self {
+    pub(super) fn new(kind: &Type, rows: usize) -> Self {
         match kind {
             Type::Decimal(..) => Self::Decimals(Decimal128Builder::with_capacity(rows)),
             Type::Float => Self::Floats(Float32Builder::with_capacity(rows)),
@@ -154,10 +154,8 @@ impl Batcher {
         self.rows == BLOCK_ROWS || self.bytes >= BATCH_BYTES
     }
 
-    pub(super) async fn send(&mut self) -> Result<()> {
-        if self.rows == 0 {
-            return Ok(());
-        }
+    /// The rows that have been gathered.
+    pub(super) fn take(&mut self) -> Result<RecordBatch> {
         let mut arrays = Vec::new();
         let columns = self.columns.iter().zip(self.schema.fields());
         for (values, (column, field)) in self.values.iter_mut().zip(columns) {
@@ -168,7 +166,14 @@ impl Batcher {
                 .push(array.map_err(|error| refusal!("column '{name}': {error}").in_column(name))?);
         }
         (self.rows, self.bytes) = (0, 0);
-        let batch = RecordBatch::try_new(self.schema.clone(), arrays)?;
+        Ok(RecordBatch::try_new(self.schema.clone(), arrays)?)
+    }
+
+    pub(super) async fn send(&mut self) -> Result<()> {
+        if self.rows == 0 {
+            return Ok(());
+        }
+        let batch = self.take()?;
         let share = rows::size(&batch).min(QUEUED_BYTES) as u32;
         let share = self.room.clone().acquire_many_owned(share).await;
         let delivery = (batch, share.map_err(|_| Error::cancelled())?);

@@ -8,29 +8,34 @@ use super::driver::Answer;
 use crate::error::Result;
 use crate::model::collation::Overlooked;
 
-/// Each column of each unique index that covers every row, with whether it may be NULL.
-const POSTGRES_KEYS: &str = "SELECT i.indexrelid::text, a.attname::text, CASE WHEN NOT a.attnotnull THEN 'YES' END
+/// Each column of each unique index that covers every row, with whether it may be NULL and is checked late.
+const POSTGRES_KEYS: &str = "SELECT i.indexrelid::text, a.attname::text, CASE WHEN NOT a.attnotnull THEN 'YES' END,
+    CASE WHEN NOT i.indimmediate THEN 'deferrable' END
     FROM pg_catalog.pg_index i CROSS JOIN unnest(i.indkey::int2[]) WITH ORDINALITY k (number, place)
     JOIN pg_catalog.pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = k.number
     WHERE i.indrelid = $1::text::regclass AND i.indisunique AND i.indisvalid AND k.place <= i.indnkeyatts
     AND i.indpred IS NULL AND i.indexprs IS NULL
     ORDER BY i.indisprimary DESC, i.indisreplident DESC, i.indexrelid, k.place";
 
-/// All that can change a table's values and leave each row's `xmin` as it is: a restart or a crash, which
-/// may have lost transactions, other partitions or files, and changes to columns, enums and row types.
-/// It gives no row for a view, or where a value is worked out as it is read.
-const POSTGRES_LINEAGE: &str = "WITH RECURSIVE tree (id) AS (SELECT $1::text::regclass::oid
+/// As `definitions`, all that can change a table's values without a write: its columns, its partitions,
+/// and the enums and row types that a column of a type of the user's own may hold.
+pub(super) const POSTGRES_DEFINITIONS: &str = "WITH RECURSIVE tree (id) AS (SELECT $1::text::regclass::oid
         UNION SELECT inhrelid FROM pg_catalog.pg_inherits, tree WHERE inhparent = id),
-    classes AS (SELECT c.oid, relkind, relfilenode FROM pg_catalog.pg_class c, tree WHERE c.oid = id),
-    columns AS (SELECT a.xmin::text AS written, a.* FROM pg_catalog.pg_attribute a WHERE attnum > 0
-        AND attrelid IN (SELECT id FROM tree UNION SELECT oid FROM pg_catalog.pg_class WHERE relkind = 'c'))
-    SELECT concat_ws(' ', pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time(),
-        current_setting('lc_monetary'), current_setting('TimeZone'),
-        (SELECT string_agg(oid || ':' || relfilenode, ' ' ORDER BY oid) FROM classes),
+    columns AS (SELECT a.xmin::text AS written, a.* FROM pg_catalog.pg_attribute a, tree WHERE attrelid = id AND attnum > 0),
+    definitions AS (SELECT concat_ws(' ', current_setting('lc_monetary'),
         (SELECT string_agg(written, ' ' ORDER BY attrelid, attnum) FROM columns),
-        (SELECT string_agg(oid || enumlabel::text, ' ' ORDER BY oid) FROM pg_catalog.pg_enum),
-        (SELECT string_agg(xmin::text, ' ' ORDER BY inhrelid) FROM pg_catalog.pg_inherits, tree WHERE inhrelid = id))
-    WHERE has_table_privilege($1::text, 'SELECT')
+        (SELECT string_agg(xmin::text, ' ' ORDER BY inhrelid) FROM pg_catalog.pg_inherits, tree WHERE inhrelid = id),
+        (SELECT concat((SELECT string_agg(oid || enumlabel::text, ' ' ORDER BY oid) FROM pg_catalog.pg_enum),
+            (SELECT string_agg(a.xmin::text, ' ' ORDER BY attrelid, attnum) FROM pg_catalog.pg_attribute a, pg_catalog.pg_class c
+                WHERE c.oid = attrelid AND relkind = 'c'))
+            WHERE EXISTS (SELECT FROM columns WHERE atttypid >= 16384))) AS text)";
+
+/// What else leaves each row's `xmin` as it is: other files, and a restart or a crash that lost transactions.
+/// It gives no row for a view, or where a value is worked out as it is read.
+const POSTGRES_LINEAGE: &str = ", classes AS (SELECT c.oid, relkind, relfilenode FROM pg_catalog.pg_class c, tree WHERE c.oid = id)
+    SELECT concat_ws(' ', text, pg_postmaster_start_time(), pg_stat_get_bgwriter_stat_reset_time(),
+        current_setting('TimeZone'), (SELECT string_agg(oid || ':' || relfilenode, ' ' ORDER BY oid) FROM classes))
+    FROM definitions WHERE has_table_privilege($1::text, 'SELECT')
     AND NOT EXISTS (SELECT FROM classes WHERE relkind NOT IN ('r', 'p'))
     AND NOT EXISTS (SELECT FROM columns
         WHERE atttypid::regtype::text ~ '^(reg|aclitem)' OR to_jsonb(columns) ->> 'attgenerated' = 'v')";
@@ -38,23 +43,35 @@ const POSTGRES_LINEAGE: &str = "WITH RECURSIVE tree (id) AS (SELECT $1::text::re
 impl Source {
     /// The primary key, or else a unique index without NULLs. Empty if there is none, and for a query.
     pub(crate) async fn unique_key(&self) -> Result<Vec<String>> {
+        let keys = self.unique_indexes(|part| part[2] != "YES").await?;
+        Ok(keys.into_iter().next().unwrap_or_default())
+    }
+
+    /// The unique indexes that hold after each row's change, not only at a commit.
+    pub(crate) async fn strict_keys(&self) -> Result<Vec<Vec<String>>> {
+        self.unique_indexes(|part| part.get(3).is_none_or(String::is_empty))
+            .await
+    }
+
+    /// The columns of each, the primary key first.
+    async fn unique_indexes(&self, is_fit: fn(&Vec<String>) -> bool) -> Result<Vec<Vec<String>>> {
         let Some(table) = self.relation.table() else {
             return Ok(Vec::new());
         };
         let parts = match self.dialect {
             Dialect::Postgres => self.ask(POSTGRES_KEYS, &[&table]).await?,
             Dialect::Mysql => {
-                // The server lists the primary key first.
                 let show = format!("SHOW KEYS FROM {table} WHERE Non_unique = 0");
                 let part = |row: Vec<String>| [2, 4, 9].map(|place| row[place].clone()).to_vec();
                 self.ask(&show, &[]).await?.into_iter().map(part).collect()
             }
         };
-        let is_sound = |part: &Vec<String>| !part[1].is_empty() && part[2] != "YES";
-        let mut indexes = parts.chunk_by(|a, b| a[0] == b[0]);
-        let index = indexes.find(|parts| parts.iter().all(is_sound));
-        let names = index.into_iter().flatten().map(|part| part[1].clone());
-        Ok(names.collect())
+        let indexes = parts.chunk_by(|a, b| a[0] == b[0]);
+        let indexes =
+            indexes.filter(|parts| parts.iter().all(|part| !part[1].is_empty() && is_fit(part)));
+        Ok(indexes
+            .map(|parts| parts.iter().map(|part| part[1].clone()).collect())
+            .collect())
     }
 
     /// While this stays the same, a row changes only by being written. `None` if the server cannot tell
@@ -63,7 +80,14 @@ impl Source {
         let (Some(table), Dialect::Postgres) = (self.relation.table(), self.dialect) else {
             return Ok(None);
         };
-        let lineage = self.ask(POSTGRES_LINEAGE, &[&table]).await?.concat().pop();
+        let lineage = self
+            .ask(
+                &format!("{POSTGRES_DEFINITIONS}{POSTGRES_LINEAGE}"),
+                &[&table],
+            )
+            .await?
+            .concat()
+            .pop();
         Ok(lineage.map(|text| format!("{:016x}", xxh3_64(text.as_bytes()))))
     }
 

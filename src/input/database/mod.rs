@@ -8,12 +8,14 @@ mod address;
 mod batcher;
 mod catalog;
 mod driver;
+pub(crate) mod log;
 mod mysql;
 mod mysql_types;
 mod postgres;
 mod postgres_types;
 pub(crate) mod rows;
 pub(crate) mod select;
+pub(crate) mod server;
 mod session;
 pub(crate) mod spool;
 mod tls;
@@ -26,12 +28,13 @@ use self::batcher::Batcher;
 use self::driver::Moment;
 use self::rows::{Inspector, Rows};
 use self::select::{Relation, SourceColumn, Statement, Wanted};
+use self::server::Database;
 use self::session::Session;
 use self::spool::Spool;
 use super::notes::Notepad;
 use super::options::ReadOptions;
-use crate::error::{Error, Result, refuse};
-use crate::model::settings::check_distinct;
+use crate::error::{Error, Result};
+use crate::model::is_among;
 
 /// A URL as it was typed, which may hold a password and so is never shown.
 #[derive(Clone)]
@@ -40,6 +43,14 @@ pub(crate) struct DatabaseUrl(pub(super) String);
 impl DatabaseUrl {
     pub(crate) fn is_one(text: &str) -> bool {
         Dialect::of_url(text).is_some()
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Database> {
+        let address = Address::parse(&self.0)?;
+        let server = address.to_string();
+        Database::connect(address)
+            .await
+            .map_err(|error| error.within(server))
     }
 
     pub(crate) async fn open(&self, options: &ReadOptions) -> Result<Source> {
@@ -51,21 +62,10 @@ impl DatabaseUrl {
             None => format!("a query of {server}"),
         };
         let blame = |error: Error| error.within(&name).in_file(&name);
-        let session = Session::connect(address).await.map_err(blame)?;
-        let moment = session.begin(vec![relation.clone()]).await.map_err(blame)?;
-        let columns = session.columns(relation.clone()).await.map_err(blame)?;
-        if columns.is_empty() {
-            refuse!("{name} has no columns");
-        }
-        check_distinct(columns.iter().map(|column| column.name.as_str())).map_err(blame)?;
-        Ok(Source {
-            name,
-            columns,
-            moment,
-            dialect,
-            relation,
-            session: session.into(),
-        })
+        let database = Database::connect(address).await.map_err(blame)?;
+        let moment = database.session.begin(vec![relation.clone()]).await;
+        let moment = moment.map_err(blame)?;
+        database.describe(name, relation, moment).await
     }
 }
 
@@ -90,6 +90,10 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    pub(crate) fn has_column(&self, name: &str) -> bool {
+        is_among(name, self.columns.iter().map(|column| column.name.trim()))
+    }
+
     /// The table's name or the query, as the server is given it.
     pub(crate) fn sql(&self) -> String {
         self.relation.sql()

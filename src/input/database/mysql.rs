@@ -24,7 +24,7 @@ const SETTINGS: [&str; 3] = [
 /// The most that the protocol allows.
 const PACKET_BYTES: usize = 1 << 30;
 
-pub(super) struct Mysql(Conn);
+pub(super) struct Mysql(pub(super) Conn);
 
 impl Mysql {
     pub(super) async fn connect(address: &Address) -> Result<Self> {
@@ -58,13 +58,20 @@ impl Mysql {
         Ok(Self(connection))
     }
 
-    /// Where the binlog ends, if there is one and the user may know. MySQL 8.4 renamed the statement.
-    async fn end_of_log(&mut self) -> Option<SourcePosition> {
+    /// The binlog's last file, its size and its filters. MySQL 8.4 renamed the statement.
+    pub(super) async fn log_status(&mut self) -> Result<Vec<String>> {
         let answer = match self.ask("SHOW BINARY LOG STATUS", &[]).await {
-            Err(_) => self.ask("SHOW MASTER STATUS", &[]).await,
+            Err(error) if error.to_string().contains("syntax") => {
+                self.ask("SHOW MASTER STATUS", &[]).await
+            }
             answer => answer,
         };
-        position(&answer.ok()?.concat())
+        Ok(answer?.concat())
+    }
+
+    /// Where the binlog ends, if there is one.
+    pub(super) async fn end_of_log(&mut self) -> Result<Option<SourcePosition>> {
+        Ok(position(&self.log_status().await?))
     }
 
     /// MariaDB tells anyone the very position of a snapshot.
@@ -102,7 +109,8 @@ fn text(row: &Row, column: impl mysql_async::prelude::ColumnIndex) -> Option<Str
 #[async_trait]
 impl Driver for Mysql {
     async fn begin(&mut self, relations: &[Relation]) -> Result<Moment> {
-        let before = self.end_of_log().await;
+        // Not every user may know.
+        let before = self.end_of_log().await.unwrap_or_default();
         let start = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
         self.ask(start, &[]).await?;
         for table in relations.iter().filter_map(Relation::table) {
@@ -193,7 +201,7 @@ fn is_of_tls(error: &mysql_async::Error) -> bool {
     ) || tls::objection(error).is_some()
 }
 
-fn failure(error: mysql_async::Error) -> Error {
+pub(super) fn failure(error: mysql_async::Error) -> Error {
     use mysql_async::Error::{Driver, Io, Server};
     let kind = match is_of_tls(&error) {
         true => ErrorKind::Refused,

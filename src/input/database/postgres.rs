@@ -48,7 +48,9 @@ const COPY_TRAILER: &[u8] = b"\xff\xff";
 type Cause = Box<dyn std::error::Error + Sync + Send>;
 
 pub(super) struct Postgres {
-    client: Client,
+    pub(super) client: Client,
+    /// Whether a transaction is open, and has the savepoint `begun`.
+    is_begun: bool,
     /// Whether the URL's `options` choose the time zone.
     has_zone: bool,
 }
@@ -82,11 +84,24 @@ impl Postgres {
         tokio::spawn(connection);
         let options = address.options.as_deref().unwrap_or_default();
         let has_zone = options.to_lowercase().contains("timezone");
-        Ok(Self { client, has_zone })
+        Ok(Self {
+            client,
+            is_begun: false,
+            has_zone,
+        })
     }
 
-    async fn run(&self, sql: &str) -> Result<()> {
+    pub(super) async fn run(&self, sql: &str) -> Result<()> {
         self.client.batch_execute(sql).await.map_err(failure)
+    }
+
+    pub(super) async fn begin_with_settings(&self) -> Result<()> {
+        let zone = if self.has_zone {
+            ""
+        } else {
+            "SET LOCAL TimeZone = UTC"
+        };
+        self.run(&format!("{BEGIN}; {zone}")).await
     }
 
     /// A refusal is left for the read to meet, so that it costs no other table its snapshot.
@@ -102,10 +117,7 @@ impl Postgres {
 
     /// Locks what is known to be read, then takes a snapshot, and says what else should have been locked.
     async fn snapshot(&mut self, locked: &[String], read: &[Relation]) -> Result<Vec<String>> {
-        self.run(BEGIN).await?;
-        if !self.has_zone {
-            self.run("SET LOCAL TimeZone = UTC").await?;
-        }
+        self.begin_with_settings().await?;
         for table in locked {
             let lock = format!("LOCK TABLE {table} IN ACCESS SHARE MODE");
             self.attempt(&lock).await?;
@@ -123,8 +135,10 @@ impl Postgres {
 
     /// Lets the transaction go on after an error, such as one in reading another table.
     async fn recover(&self) {
-        // It fails if there is no transaction.
-        let _ = self.run("ROLLBACK TO begun").await;
+        if self.is_begun {
+            // Whatever comes next meets a connection that is lost.
+            let _ = self.run("ROLLBACK TO begun").await;
+        }
     }
 
     async fn number(&mut self, sql: &str) -> Result<Option<u64>> {
@@ -192,6 +206,7 @@ impl Driver for Postgres {
                 let oldest_open = "SELECT txid_snapshot_xmin(txid_current_snapshot())::text";
                 let oldest_open = self.number(oldest_open).await?;
                 self.run("SAVEPOINT begun").await?;
+                self.is_begun = true;
                 return Ok(Moment {
                     position: position.map(SourcePosition::Lsn),
                     oldest_open,
@@ -288,7 +303,7 @@ impl ToSql for Parameter {
     to_sql_checked!();
 }
 
-fn failure(error: tokio_postgres::Error) -> Error {
+pub(super) fn failure(error: tokio_postgres::Error) -> Error {
     if let Some(answer) = error.as_db_error() {
         return Error::new(kind_of_state(answer.code().code()), answer.message());
     }

@@ -8,7 +8,7 @@ use chrono::DateTime;
 use super::address::Dialect;
 use crate::error::{Result, refusal, refuse};
 use crate::input::options::ReadOptions;
-use crate::model::types::{Subtype, Type};
+use crate::model::types::{Column, Subtype, Type};
 
 /// Both servers take 65,535 values in a statement, but plan a long list slowly.
 const KEYS_PER_STATEMENT: usize = 500;
@@ -23,11 +23,7 @@ pub(super) enum Relation {
 impl Relation {
     pub(super) fn new(dialect: Dialect, options: &ReadOptions) -> Result<Self> {
         match (&options.source_table, &options.query) {
-            (Some(name), None) => {
-                let parts = name_parts(name).into_iter();
-                let parts: Vec<_> = parts.map(|part| dialect.quote(&part)).collect();
-                Ok(Self::Table(parts.join(".")))
-            }
+            (Some(name), None) => Ok(Self::of_table(dialect, &name_parts(name))),
             (None, Some(query)) => {
                 let is_trailing = |c: char| c == ';' || c.is_whitespace();
                 Ok(Self::Query(query.trim_end_matches(is_trailing).into()))
@@ -35,6 +31,11 @@ impl Relation {
             (None, None) => refuse!("say what to read from it, with [`source_table`] or [`query`]"),
             _ => refuse!("pass either [`source_table`] or [`query`], not both"),
         }
+    }
+
+    pub(super) fn of_table(dialect: Dialect, parts: &[String]) -> Self {
+        let parts: Vec<_> = parts.iter().map(|part| dialect.quote(part)).collect();
+        Self::Table(parts.join("."))
     }
 
     pub(super) fn table(&self) -> Option<String> {
@@ -52,7 +53,7 @@ impl Relation {
 }
 
 /// The parts of `schema.table`. A part that holds a dot is written in either server's quotes.
-fn name_parts(mut name: &str) -> Vec<String> {
+pub(super) fn name_parts(mut name: &str) -> Vec<String> {
     let mut parts = Vec::new();
     loop {
         let quoted = ["\"", "`"].into_iter().find_map(|quote| {
@@ -85,6 +86,16 @@ pub(crate) struct SourceColumn {
 }
 
 impl SourceColumn {
+    /// One that only the table still has.
+    pub(crate) fn stored_as(column: &Column) -> Self {
+        Self {
+            name: column.name.clone(),
+            kind: column.kind.clone(),
+            subtype: column.subtype,
+            sql: "NULL".into(),
+        }
+    }
+
     /// NULL in its place, so that no value of it can be refused.
     pub(crate) fn unread(&self) -> Self {
         Self {

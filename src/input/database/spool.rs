@@ -25,6 +25,7 @@ pub(crate) struct Spool {
     pub(in crate::input) name: String,
     pub(in crate::input) schema: SchemaRef,
     pub(in crate::input) notepad: Notepad,
+    pub(in crate::input) is_log: bool,
     arrived: Mutex<Arrived>,
 }
 
@@ -83,16 +84,37 @@ impl Spool {
 
     /// An empty one, for some of the rows or the columns of a selection.
     pub(crate) fn beside(rows: &Rows, schema: SchemaRef) -> Result<Arc<Self>> {
+        let notepad = rows.notepad.clone();
         Ok(Arc::new(Self {
-            name: rows.name.clone(),
+            notepad,
+            ..Self::new(rows.name.clone(), schema)?
+        }))
+    }
+
+    pub(crate) fn empty(name: String, schema: SchemaRef) -> Result<Arc<Self>> {
+        Self::new(name, schema).map(Arc::new)
+    }
+
+    /// An empty one for changes, of which the later holds if two have one instant.
+    pub(super) fn of_log(name: String, schema: SchemaRef) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            is_log: true,
+            ..Self::new(name, schema)?
+        }))
+    }
+
+    fn new(name: String, schema: SchemaRef) -> Result<Self> {
+        Ok(Self {
+            name,
             schema,
-            notepad: rows.notepad.clone(),
+            notepad: Notepad::default(),
+            is_log: false,
             arrived: Mutex::new(Arrived {
                 coming: None,
                 file: tempfile::tempfile().map_err(cannot_keep)?,
                 batches: Vec::new(),
             }),
-        }))
+        })
     }
 
     pub(crate) fn push(&self, rows: &RecordBatch) -> Result<()> {
@@ -107,18 +129,30 @@ impl Spool {
         deleted: BooleanArray,
     ) -> Result<()> {
         columns.extend([Arc::new(instants) as ArrayRef, Arc::new(deleted)]);
+        self.push_logged(columns)
+    }
+
+    /// The same as one list, which may go on with the rows that omit each column.
+    pub(crate) fn push_logged(&self, columns: Vec<ArrayRef>) -> Result<()> {
         let unnamed = columns.into_iter().map(|column| ("", column));
         self.push(&RecordBatch::try_from_iter(unnamed)?)
+    }
+
+    pub(super) fn batch(&self, context: &Context, number: usize) -> Result<Option<RecordBatch>> {
+        self.arrived().batch(context, number)
     }
 
     pub(in crate::input) fn read(&self, context: &Context, emit: Emit<'_>) -> Result<()> {
         let mut next_row = 1;
         for number in 0.. {
-            let Some(batch) = self.arrived().batch(context, number)? else {
+            let Some(batch) = self.batch(context, number)? else {
                 break;
             };
             let mut raw = Raw::typed(batch, &mut next_row);
-            if let [instants, deleted] = &raw.columns.split_off(self.schema.fields().len())[..] {
+            let rest = raw.columns.split_off(self.schema.fields().len());
+            if let [instants, deleted, omitted @ ..] = &rest[..] {
+                let mask = |rows: &ArrayRef| Some(rows.as_boolean().values().clone());
+                raw.omitted = omitted.iter().map(mask).collect();
                 raw.events = Some(Events {
                     instants: instants.as_primitive::<Int64Type>().values().to_vec(),
                     deleted: deleted.as_boolean().clone(),

@@ -30,6 +30,8 @@ pub(crate) struct Deduplicate {
     pub inputs: Vec<String>,
     /// Whether anything but input order tells two changes of a key apart.
     pub is_ordered: bool,
+    /// Whether the rows are a database's, where even equal ones are two.
+    pub refuses_copies: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -96,6 +98,16 @@ impl Deduplicate {
             let advice = "; a snapshot holds each key once, so check [`key`], or pick one row with [`filter`]";
             let inputs = fields::numbers::<UInt32Type>(&batch, INPUT)?;
             return Err(self.two_rows(keys, inputs, [row - 1, row], advice));
+        }
+        if let Some(row) = repeats.set_indices().next().filter(|_| self.refuses_copies) {
+            let (source, key) = (
+                self.inputs.join(", "),
+                self.layout.codec.describe(keys, row),
+            );
+            let error = refusal!(
+                "{source} has several rows with the key {key}; check [`key`], or make them one with [`query`]"
+            );
+            return Err(error.in_file(source).of_key(key));
         }
         if repeats.count_set_bits() > 0 {
             batch = filter_record_batch(&batch, &BooleanArray::from(!&repeats))?;

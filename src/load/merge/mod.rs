@@ -278,6 +278,7 @@ impl<'a> Merge<'a> {
             kind,
             inputs: staged.inputs.clone(),
             is_ordered: staged.is_ordered,
+            refuses_copies: staged.is_live,
         };
         deduplicate.over([sorted(&self.layout, kind, runs, in_blocks)])
     }

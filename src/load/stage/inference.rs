@@ -89,6 +89,7 @@ impl Assumptions<'_> {
             kind: new.kind,
             inputs: self.input.inputs.clone(),
             is_ordered: false,
+            refuses_copies: self.input.is_live,
         };
         let mut sink = ZipperSink::new(layout.clone());
         if recipe.filter.is_none() && recipe.deleted_when.is_none() {

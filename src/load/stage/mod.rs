@@ -63,6 +63,7 @@ pub(crate) struct OpenInput {
     stage: Stage,
     may_stream: Option<u64>,
     is_log: bool,
+    is_live: bool,
     inputs: Vec<String>,
     notes: Vec<String>,
 }
@@ -183,6 +184,7 @@ impl OpenInput {
             pieces,
             may_stream: request.may_stream,
             is_log,
+            is_live: options.is_live,
             inputs,
             notes,
         })
@@ -240,6 +242,7 @@ impl OpenInput {
         );
         let staged = StagedInput {
             log_origin: report.log_origin,
+            is_live: self.is_live,
             is_ordered: self.is_log || settings.time.is_some() || settings.sequence.is_some(),
             settings,
             inputs: self.inputs.clone(),

@@ -1,0 +1,79 @@
+//! The methods that follow a database, for a lake and for one table.
+
+use super::filling::Tables;
+use super::follower::{Follower, Target};
+use super::{Lake, LakeReport};
+use crate::error::{Result, refusal};
+use crate::input::Input;
+use crate::load::options::LoadReport;
+use crate::sync::follow::options::FollowOptions;
+use crate::table::Table;
+
+impl Lake {
+    /// As [`Table::follow`], for a table for each of the chosen ones. A new source table is picked up.
+    pub async fn follow(
+        &self,
+        url: &str,
+        chosen: &Tables,
+        options: &FollowOptions,
+        on_note: &(dyn Fn(&str) + Sync),
+    ) -> Result<LakeReport> {
+        self.check_fillable(chosen).await?;
+        let target = Target::Lake(self, chosen);
+        let follower = Follower::new(url, self.absolute()?, target, options, on_note);
+        let mut report = LakeReport::default();
+        for (name, outcome) in follower.run(&self.resources).await? {
+            let row = outcome.and_then(|(table, done)| Ok((table.tabulate(&done)?, Vec::new())));
+            report.add(&name, row);
+        }
+        Ok(report)
+    }
+
+    /// As [`Table::unfollow`].
+    pub async fn unfollow(&self, url: &str) -> Result<Vec<String>> {
+        unfollow(url, &self.absolute()?).await
+    }
+}
+
+impl Table {
+    /// Takes a snapshot of a table of the database at `url`, and then applies each transaction of the
+    /// server's own log at its commit time. A new table has timestamp grain unless its options say otherwise.
+    ///
+    /// It goes on until it has caught up if [`FollowOptions::once`] is set, and else until the table's
+    /// [cancellation](crate::Resources::cancellation), which is no error. The report has the sums of its
+    /// loads, and `on_note` is told their notes as they come.
+    pub async fn follow(
+        &mut self,
+        url: &str,
+        source_table: &str,
+        options: &FollowOptions,
+        on_note: &(dyn Fn(&str) + Sync),
+    ) -> Result<LoadReport> {
+        let target = Target::Table(self, source_table);
+        let follower = Follower::new(url, self.storage.absolute("")?, target, options, on_note);
+        let outcome = follower.run(&self.resources).await?.pop();
+        let (_, outcome) = outcome.ok_or_else(|| refusal!("it was stopped before it had begun"))?;
+        let (_, report) = outcome?;
+        self.refresh().await?;
+        Ok(report)
+    }
+
+    /// Removes from the database at `url` the slot and the publication that following has made there,
+    /// and gives notes on that. The history stays.
+    pub async fn unfollow(&self, url: &str) -> Result<Vec<String>> {
+        unfollow(url, &self.storage.absolute("")?).await
+    }
+}
+
+async fn unfollow(url: &str, reader: &str) -> Result<Vec<String>> {
+    let database = Input::files([url], Default::default()).connect().await?;
+    let removed = database.change_log(reader).await?.remove().await?;
+    let nothing = removed
+        .is_empty()
+        .then(|| format!("{} keeps nothing for {reader}", database.name()));
+    Ok(removed
+        .iter()
+        .map(|what| format!("dropped {what}"))
+        .chain(nothing)
+        .collect())
+}
