@@ -39,10 +39,19 @@ pub(crate) fn frame(mut state: SessionState, plan: LogicalPlan) -> Result<DataFr
     let share = memory / execution.target_partitions;
     let merging = &mut execution.sort_spill_reservation_bytes;
     *merging = usize::min(*merging, share / MERGING_SHARE);
-    let rows = (share / BATCHES_IN_MEMORY).max(LEAST_BATCH_BYTES) / read.row_bytes.max(1);
-    let rows = rows.clamp(1, state.config().batch_size());
-    *state.config_mut() = state.config().clone().with_batch_size(rows);
+    fit_batches(&mut state, read.row_bytes);
     Ok(DataFrame::new(state, plan))
+}
+
+/// Makes a session's batches small enough for rows of this size.
+pub(super) fn fit_batches(state: &mut SessionState, row_bytes: usize) {
+    if let MemoryLimit::Finite(memory) = state.runtime_env().memory_pool.memory_limit() {
+        let config = state.config().clone();
+        let bytes = memory / config.target_partitions() / BATCHES_IN_MEMORY;
+        let rows = bytes.max(LEAST_BATCH_BYTES) / row_bytes.max(1);
+        let rows = rows.clamp(1, config.batch_size());
+        *state.config_mut() = config.with_batch_size(rows);
+    }
 }
 
 /// What a plan reads of zipper tables, at most.

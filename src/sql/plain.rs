@@ -13,8 +13,12 @@ use datafusion::datasource::listing::{
     ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl,
 };
 use datafusion::prelude::SessionContext;
+use futures::TryStreamExt;
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{FooterTail, ParquetMetaDataReader};
 use tokio::runtime::Handle;
 
+use super::fitting;
 use crate::error::{Error, Result, refusal, refuse};
 use crate::input::guess::Guess;
 use crate::input::{ReadOptions, files};
@@ -22,6 +26,7 @@ use crate::model::types::Type;
 use crate::storage::location::{Location, Root};
 
 const SAMPLED_ROWS: usize = 100_000;
+const HEAD_BYTES: u64 = 256 << 10;
 
 pub(crate) async fn provider(
     context: &SessionContext,
@@ -65,9 +70,15 @@ pub(crate) async fn provider(
     };
     let head = files[0]
         .open()?
-        .read_one(0..files[0].bytes.min(4096))
+        .read_one(0..files[0].bytes.min(HEAD_BYTES))
         .await
         .map_err(|error| files[0].unreadable(error))?;
+    let row_bytes = match head.starts_with(b"PAR1") {
+        true => parquet_row_bytes(&files[0]).await.unwrap_or(0),
+        false if packing.is_compressed() => 0,
+        false => head.len() / (memchr::memchr_iter(b'\n', &head).count() + 1),
+    };
+    fitting::fit_batches(&mut context.state_ref().write(), row_bytes);
     let header = head
         .split(|byte| *byte == b'\n')
         .next()
@@ -109,6 +120,31 @@ pub(crate) async fn provider(
     })?))
 }
 
+/// A row's mean size. What is wrong with the file is for its reader to say.
+async fn parquet_row_bytes(file: &files::InputFile) -> Option<usize> {
+    let source = file.open().ok()?;
+    let end = file.bytes.checked_sub(FOOTER_SIZE as u64)?;
+    let tail = source.read_one(end..file.bytes).await.ok()?;
+    let length = FooterTail::try_from(&tail[..]).ok()?.metadata_length();
+    let footer = source
+        .read_one(end.checked_sub(length as u64)?..end)
+        .await
+        .ok()?;
+    let footer = ParquetMetaDataReader::decode_metadata(&footer).ok()?;
+    let group = footer.row_groups().first()?;
+    let chunks = group.columns().iter();
+    let bytes = chunks.map(|chunk| {
+        chunk
+            .unencoded_byte_array_data_bytes()
+            .unwrap_or(chunk.uncompressed_size())
+    });
+    bytes
+        .fold(0, i64::saturating_add)
+        .checked_div(group.num_rows())?
+        .try_into()
+        .ok()
+}
+
 /// DataFusion reads `007` as 7 and drops the offset of a time, and then a join with a zipper table goes wrong.
 async fn with_exact_types(
     context: &SessionContext,
@@ -128,17 +164,19 @@ async fn with_exact_types(
     let sample = ListingTable::try_new(config.clone().with_schema(texts.into()))?;
     let sample = context
         .read_table(Arc::new(sample))?
-        .limit(0, Some(SAMPLED_ROWS))?
-        .collect()
-        .await?;
-    let field = |(column, field): (usize, &Arc<Field>)| {
-        let mut guess = Guess::default();
-        sample.iter().for_each(|batch| {
+        .limit(0, Some(SAMPLED_ROWS))?;
+    let mut batches = sample.execute_stream().await?;
+    let mut guesses: Vec<_> = inferred.fields().iter().map(|_| Guess::default()).collect();
+    while let Some(batch) = batches.try_next().await? {
+        for (guess, texts) in guesses.iter_mut().zip(batch.columns()) {
             guess.observe_texts(
-                arrow::array::AsArray::as_string(batch.column(column)),
+                arrow::array::AsArray::as_string(texts),
                 &ReadOptions::default(),
-            )
-        });
+            );
+        }
+    }
+    let field = |(column, field): (usize, &Arc<Field>)| {
+        let guess = &guesses[column];
         let kind = match (field.data_type(), guess.kind()) {
             (DataType::Int64, Type::String) | (DataType::Null, _) => DataType::Utf8,
             (DataType::Timestamp(..), Type::TimestampTz) => Type::TimestampTz.to_arrow("UTC"),

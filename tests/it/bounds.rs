@@ -65,6 +65,21 @@ async fn long_rows_are_read_in_less_memory_than_they_take() {
     assert_eq!(count(over_time.unwrap()).await, 2000);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn long_rows_of_plain_files_come_in_small_batches() {
+    let sandbox = long_rows();
+    sandbox.ok("show t --output in.parquet");
+    for file in ["in.csv", "in.parquet"] {
+        let relation = Relation::Path(sandbox.path(file).display().to_string());
+        let resources = Resources::default().with_memory(MEMORY as u64);
+        let session = Session::open(vec![("p".into(), relation)], None, &resources)
+            .await
+            .unwrap();
+        let rows = zipper::sql(session.context(), "SELECT id, s || '' FROM p").await;
+        assert_eq!(count(rows.unwrap()).await, 1000);
+    }
+}
+
 #[test]
 fn a_long_condition_works_up_to_the_limit_and_is_refused_beyond() {
     let sandbox = Sandbox::new();
