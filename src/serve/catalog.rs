@@ -3,7 +3,7 @@
 //! Their queries must be rewritten before DataFusion can plan them, and some of the rewrites put NULL in
 //! the place of a subquery. So such a query runs in a session of its own, where no table has rows.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use arrow::array::Int32Array;
@@ -24,6 +24,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::{SelectItem, Statement};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use datafusion_postgres::datafusion_pg_catalog::pg_catalog::PG_CATALOG_TABLES;
 use datafusion_postgres::datafusion_pg_catalog::pg_catalog::context::EmptyContextProvider;
 use datafusion_postgres::datafusion_pg_catalog::setup_pg_catalog;
@@ -110,13 +111,6 @@ impl Catalog {
         Ok(Self { context, listing })
     }
 
-    pub(super) fn is_asked_by(&self, words: &HashSet<String>) -> bool {
-        let has = |word: &&str| words.contains(*word);
-        // A table may well have a column of that name.
-        let asks_version = has(&"version") && !has(&"from");
-        asks_version || WORDS.iter().chain(PG_CATALOG_TABLES).any(has)
-    }
-
     /// A session whose catalog lists these.
     pub(super) fn listing(&self, relations: Vec<(String, Arc<dyn TableProvider>)>) -> SessionState {
         let described = |(name, table): (_, Arc<dyn TableProvider>)| {
@@ -130,6 +124,16 @@ impl Catalog {
             relations.into_iter().map(described).collect();
         self.context.state()
     }
+}
+
+pub(super) fn is_asked_by(tokens: &[TokenWithSpan]) -> bool {
+    let has = |text: &&str| {
+        let is_it = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if word.value.eq_ignore_ascii_case(text));
+        tokens.iter().any(is_it)
+    };
+    // A table may well have a column of that name.
+    let asks_version = has(&"version") && !has(&"from");
+    asks_version || WORDS.iter().chain(PG_CATALOG_TABLES).any(has)
 }
 
 pub(super) fn rewritten(query: &str) -> Result<String> {

@@ -41,6 +41,7 @@ pub(super) struct Query {
     text: String,
     /// Its names and texts, in lower case. Only the tables among them are opened.
     words: HashSet<String>,
+    is_of_catalog: bool,
     /// The greatest N of any `$N`.
     pub parameters: usize,
 }
@@ -122,6 +123,7 @@ impl Statement {
                     .max()
                     .unwrap_or(0),
                 words: lower.iter().cloned().collect(),
+                is_of_catalog: catalog::is_asked_by(tokens),
             }),
             _ => {
                 let why = format!("this server only answers queries, so it refuses: {text:.60}");
@@ -155,7 +157,7 @@ impl Query {
         zone: &str,
         values: &[Vec<Token>],
     ) -> Answer<DataFrame> {
-        if tables.catalog.is_asked_by(&self.words) {
+        if self.is_of_catalog {
             let tokens = statements::tokenize(&catalog::rewritten(&self.text)?)?;
             return planned(tables.catalog_session(zone).await?, tokens, values).await;
         }

@@ -40,7 +40,7 @@ pub(super) struct Tables {
     known: Mutex<BTreeMap<String, Arc<Served>>>,
     /// What each query's session is made from. All share its memory pool.
     blank: SessionState,
-    pub catalog: Catalog,
+    catalog: Catalog,
     /// That of the first table.
     pub zone: String,
 }

@@ -71,7 +71,8 @@ async fn long_rows_of_plain_files_come_in_small_batches() {
     sandbox.ok("show t --output in.parquet");
     for file in ["in.csv", "in.parquet"] {
         let relation = Relation::Path(sandbox.path(file).display().to_string());
-        let resources = Resources::default().with_memory(MEMORY as u64);
+        let mut resources = Resources::default();
+        resources.memory = Some(MEMORY as u64);
         let session = Session::open(vec![("p".into(), relation)], None, &resources)
             .await
             .unwrap();

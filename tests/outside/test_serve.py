@@ -162,7 +162,7 @@ def test_nothing_else_is_read_or_written(zipper, client):
     ]:
         with pytest.raises(psycopg.Error):
             client.execute(query)
-    assert client.execute("SELECT count(*) FROM t").fetchone() == (3,)
+    assert client.execute("SELECT count(*) FROM t WHERE 'pg_class' > ''").fetchone() == (3,)
     assert sorted(Path().rglob("*")) == before
 
 
