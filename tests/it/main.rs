@@ -41,6 +41,7 @@ mod reads;
 mod recipe;
 mod recovery;
 mod resources;
+mod retyping;
 mod round_trip;
 mod s3;
 mod saved_files;
