@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef};
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Schema};
 use arrow::row::{RowConverter, SortField};
 use bytes::Bytes;
@@ -15,8 +16,8 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnDescPtr;
 
 use super::assemble::ColumnChunk;
-use super::legacy;
 use super::texts::Texts;
+use super::{days, legacy};
 use crate::error::Result;
 use crate::exec::rows::BLOCK_ROWS;
 use crate::exec::shortcut::HAS_SHORTCUTS;
@@ -55,6 +56,7 @@ pub(crate) fn column(
 
 /// Encodes one column as its rows come.
 pub(crate) enum Encoder {
+    Days(Field, Compat, Vec<ArrayRef>),
     Texts(Box<Texts>),
     General(Box<General>),
 }
@@ -67,6 +69,9 @@ impl Encoder {
         compat: Compat,
         sample: &[ArrayRef],
     ) -> Result<Self> {
+        if (role, field.data_type()) == (Role::Tick, &DataType::Date32) {
+            return Ok(Self::Days(field.clone(), compat, Vec::new()));
+        }
         Ok(
             match (
                 role,
@@ -85,6 +90,7 @@ impl Encoder {
 
     pub(crate) fn push(&mut self, array: &ArrayRef) -> Result<()> {
         match self {
+            Self::Days(.., arrays) => arrays.push(array.clone()),
             Self::Texts(texts) => texts.push(array)?,
             Self::General(general) => general.push(array)?,
         }
@@ -92,10 +98,27 @@ impl Encoder {
     }
 
     pub(crate) fn finish(self) -> Result<Vec<ColumnChunk>> {
-        match self {
-            Self::Texts(texts) => Ok(vec![texts.finish()?]),
-            Self::General(general) => general.finish(),
+        let (field, compat, all) = match self {
+            Self::Texts(texts) => return Ok(vec![texts.finish()?]),
+            Self::General(general) => return general.finish(),
+            Self::Days(field, compat, arrays) => (
+                field,
+                compat,
+                concat(
+                    &arrays
+                        .iter()
+                        .map(|array| array.as_ref())
+                        .collect::<Vec<_>>(),
+                )?,
+            ),
+        };
+        if let Some(chunk) = days::chunk(leaf(&field)?, all.as_primitive())? {
+            return labelled(vec![chunk], &field, compat);
         }
+        let repeats = repeats(std::slice::from_ref(&all))?;
+        let mut general = General::new(&field, Role::Tick, compat, repeats)?;
+        general.push(&all)?;
+        general.finish()
     }
 }
 

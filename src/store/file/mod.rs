@@ -2,6 +2,7 @@
 
 pub(crate) mod assemble;
 pub(crate) mod data_file;
+pub(crate) mod days;
 pub(crate) mod encode;
 pub(crate) mod entry;
 pub(crate) mod journal;

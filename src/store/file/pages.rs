@@ -1,4 +1,4 @@
-//! The parts of a Parquet column chunk, for the text that is encoded here.
+//! The parts of a Parquet column chunk, for the two kinds of column that are encoded here.
 
 use arrow::array::Array;
 use parquet::basic::Encoding;
@@ -16,6 +16,7 @@ const RUN_VALUES: usize = 256;
 pub(super) struct Pages {
     out: TrackedWrite<Vec<u8>>,
     offsets: OffsetIndexBuilder,
+    data_starts: usize,
     uncompressed_bytes: usize,
     rows: usize,
 }
@@ -26,9 +27,26 @@ impl Pages {
         Self {
             out,
             offsets,
+            data_starts: 0,
             uncompressed_bytes: 0,
             rows: 0,
         }
+    }
+
+    /// Comes before any data, and is not compressed.
+    pub(super) fn dictionary(&mut self, bytes: Vec<u8>, num_values: u32) -> Result<()> {
+        let length = bytes.len();
+        let page = Page::DictionaryPage {
+            buf: bytes.into(),
+            num_values,
+            encoding: Encoding::PLAIN,
+            is_sorted: true,
+        };
+        let written = SerializedPageWriter::new(&mut self.out)
+            .write_page(CompressedPage::new(page, length))?;
+        (self.data_starts, self.uncompressed_bytes) =
+            (written.compressed_size, written.uncompressed_size);
+        Ok(())
     }
 
     /// `length` is that of `bytes` before any compression.
@@ -67,7 +85,8 @@ impl Pages {
             .set_num_values(self.rows as i64)
             .set_total_compressed_size(bytes.len() as i64)
             .set_total_uncompressed_size(self.uncompressed_bytes as i64)
-            .set_data_page_offset(0);
+            .set_dictionary_page_offset((self.data_starts > 0).then_some(0))
+            .set_data_page_offset(self.data_starts as i64);
         Ok(ColumnChunk::encoded(
             bytes.into(),
             metadata.build()?,
@@ -93,7 +112,7 @@ pub(super) fn levels(values: &dyn Array, out: &mut Vec<u8>) {
 }
 
 /// Parquet's hybrid of repeated and bit-packed runs.
-fn runs(values: &[u32], width: usize, out: &mut Vec<u8>) {
+pub(super) fn runs(values: &[u32], width: usize, out: &mut Vec<u8>) {
     let is_constant = |run: &[u32]| run[1..] == run[..run.len() - 1];
     let length = if !values.is_empty() && is_constant(values) {
         values.len()
