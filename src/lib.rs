@@ -73,7 +73,8 @@ pub use crate::inspect::ddl::Engine;
 pub use crate::inspect::status::Status;
 pub use crate::inspect::verify::Verification;
 pub use crate::load::options::{
-    ApplyOptions, ImportOptions, Limit, LoadOptions, LoadReport, Partial, Revision, SnapshotOptions,
+    ApplyOptions, ImportOptions, Limit, LoadOptions, LoadReport, Partial, Resnapshot, Revision,
+    SnapshotOptions,
 };
 pub use crate::model::as_loaded::AsLoaded;
 pub use crate::model::clock::{Grain, OpenEnd};

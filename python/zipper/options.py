@@ -113,6 +113,7 @@ class Snapshot(Load, Nightly, total=False):
 
 class Apply(Load, Nightly, total=False):
     partial: bool | Literal["nulls"] | None
+    resnapshot: Literal["whole", "part"] | None
 
 
 class Sync(Landing, Nightly, total=False):

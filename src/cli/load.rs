@@ -8,8 +8,8 @@ use super::console::Console;
 use super::explain::ExplainFlag;
 use super::flags::{ReadFlags, RowFlags, TableFlags, Target, unquoted};
 use crate::{
-    ApplyOptions, ImportOptions, Input, Limit, LoadOptions, LoadReport, Partial, Result,
-    SnapshotOptions, Table, Time,
+    ApplyOptions, ImportOptions, Input, Limit, LoadOptions, LoadReport, Partial, Resnapshot,
+    Result, SnapshotOptions, Table, Time,
 };
 
 #[derive(Args)]
@@ -109,6 +109,9 @@ pub(super) struct Apply {
     /// Leave the columns that a row does not hold as they were; with =nulls, those that are NULL too
     #[arg(long, value_name = "nulls", num_args = 0..=1, require_equals = true, default_missing_value = "absent")]
     partial: Option<Partial>,
+    /// Delete the keys that a snapshot in a change log lacks (whole), or keep them (part)
+    #[arg(long, value_name = "whole|part")]
+    resnapshot: Option<Resnapshot>,
     #[command(flatten)]
     nightly: Nightly,
     #[command(flatten)]
@@ -121,6 +124,7 @@ impl Apply {
         let options = ApplyOptions {
             load: self.nightly.added_to(load),
             partial: self.partial,
+            resnapshot: self.resnapshot,
             dated: self.nightly.dated,
             replace: self.nightly.replace,
             replace_several: self.nightly.yes,

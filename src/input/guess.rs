@@ -42,6 +42,8 @@ pub(crate) struct Guess {
     /// The value that made it text, if those before it had a type, or if it looks as though it had one.
     pub odd_one: Option<String>,
     pub subtype: Option<Subtype>,
+    /// What a change log says that the rows from before the column have in it.
+    pub default: Option<String>,
     /// A bit for each number of decimals seen, and for each at which a number ended in a zero.
     scales: u64,
     padded_scales: u64,
@@ -112,6 +114,15 @@ impl Guess {
                 }
                 None if options.is_postgres() && matches!(text, "t" | "f") => BOOLEAN,
                 None if options.is_postgres() && time::infinity(text).is_some() => DATE,
+                None => self.time(text, options),
+            };
+        }
+    }
+
+    pub(super) fn observe_text(&mut self, text: &str, options: &ReadOptions) {
+        if self.shapes & TEXT == 0 {
+            self.shapes |= match Number::read(text).filter(|number| number.plain) {
+                Some(number) => self.number(number),
                 None => self.time(text, options),
             };
         }
@@ -203,6 +214,7 @@ impl Guess {
         self.scales |= other.scales;
         self.padded_scales |= other.padded_scales;
         self.subtype = self.subtype.or(other.subtype);
+        self.default = self.default.take().or_else(|| other.default.clone());
         self.odd_one = self.odd_one.take().or_else(|| other.odd_one.clone());
         (self.whole_digits, self.scale) = (
             self.whole_digits.max(other.whole_digits),

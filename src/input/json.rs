@@ -10,7 +10,7 @@ use arrow::array::{ArrayBuilder, ArrayRef, BinaryBuilder, BooleanBuilder, String
 use arrow::buffer::BooleanBuffer;
 use serde::{Deserialize, Serialize};
 
-use super::change_log::{Decoder, Event, LogOptions};
+use super::change_log::{Decoder, Event, LogOptions, Outline};
 use super::guess::Guess;
 use super::json_objects::{Framing, Objects};
 use super::json_value::{Cell, Cells, cells, parse, strict};
@@ -20,6 +20,7 @@ use super::text::{LineEnds, Text};
 use crate::error::{Result, refuse};
 use crate::exec::context::Context;
 use crate::exec::rows::BLOCK_ROWS;
+use crate::model::is_among;
 use crate::model::settings::{MAX_COLUMNS, check_distinct};
 use crate::model::types::Type;
 
@@ -33,8 +34,7 @@ pub(super) struct Json {
     has_decimal_comma: bool,
     /// `None` for plain objects.
     log: Option<LogOptions>,
-    /// The source table that a change log speaks of.
-    pub table: Option<Vec<String>>,
+    pub outline: Outline,
 }
 
 /// Finds a column by name; at once if it is where it was in the row before.
@@ -83,7 +83,7 @@ impl Json {
             are_texts: Vec::new(),
             has_decimal_comma: options.has_decimal_comma(),
             log,
-            table: None,
+            outline: Outline::default(),
         };
         let mut names = Names::default();
         let mut guesses = Vec::<Guess>::new();
@@ -106,6 +106,7 @@ impl Json {
                             .map_err(|error| {
                                 error.within(format!("column '{name}'")).in_column(name)
                             })?,
+                        Cell::Spelled(text) => guesses[column].observe_text(text, options),
                         Cell::Typed(_, kind) => guesses[column].observe_type(kind),
                         Cell::Subtyped(_, subtype) => {
                             guesses[column].observe_type(&Type::String);
@@ -124,9 +125,25 @@ impl Json {
             |line, cells, _| observe(cells).map_err(|error| file.place(line, error)),
         )?;
         if let Some(decoder) = decoder {
-            let (log, table) = decoder.finish(file)?;
-            json.log = Some(log);
-            json.table = table;
+            let (log, outline, added) = decoder.finish(file, expected)?;
+            (json.log, json.outline) = (Some(log), outline);
+            for column in added {
+                let width = names.names.len();
+                if !column.is_planned && width == 0 {
+                    // A file that only adds a column has the table's others too.
+                    for known in expected.fields.iter().chain(&expected.key) {
+                        names.place(known, usize::MAX)?;
+                    }
+                }
+                if !column.is_planned || is_among(&column.name, &names.names) {
+                    let place = names.place(&column.name, usize::MAX)?;
+                    guesses.resize_with(names.names.len(), Guess::default);
+                    if guesses[place] == Guess::default() {
+                        guesses[place].observe_type(&column.kind);
+                    }
+                    guesses[place].default = column.default;
+                }
+            }
         }
         json.names = names.names.clone();
         let is_text = |(name, guess): (&String, &Guess)| match expected.stored(name) {
@@ -146,7 +163,7 @@ impl Json {
     }
 
     pub(super) fn pieces(&self, context: &Context) -> Result<Vec<Piece>> {
-        let needs_order = self.log.as_ref().is_some_and(|log| log.swaps_keys);
+        let needs_order = self.log.as_ref().is_some_and(|log| log.needs_order);
         let ends = if self.framing == Framing::Lines(b'\n') && !needs_order {
             LineEnds::Always
         } else {
@@ -227,7 +244,11 @@ impl Json {
                 column.append_option(text);
             }
             batch.end_row(line, event);
-            if batch.lines.len() < BLOCK_ROWS && batch.bytes < BATCH_BYTES {
+            // An undated delete may be the first half of an update, and then takes its time from the second.
+            let is_half =
+                event.is_some_and(|event| event.is_delete && event.instant == Events::UNDATED);
+            let spare = 1 + usize::from(is_half);
+            if batch.lines.len() < spare * BLOCK_ROWS && batch.bytes < spare * BATCH_BYTES {
                 return Ok(ControlFlow::Continue(()));
             }
             emit(std::mem::replace(&mut batch, Batch::new(self.names.len())).finish())

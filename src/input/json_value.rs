@@ -141,6 +141,8 @@ pub(super) fn text(value: &RawValue) -> Result<Option<Cow<'_, str>>> {
 #[derive(Clone, Debug)]
 pub(super) enum Cell<'a> {
     Json(&'a RawValue),
+    /// A value that was decoded, and whose type its text must tell.
+    Spelled(String),
     /// A value whose producer says what type it has.
     Typed(Option<Cow<'a, str>>, Type),
     /// Text that its producer says is a UUID or JSON.
@@ -151,6 +153,7 @@ impl Cell<'_> {
     pub(super) fn text(&self) -> Result<Option<Cow<'_, str>>> {
         match self {
             Self::Json(value) => text(value),
+            Self::Spelled(text) => Ok(Some(text.into())),
             Self::Typed(text, _) | Self::Subtyped(text, _) => Ok(text.as_deref().map(Cow::from)),
         }
     }

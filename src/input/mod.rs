@@ -8,7 +8,7 @@ mod archive;
 mod avro;
 mod batches;
 mod calendar;
-mod change_log;
+pub(crate) mod change_log;
 pub(crate) mod convert;
 pub(crate) mod database;
 mod decoder;

@@ -7,11 +7,12 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter, prep_null_mask_filter};
 use serde::{Deserialize, Serialize};
 
+use super::change_log::LogSnapshot;
 use super::files::InputFile;
 use super::guess::Guess;
 use crate::error::{Result, refusal};
 use crate::exec::rows::BLOCK_ROWS;
-use crate::model::sequence::{LogPlace, Origin};
+use crate::model::log_order::place::{LogPlace, Origin};
 use crate::model::types::Column;
 use crate::model::{is_among, same_name};
 
@@ -42,6 +43,8 @@ pub(crate) struct ExpectedColumns {
     pub is_partial: bool,
     /// Whether a last row that is labelled as a total is read like any other.
     pub may_end_in_total: bool,
+    /// The snapshot whose rows alone are to be read of a change log.
+    pub log_snapshot: Option<LogSnapshot>,
     /// Names that a column had, with the one that it has now.
     pub former_names: Vec<(String, String)>,
     /// The columns that were dropped from `fields`, in that order, with the place that each had then.
@@ -194,13 +197,12 @@ pub(crate) struct Events {
 }
 
 impl Events {
-    /// The least origin among the changes that have a position.
+    /// The instant of a change in a log that has no clock.
+    pub(crate) const UNDATED: i64 = i64::MIN;
+
+    /// The least origin among the changes that are from a log.
     pub(crate) fn least_origin(&self) -> Option<Origin> {
-        let places = self
-            .positions
-            .iter()
-            .flatten()
-            .filter_map(LogPlace::positioned);
+        let places = self.positions.iter().flatten().filter_map(LogPlace::of);
         places.map(|place| place.origin).min()
     }
 }

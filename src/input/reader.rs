@@ -8,6 +8,7 @@ use datafusion::dataframe::DataFrame;
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
+use super::change_log::Outline;
 use super::database::DatabaseUrl;
 use super::database::select::Wanted;
 use super::database::spool::Spool;
@@ -21,7 +22,7 @@ use super::raw::{Emit, ExpectedColumns, Piece, Raw, RawColumn, emit_typed};
 use super::text::Text;
 use super::typed::{self, Source};
 use super::workbook::Workbook;
-use super::{archive, avro, batches, change_log, folders, ipc, orc, parquet};
+use super::{archive, avro, batches, folders, ipc, orc, parquet};
 use crate::error::{Result, refuse};
 use crate::exec::context::Context;
 use crate::model::is_among;
@@ -122,17 +123,19 @@ impl Reader {
                 opener.notepad.note(Topic::Folder(name), note);
             }
         }
-        let mut tables = readers.iter().filter_map(|reader| match &reader.body {
-            Body::Json(json) => Some((json.table.as_ref()?, &reader.name)),
-            _ => None,
-        });
-        if let Some((first, _)) = tables.next() {
-            tables.try_for_each(|(other, name)| {
-                change_log::check_one_table(first, other)
-                    .map_err(|error| error.within(name).in_file(name))
-            })?;
-        }
         Ok(readers)
+    }
+
+    /// What the parts of a change log say together. It refuses parts of different tables.
+    pub(crate) fn outline(readers: &[Self]) -> Result<Outline> {
+        let mut outline = Outline::default();
+        for Self { name, body, .. } in readers {
+            if let Body::Json(json) = body {
+                let joined = outline.join(&json.outline);
+                joined.map_err(|error| error.within(name).in_file(name))?;
+            }
+        }
+        Ok(outline)
     }
 
     /// Whether another process could read it.

@@ -13,6 +13,7 @@ use crate::load::staged::StagedInput;
 use crate::model::clock::Tick;
 use crate::model::ledger::{Kind, Ledger, Standing};
 use crate::model::settings::TableOptions;
+use crate::model::types::Column;
 use crate::store::commit::draft::{Decision, Draft};
 
 pub(super) struct Landing<'a> {
@@ -72,7 +73,7 @@ impl<'a> Landing<'a> {
             return skip(draft, &before, number, verdict.replaces).map(Some);
         }
 
-        let open_rows = draft.state.history_files().map(|file| file.open_rows).sum();
+        let open_rows = draft.state.open_rows();
         evolve::adopt(draft, staged, new.span.0)?;
         record::begin(draft, new, staged, options);
         let mut merged = merge(draft, &before, new, staged, rows)?;
@@ -102,7 +103,15 @@ impl<'a> Landing<'a> {
         staged: &mut StagedInput,
         rows: &StagedRows,
     ) -> Result<Verdict> {
-        if draft.workspace.context.only_plans() && !admission.options.replace {
+        // A log that only adds a column has the rows of any other that is empty.
+        let is_added = |column: &Column| draft.state.settings.column(&column.name).is_none();
+        let adds_default = staged.span.is_none()
+            && staged
+                .settings
+                .columns
+                .iter()
+                .any(|column| column.default.is_some() && is_added(column));
+        if (draft.workspace.context.only_plans() || adds_default) && !admission.options.replace {
             return Ok(Verdict::default());
         }
         let lack = staged.lack.take();

@@ -18,6 +18,7 @@ pub(crate) mod publish;
 mod record;
 pub(crate) mod refold;
 pub(crate) mod remember;
+mod resnapshot;
 pub(crate) mod splice;
 pub(crate) mod stage;
 pub(crate) mod staged;
@@ -65,7 +66,10 @@ pub(crate) fn run(
         may_stream: (has_rows && is_blank).then(|| state.ledger.next_number()),
         may_repeat: admit::rivals(&state.ledger, kind, at).next().is_some(),
     };
-    let input = OpenInput::new(&draft.workspace, &state.settings, request.clone())?;
+    let (source, input) = (
+        input,
+        OpenInput::new(&draft.workspace, &state.settings, request.clone())?,
+    );
     let mut load = Landing::new(request);
     if has_rows && let Some(sieve) = sieve(draft, at, options)? {
         let before = state.clone();
@@ -76,7 +80,12 @@ pub(crate) fn run(
         draft.state = before;
     }
     let (mut staged, rows) = input.stage(&draft.workspace, None)?;
-    load.run_whole(draft, at, &mut staged, rows)
+    let decision = load.run_whole(draft, at, &mut staged, rows)?;
+    if kind != Kind::Apply || draft.workspace.context.only_plans() {
+        return Ok(decision);
+    }
+    let snapshots = resnapshot::doubtful(&input.outline, options, is_blank);
+    resnapshot::settle(draft, decision, snapshots, source, options)
 }
 
 fn sieve(draft: &Draft, at: Tick, options: &LoadOptions) -> Result<Option<Sieve>> {

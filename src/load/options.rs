@@ -7,12 +7,14 @@ use serde::Deserialize;
 
 use crate::error::{Error, Result, refusal, refuse};
 use crate::exec::explain::Explain;
+use crate::input::change_log::LogSnapshot;
 use crate::input::recipe::Recipe;
 use crate::model::expression::Expression;
 use crate::model::fold::Counts;
 use crate::model::from_text::deserialize_from_text;
 use crate::model::keys::KeyText;
 use crate::model::ledger::Kind;
+use crate::model::log_order::Reading;
 use crate::model::time::Time;
 
 /// How many rows a load may delete or update before it is taken for a broken export.
@@ -79,6 +81,29 @@ impl FromStr for Explain {
     }
 }
 
+/// What a snapshot in a change log says of the keys that it lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Resnapshot {
+    /// It is of the whole source, so they are deleted.
+    Whole,
+    /// It was filtered, so they stay.
+    Part,
+}
+
+impl FromStr for Resnapshot {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_lowercase().as_str() {
+            "whole" => Ok(Self::Whole),
+            "part" => Ok(Self::Part),
+            _ => Err(refusal!("'{text}' is neither whole nor part")),
+        }
+    }
+}
+
 impl FromStr for Partial {
     type Err = Error;
 
@@ -133,6 +158,13 @@ pub struct LoadOptions {
     #[serde(skip)]
     pub(crate) partial: Option<Partial>,
     #[serde(skip)]
+    pub(crate) resnapshot: Option<Resnapshot>,
+    /// The snapshot whose rows alone are read of a change log.
+    #[serde(skip)]
+    pub(crate) log_snapshot: Option<LogSnapshot>,
+    #[serde(skip)]
+    pub(crate) reading: Option<Reading>,
+    #[serde(skip)]
     pub(crate) keys_only: bool,
     #[serde(skip)]
     pub(crate) scope: Option<String>,
@@ -173,6 +205,8 @@ pub struct ApplyOptions {
     pub load: LoadOptions,
     /// Changes leave the columns that they do not hold as they were.
     pub partial: Option<Partial>,
+    /// By default a change log is refused if a snapshot in it lacks keys that were alive.
+    pub resnapshot: Option<Resnapshot>,
     /// As [`SnapshotOptions::dated`].
     pub dated: bool,
     /// Withdraw the other increments of the same `at`.

@@ -23,6 +23,7 @@ pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput, optio
         standing: Standing::InForce,
         counts: Counts::default(),
         log_origin: staged.log_origin,
+        reading: options.reading.clone(),
         extent: staged.extent.clone(),
         deleted_when: options.deleted_when.clone(),
         sync: None,

@@ -89,7 +89,9 @@ impl Tokens {
     }
 
     fn columns(&mut self) -> Result<Vec<Column>> {
-        if self.is_word(0, &["create"]) && (1..4).any(|ahead| self.is_word(ahead, &["table"])) {
+        let is_pasted =
+            self.is_word(0, &["create"]) && (1..4).any(|ahead| self.is_word(ahead, &["table"]));
+        if is_pasted {
             while self.0.pop_if(|token| *token != Token::LParen).is_some() {}
         }
         self.take(&Token::LParen);
@@ -105,7 +107,10 @@ impl Tokens {
                 let comment = self.comment_to_end_of_entry().map_err(within)?;
                 columns.push(Column {
                     declared: true,
-                    subtype,
+                    subtype: match subtype {
+                        Some(Subtype::Timestamp) if is_pasted => Some(Subtype::PastedTimestamp),
+                        own => own,
+                    },
                     comment,
                     ..Column::new(name, kind)
                 });
@@ -203,11 +208,32 @@ impl Tokens {
         let named = subtypes
             .into_iter()
             .find(|(names, _)| self.is_word(0, names) && !self.is_word(1, &["varying"]));
+        let subtype = named.map(|(_, subtype)| subtype).or(self.text_subtype());
         let kind = self.kind(0)?;
-        let subtype = named
-            .filter(|_| !kind.is_nested())
-            .map(|(_, subtype)| subtype);
+        let is_meant = |subtype: &Subtype| kind == Type::String || *subtype == Subtype::Timestamp;
+        let subtype = subtype.filter(|subtype| is_meant(subtype) && !kind.is_nested());
         Ok((kind, subtype))
+    }
+
+    /// What the next type is, if it is one of those that a change log encodes and that are kept as text.
+    fn text_subtype(&self) -> Option<Subtype> {
+        let mut ahead = Self(self.0[self.0.len().saturating_sub(8)..].to_vec());
+        let name = ahead.name().ok()?.to_lowercase();
+        let arguments = ahead.arguments();
+        let argument = |place: usize| arguments.get(place).map(|number| *number as u16);
+        Some(match name.as_str() {
+            "time" if ahead.is_word(0, &["with"]) => Subtype::ZonedTime,
+            "timetz" => Subtype::ZonedTime,
+            // Without an argument, PostgreSQL's has six decimals and MySQL's none.
+            "time" => {
+                Subtype::Time(argument(0).map_or(Subtype::ANY_DIGITS, |digits| digits.min(6) as u8))
+            }
+            "interval" => Subtype::Interval,
+            "money" => Subtype::Money,
+            "bit" | "varbit" => Subtype::Bits(1),
+            "decimal" | "numeric" | "dec" | "number" => Subtype::Numeric(argument(1).unwrap_or(0)),
+            _ => return None,
+        })
     }
 
     fn kind(&mut self, depth: usize) -> Result<Type> {
@@ -302,12 +328,15 @@ impl Tokens {
                     arguments.first().map_or(10, |p| *p),
                     arguments.get(1).map_or(0, |s| *s),
                 );
-                if !(1..=MAX_PRECISION.into()).contains(&precision) || scale > precision {
+                if precision == 0 || scale > precision {
                     refuse!(
-                        "decimal({precision},{scale}) is out of range: the precision is 1 to {MAX_PRECISION}, and at least the scale"
+                        "decimal({precision},{scale}) is out of range: the precision is at least 1, and at least the scale"
                     );
                 }
-                Type::Decimal(precision as u8, scale as u8)
+                match precision > MAX_PRECISION.into() {
+                    true => Type::String,
+                    false => Type::Decimal(precision as u8, scale as u8),
+                }
             }
             _ if TEXTS.split(' ').any(|text| text == name) => Type::String,
             (
@@ -393,7 +422,7 @@ mod tests {
             ("id", "no type"),
             ("id intt", "intt"),
             ("id int name string", "comma"),
-            ("d decimal(50,2)", "38"),
+            ("d decimal(2,5)", "scale"),
         ] {
             assert!(
                 parse(list).unwrap_err().to_string().contains(word),

@@ -221,15 +221,4 @@ impl Held<'_> {
         bytes.resize(bytes.len().max(column / 8 + 1), 0);
         bytes[column / 8] |= 1 << (column % 8);
     }
-
-    /// Sets its bits in `bytes`, and says whether any was new there.
-    pub(crate) fn add_to(self, bytes: &mut Vec<u8>) -> bool {
-        bytes.resize(bytes.len().max(self.0.len()), 0);
-        let mut adds = false;
-        for (byte, own) in bytes.iter_mut().zip(self.0) {
-            adds |= own & !*byte != 0;
-            *byte |= own;
-        }
-        adds
-    }
 }

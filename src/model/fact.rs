@@ -1,8 +1,11 @@
 //! Facts, and what those of one key and one tick come to.
 
+use std::cmp::Ordering;
+
 use super::clock::Tick;
 use super::extent::{Cover, Held};
 use super::keys::Place;
+use super::log_order::place;
 use crate::error::Result;
 
 /// The place of a row that has each column's default, or else NULL.
@@ -52,11 +55,32 @@ impl Says<'_> {
 }
 
 /// Changes to a key within a tick are ordered by this, then by load.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Rank<'a> {
     pub time: i64,
     pub sequence: &'a [u8],
 }
+
+impl Ord for Rank<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let by_sequence = || place::compare(self.sequence, other.sequence);
+        self.time.cmp(&other.time).then_with(by_sequence)
+    }
+}
+
+impl PartialOrd for Rank<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Rank<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Rank<'_> {}
 
 /// What one load says of one key at one tick.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +141,42 @@ impl<'a, T> Slot<'a, T> {
         if rank.is_none() || rank >= self.best {
             self.value = value;
             self.best = rank.or(self.best);
+        }
+    }
+}
+
+/// Which of one load's changes of a key and tick can hold: the last whole row or delete, and each partial row
+/// that is the last to speak of some column. The others come and go with those. They are given in input order,
+/// each with the columns that it holds unless it speaks of all, and `holds` gets their places in order.
+pub(crate) fn survivors<'a>(
+    changes: impl Iterator<Item = (Rank<'a>, Option<Held<'a>>)> + Clone,
+    width: usize,
+    holds: &mut Vec<usize>,
+) {
+    let has_partial = changes.clone().any(|(_, held)| held.is_some());
+    let mut whole = Slot::new(None);
+    let mut cells = vec![whole; if has_partial { width } else { 0 }];
+    for (place, (rank, held)) in changes.enumerate() {
+        if held.is_none() {
+            whole.offer(Some(place), Some(rank));
+        }
+        offer_held(&mut cells, held, Some(place), Some(rank));
+    }
+    holds.clear();
+    holds.extend(cells.iter().chain([&whole]).filter_map(|slot| slot.value));
+    holds.sort_unstable();
+    holds.dedup();
+}
+
+fn offer_held<'a, T: Copy>(
+    cells: &mut [Slot<'a, T>],
+    held: Option<Held<'_>>,
+    value: T,
+    rank: Option<Rank<'a>>,
+) {
+    for (column, cell) in cells.iter_mut().enumerate() {
+        if held.is_none_or(|held| held.has(column)) {
+            cell.offer(value, rank);
         }
     }
 }
@@ -191,11 +251,7 @@ impl Rules<'_> {
                 _ => continue,
             };
             exists.offer(place != BLANK, fact.rank);
-            for (column, cell) in cells.iter_mut().enumerate() {
-                if held.is_none_or(|held| held.has(column)) {
-                    cell.offer(place, fact.rank);
-                }
-            }
+            offer_held(&mut cells, held, place, fact.rank);
         }
         let row = exists.value.then(|| values.compose(&places(&cells)));
         row.transpose()

@@ -16,15 +16,15 @@
 //! table shows at its tick ([`Says::AsStored`]). So when a fold makes such a fact lose, it spells it
 //! out before the versions that held its values are changed.
 //!
-//! A partial row is always spelled out. So is a change that [log order](super::log_order) postpones,
-//! at its own tick.
+//! A partial row is always spelled out. So is a fact that [log order](super::log_order) moves, at its
+//! own tick.
 //!
 //! Loads, `undo`, `--replace` and `rollback` differ only in the facts that they hand in.
 
 use super::clock::{Clock, OPEN, Tick};
-use super::fact::{Fact, Rank, Row, Rules, Says, Values};
-use super::log_order::{LoggedTicks, Moment, Predecessors};
-use super::sequence::LogPlace;
+use super::fact::{Fact, Row, Rules, Says, Values};
+use super::log_order::LogRules;
+use super::log_order::reach::LoggedTicks;
 use crate::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +48,7 @@ impl Window {
     pub(crate) fn widened(self, clock: &Clock, logged: Option<LoggedTicks>) -> Self {
         logged.map_or(self, |logged| Self {
             from: logged.reach_back(clock, self.from),
-            until: if self.until > logged.span.1 {
+            until: if self.until > logged.reach(clock) {
                 self.until
             } else {
                 OPEN
@@ -105,6 +105,7 @@ impl Difference<'_> {
 
 pub(crate) struct Fold<'a> {
     pub rules: Rules<'a>,
+    pub log: LogRules<'a>,
     pub has_latest: bool,
     /// The first tick that has not expired. What the table showed before it is unknown.
     pub earliest: Option<Tick>,
@@ -159,41 +160,6 @@ struct Day<'f, 'a> {
     state: Option<Row>,
 }
 
-/// Moves the changes that log order postpones, and keeps the facts sorted by tick. Returns, for each fact
-/// in the new order, the fact as it was if it moved; or nothing at all if none did.
-fn postpone<'a>(facts: &mut Vec<Fact<'a>>) -> Vec<Option<Fact<'a>>> {
-    let logged = facts.iter().enumerate().filter_map(|(index, fact)| {
-        let Rank { time, sequence } = fact.rank?;
-        Some((
-            LogPlace::positioned(sequence)?,
-            Moment {
-                time,
-                tick: fact.tick,
-            },
-            index,
-        ))
-    });
-    let mut logged: Vec<_> = logged.collect();
-    logged.sort_unstable();
-    if logged.is_sorted_by_key(|(_, moment, _)| moment.time) {
-        return Vec::new();
-    }
-    let mut placed: Vec<_> = facts.iter().map(|fact| (*fact, None)).collect();
-    let mut predecessors = Predecessors::default();
-    for (place, moment, index) in logged {
-        if let Some((Moment { time, tick }, _)) = predecessors.postponement(moment) {
-            let own = facts[index];
-            let rank = own.rank.map(|rank| Rank { time, ..rank });
-            placed[index] = (Fact { tick, rank, ..own }, Some(own));
-        }
-        predecessors.add(moment, place.origin);
-    }
-    placed.sort_by_key(|(fact, _)| (fact.tick, fact.load));
-    let originals;
-    (*facts, originals) = placed.into_iter().unzip();
-    originals
-}
-
 impl Fold<'_> {
     /// Folds one key. `stored` has at least its versions that touch the window, and `facts` all that
     /// are in force within it, a spelled-out fact beside its [`Says::AsStored`] twin or not.
@@ -213,6 +179,7 @@ impl Fold<'_> {
         let latest_start = stored.last().map_or(Tick::MIN, |version| version.start);
         let mut has_lines = self.spell_out(stored, facts, values, out)?.into_iter();
         let mut run = valid_at(stored, window.from - 1).map(|v| Run::new(v.start, v.row));
+        let mut has_new = false;
 
         for facts in facts.chunk_by(|a, b| a.tick == b.tick) {
             let tick = facts[0].tick;
@@ -223,8 +190,8 @@ impl Fold<'_> {
             }
             let before = run.map(|run| run.newest);
             let was = valid_at(stored, tick).map(|version| version.row);
-            let is_closed = Some(tick) == self.earliest && !facts.iter().any(|f| self.is_new(f));
-            let state = match is_closed && facts.iter().any(|fact| self.needs_past(fact)) {
+            has_new |= facts.iter().any(|fact| self.is_new(fact));
+            let state = match !has_new && facts.iter().any(|fact| self.needs_expired(fact)) {
                 true => was,
                 false => self.rules.settle(before, facts.iter(), values)?,
             };
@@ -266,11 +233,15 @@ impl Fold<'_> {
         Some(fact.load) == self.new_load
     }
 
-    fn needs_past(&self, fact: &Fact<'_>) -> bool {
-        fact.is_partial() || !self.rules.cover(fact).is_full()
+    /// Whether what a fact comes to may depend on ticks that have expired.
+    fn needs_expired(&self, fact: &Fact<'_>) -> bool {
+        self.earliest.is_some_and(|earliest| {
+            let says_less = fact.is_partial() || !self.rules.cover(fact).is_full();
+            (says_less && fact.tick == earliest) || self.log.may_be_beaten_before(fact, earliest)
+        })
     }
 
-    /// Moves the facts that log order postpones, and puts in place of each [`Says::AsStored`] what
+    /// Moves the facts that log order moves, and puts in place of each [`Says::AsStored`] what
     /// it stands for. Returns, for each fact, whether the journal spells it out.
     fn spell_out<'a>(
         &self,
@@ -279,7 +250,7 @@ impl Fold<'_> {
         values: &mut impl Values,
         out: &mut Difference<'a>,
     ) -> Result<Vec<bool>> {
-        let mut originals = postpone(facts).into_iter();
+        let mut originals = self.log.apply(facts).into_iter();
         let mut has_lines = Vec::with_capacity(facts.len());
         for fact in facts {
             let original = originals.next().flatten();
@@ -406,6 +377,8 @@ impl Counts {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::clock::Grain;
+    use crate::model::fact::Rank;
     use crate::model::keys::Place;
 
     struct NoValues;
@@ -461,6 +434,10 @@ mod tests {
             rules: Rules {
                 width: 1,
                 covers: &[],
+            },
+            log: LogRules {
+                grain: Grain::Day,
+                readings: &[],
             },
             has_latest: false,
             earliest: None,

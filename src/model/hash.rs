@@ -4,10 +4,12 @@
 //! adds nothing and a column's default is subtracted, so an added column changes no hash. A value is hashed by what it is and not
 //! by how it is stored, so a widened type changes none either.
 
-use arrow::array::{Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, StringArray};
+use arrow::array::{
+    Array, ArrayRef, ArrowPrimitiveType, AsArray, BooleanArray, Int64Array, StringArray,
+};
 use arrow::buffer::NullBuffer;
 use arrow::compute::kernels::cmp::eq;
-use arrow::compute::{cast, not, nullif, prep_null_mask_filter};
+use arrow::compute::{cast, is_not_null, not, nullif, prep_null_mask_filter};
 use arrow::datatypes::{
     DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int8Type, Int16Type, Int32Type,
     Int64Type, TimeUnit, TimestampMicrosecondType,
@@ -54,6 +56,12 @@ pub(crate) fn rows<'a>(
                     .map(|text| text.map(by_value))
                     .collect();
                 hasher.add(&texts, &mut sums)?;
+            }
+            None if let Some(measure) = column.subtype.and_then(Subtype::measure) => {
+                let texts = values.as_string::<i32>().iter();
+                let numbers: Int64Array = texts.map(|text| measure(text?)).collect();
+                hasher.add(&numbers, &mut sums)?;
+                hasher.add(&nullif(values, &is_not_null(&numbers)?)?, &mut sums)?;
             }
             None => hasher.add(values, &mut sums)?,
             Some(former) => {

@@ -10,8 +10,9 @@ use super::extent::{Cover, Extent, Scope};
 use super::fold::Counts;
 use super::followed::Followed;
 pub(crate) use super::followed::SourcePosition;
-use super::log_order::LoggedTicks;
-use super::sequence::Origin;
+use super::log_order::Reading;
+use super::log_order::place::Origin;
+use super::log_order::reach::LoggedTicks;
 use super::shared_list::SharedList;
 use crate::error::{Result, refuse};
 
@@ -58,9 +59,11 @@ pub(crate) struct Load {
     pub digest: String,
     pub standing: Standing,
     pub counts: Counts,
-    /// Set if it has changes with a log position, and `snapshot_row` if any of those is one.
+    /// Set if it is a change log, and `snapshot_row` if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub log_origin: Option<Origin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reading: Option<Reading>,
     #[serde(default, skip_serializing_if = "Extent::is_whole")]
     pub extent: Extent,
     /// Its condition for deletes, so that the next load can be told if it has none.
@@ -191,7 +194,8 @@ impl Ledger {
         self.loads.len() > before.loads.len() || self.events.len() > before.events.len()
     }
 
-    /// The ticks of the loads with log positions that are in force here or `after` a command.
+    /// The ticks of the change logs that are in force here or `after` a command, unless the first of them
+    /// follows all else.
     pub(crate) fn logged_ticks(&self, after: &Self) -> Option<LoggedTicks> {
         let logs = || {
             self.in_force()
@@ -199,11 +203,14 @@ impl Ledger {
                 .filter(|load| load.log_origin.is_some())
         };
         let with_snapshot_rows = logs().filter(|load| load.log_origin == Some(Origin::SnapshotRow));
-        Some(LoggedTicks {
-            span: (
-                logs().map(|load| load.span.0).min()?,
-                logs().filter_map(Load::last_tick).max()?,
-            ),
+        let first = logs().map(|load| load.span.0).min()?;
+        let read = self
+            .in_force()
+            .chain(after.in_force())
+            .filter(|load| load.reading.is_some());
+        (self.horizon()? >= first).then_some(LoggedTicks {
+            readings_until: read.filter_map(Load::last_tick).max(),
+            span: (first, logs().filter_map(Load::last_tick).max()?),
             snapshot_rows_until: with_snapshot_rows.filter_map(Load::last_tick).max(),
             earliest: after.earliest,
         })
@@ -245,6 +252,10 @@ impl Ledger {
             covers,
             scopes,
             imported,
+            readings: Vec::from_iter(
+                self.in_force()
+                    .filter_map(|load| Some((load.number, load.reading.clone()?))),
+            ),
             has_partial: self.in_force().any(|load| load.extent.partial),
             earliest: self.earliest,
         }
@@ -283,6 +294,8 @@ pub(crate) struct Visibility {
     /// By load number, those of them that are not full.
     pub covers: Vec<(u64, Cover)>,
     pub scopes: Vec<Scope>,
+    /// By load number.
+    pub readings: Vec<(u64, Reading)>,
     pub has_partial: bool,
     pub earliest: Option<Tick>,
     /// The last tick of an import that is in force.

@@ -26,6 +26,7 @@ pub(crate) mod settings;
 pub(crate) mod shared_list;
 pub(crate) mod sql_times;
 pub(crate) mod time;
+pub(crate) mod times_of_day;
 pub(crate) mod types;
 
 /// Column names match without regard to case.

@@ -7,19 +7,16 @@
 //! NUMBER  whole (16 bytes)  fraction (8 bytes)
 //! NUMBER  floor (16 bytes)  LETTERED  count (2 bytes)  hexadecimal digits
 //! TEXT    UTF-8  0
-//! SNAPSHOT_ROW or CHANGE, after the parts of a log position
 //! ```
+//!
+//! A change from a log has its [place](super::log_order::place) in front, with parts of its own.
 //!
 //! Numbers compare as numbers even when they came as text, because `98` is before `100` in every log. One
 //! value cannot show whether its column is decimal or hexadecimal, and need not: strings of decimal digits
 //! have the same order in both. So a value with letters sorts right after its *floor*, the greatest such
 //! string below it: `199 < 19a < 1ff < 200`.
 
-use std::borrow::Cow;
-
 use arrow::array::{Array, BinaryArray};
-
-use serde::{Deserialize, Serialize};
 
 use super::number::Number;
 use super::settings::Settings;
@@ -29,23 +26,16 @@ use super::types::Type;
 const NULL: u8 = 0;
 const NUMBER: u8 = 1;
 const TEXT: u8 = 2;
+pub(super) const SERVER: u8 = 5;
+pub(super) const OPENS_STREAM: u8 = 6;
+pub(super) const HOLDS_BACK: u8 = 7;
+pub(super) const IMAGE: u8 = 8;
+pub(super) const SHARD: u8 = 9;
 const FRACTION_DIGITS: u32 = 18;
 /// Greater than any fraction.
 const LETTERED: u64 = u64::MAX;
 const NUMBER_BYTES: usize = 1 + size_of::<i128>() + size_of::<u64>();
 const COUNT_BYTES: usize = size_of::<u16>();
-
-/// How a row came into a change log. At one position, a snapshot's row is the earlier.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Origin {
-    SnapshotRow = 3,
-    Change = 4,
-}
-
-pub(crate) fn push_origin(out: &mut Vec<u8>, origin: Origin) {
-    out.push(origin as u8);
-}
 
 pub(crate) fn push_null(out: &mut Vec<u8>) {
     out.push(NULL);
@@ -140,7 +130,7 @@ pub(crate) fn push_decimal(out: &mut Vec<u8>, text: &str) {
     }
 }
 
-fn parts(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn parts(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let length = match *bytes.first()? {
             NUMBER
@@ -152,61 +142,13 @@ fn parts(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
                 NUMBER_BYTES + COUNT_BYTES + usize::from(u16::from_be_bytes(*count))
             }
             NUMBER => NUMBER_BYTES,
-            TEXT => memchr::memchr(0, bytes)? + 1,
+            TEXT | SHARD => memchr::memchr(0, bytes)? + 1,
+            SERVER => 9,
+            IMAGE => 10,
             _ => 1,
         };
         bytes.split_off(..length)
     })
-}
-
-/// Where a change stands in its log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct LogPlace<'a> {
-    /// Empty if the log gives none.
-    pub position: &'a [u8],
-    pub origin: Origin,
-}
-
-impl<'a> LogPlace<'a> {
-    /// `None` for a change that is from no log.
-    #[inline]
-    pub(crate) fn of(bytes: &'a [u8]) -> Option<Self> {
-        let mut length = 0;
-        parts(bytes).find_map(|part| {
-            let position = &bytes[..length];
-            length += part.len();
-            let origin = [Origin::SnapshotRow, Origin::Change]
-                .into_iter()
-                .find(|origin| part == [*origin as u8])?;
-            Some(Self { position, origin })
-        })
-    }
-
-    /// As [`Self::of`], if the place can be compared with those of other loads.
-    #[inline]
-    pub(crate) fn positioned(bytes: &'a [u8]) -> Option<Self> {
-        Self::of(bytes).filter(|place| !place.position.is_empty())
-    }
-}
-
-/// The bytes that the journal keeps. Without a position, an origin matters only within one file.
-#[inline]
-pub(crate) fn lasting(bytes: &[u8]) -> &[u8] {
-    match bytes {
-        [first, rest @ ..] if *first >= Origin::SnapshotRow as u8 => rest,
-        all => all,
-    }
-}
-
-/// The bytes with another origin, or with none.
-pub(crate) fn with_origin(bytes: &[u8], origin: Option<Origin>) -> Cow<'_, [u8]> {
-    let Some(LogPlace { position, .. }) = LogPlace::of(bytes) else {
-        return bytes.into();
-    };
-    let origin = origin.map(|origin| origin as u8);
-    [position, origin.as_slice(), &bytes[position.len() + 1..]]
-        .concat()
-        .into()
 }
 
 /// A journal's sequences as they are written today.

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, StringArray, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, AsArray, StringArray, UInt32Array, new_null_array};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
 use serde::{Deserialize, Serialize};
 
 use super::collation::Overlooked;
-use super::same_name;
-use crate::error::Result;
+use super::{same_name, times_of_day};
+use crate::error::{Result, refusal};
 
 pub(crate) const MAX_PRECISION: u8 = 38;
 
@@ -49,6 +49,33 @@ pub(crate) enum Subtype {
     Char,
     /// Declared as a timestamp and not as a `datetime`, so MySQL dumps it in UTC.
     Timestamp,
+    /// The same in the source's own `CREATE TABLE`, so Maxwell writes it in UTC too.
+    PastedTimestamp,
+    /// A time of day with so many decimals. It and the next two are compared by value.
+    Time(u8),
+    ZonedTime,
+    Interval,
+    /// This and the next two tell only how a change log without types encodes the text.
+    Money,
+    /// A string of so many bits.
+    Bits(u16),
+    /// A number with so many decimals, which is too wide for a decimal.
+    Numeric(u16),
+}
+
+impl Subtype {
+    /// The decimals of a time whose type does not say how many it has.
+    pub(crate) const ANY_DIGITS: u8 = 9;
+
+    /// What reads its text as the number by which it is compared, if it is.
+    pub(crate) fn measure(self) -> Option<fn(&str) -> Option<i64>> {
+        match self {
+            Self::Time(_) => Some(times_of_day::time),
+            Self::ZonedTime => Some(times_of_day::zoned_time),
+            Self::Interval => Some(times_of_day::interval),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -303,4 +330,18 @@ impl fmt::Display for Type {
             scalar => f.write_str(&format!("{scalar:?}").to_lowercase()),
         }
     }
+}
+
+/// One value as text that gives the same value back, or `None` for NULL.
+pub(crate) fn as_default(value: &ArrayRef) -> Result<Option<String>> {
+    if value.logical_null_count() == 1 {
+        return Ok(None);
+    }
+    let text = cast(value, &DataType::Utf8).ok().filter(|text| {
+        !value.data_type().is_nested()
+            && cast(text, value.data_type()).is_ok_and(|back| back == value.clone())
+    });
+    let text = text
+        .ok_or_else(|| refusal!("a default must be a single value that can be written as text"))?;
+    Ok(Some(text.as_string::<i32>().value(0).into()))
 }

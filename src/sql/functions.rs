@@ -65,7 +65,12 @@ fn ticks(clock: &Clock, values: &ArrayRef) -> Result<Int64Array> {
 
 /// How `zipper_changed` treats each field of two rows.
 const COMPARED: char = '=';
-const COMPARED_AS_JSON: char = 'j';
+const COMPARED_BY_VALUE: [(char, Subtype); 4] = [
+    ('j', Subtype::Json),
+    ('t', Subtype::Time(0)),
+    ('z', Subtype::ZonedTime),
+    ('i', Subtype::Interval),
+];
 const SKIPPED: char = '-';
 
 /// The names of the compared columns in which two rows differ, by the rules of row equality. Each row is
@@ -73,21 +78,25 @@ const SKIPPED: char = '-';
 pub(super) fn changed(layout: &Layout, old: Expr, new: Expr) -> Expr {
     let mut ways = vec![SKIPPED; layout.settings.columns.len()];
     for column in &layout.compared_columns {
-        ways[*column] = match layout.settings.columns[*column].subtype {
-            Some(Subtype::Json) => COMPARED_AS_JSON,
-            _ => COMPARED,
-        };
+        let own = layout.settings.columns[*column]
+            .subtype
+            .as_ref()
+            .map(std::mem::discriminant);
+        let mut by_value = COMPARED_BY_VALUE.iter();
+        let way = by_value.find(|(_, subtype)| Some(std::mem::discriminant(subtype)) == own);
+        ways[*column] = way.map_or(COMPARED, |(way, _)| *way);
     }
     let function = ScalarUDF::from(Changed(Signature::any(3, Volatility::Immutable)));
     function.call(vec![old, new, lit(String::from_iter(ways))])
 }
 
-fn differ(old: &ArrayRef, new: &ArrayRef, is_json: bool) -> Result<BooleanBuffer> {
-    if !(is_json || old.data_type().is_nested() || old.data_type().is_floating()) {
+fn differ(old: &ArrayRef, new: &ArrayRef, way: char) -> Result<BooleanBuffer> {
+    let subtype = COMPARED_BY_VALUE.iter().find(|(own, _)| *own == way);
+    if !(subtype.is_some() || old.data_type().is_nested() || old.data_type().is_floating()) {
         return Ok(cmp::distinct(old, new)?.into_parts().0);
     }
     let column = Column {
-        subtype: is_json.then_some(Subtype::Json),
+        subtype: subtype.map(|(_, subtype)| *subtype),
         ..Column::new("", Type::String)
     };
     let (zone, seed) = (Zone::try_from("UTC".to_owned())?, rand::random());
@@ -181,7 +190,7 @@ impl ScalarUDFImpl for Changed {
         let mut names = vec![String::new(); rows];
         let columns = izip!(ways.chars(), old.fields(), old.columns(), new.columns());
         for (way, field, before, after) in columns.filter(|(way, ..)| *way != SKIPPED) {
-            for row in differ(before, after, way == COMPARED_AS_JSON)?.set_indices() {
+            for row in differ(before, after, way)?.set_indices() {
                 names[row].extend([",", field.name().as_str()]);
             }
         }

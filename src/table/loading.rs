@@ -61,12 +61,14 @@ impl Table {
         let ApplyOptions {
             load,
             partial,
+            resnapshot,
             dated,
             replace,
             replace_several,
         } = options.into();
         let options = LoadOptions {
             partial,
+            resnapshot,
             replace,
             replace_several,
             ..load

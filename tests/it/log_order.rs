@@ -31,6 +31,7 @@ struct Event {
 /// Changes cluster around midnight, where a step back changes the day.
 fn random_log(rng: &mut StdRng) -> Vec<Event> {
     let mut now = START;
+    let mut latest = now;
     let event = |position| {
         now += if rng.random_bool(0.15) {
             DAY - HOUR
@@ -38,10 +39,15 @@ fn random_log(rng: &mut StdRng) -> Vec<Event> {
             rng.random_range(0..HOUR / 2)
         };
         let is_snapshot_row = rng.random_bool(if position < 2 { 0.5 } else { 0.04 });
+        let clock = match is_snapshot_row {
+            true => latest.max(now) + rng.random_range(1..2 * DAY),
+            false => now + rng.random_range(0..HOUR),
+        };
+        latest = latest.max(clock);
         Event {
             key: rng.random_range(1..3),
             value: (is_snapshot_row || rng.random_bool(0.8)).then(|| rng.random_range(0..3)),
-            clock: now + rng.random_range(0..if is_snapshot_row { 3 * DAY } else { HOUR }),
+            clock,
             position,
             is_snapshot_row,
         }
@@ -146,5 +152,107 @@ async fn history_follows_the_log_wherever_it_is_cut() {
                 "seed {seed}: {in_force:?}"
             );
         }
+    }
+}
+
+/// A source that writes Maxwell's lines for what happens to it.
+struct Source {
+    rows: BTreeMap<u8, u32>,
+    lines: Vec<String>,
+    now: i64,
+    server: u32,
+    offset: usize,
+}
+
+impl Source {
+    fn log(&mut self, kind: &str, clock: i64, (key, value): (u8, u32), old: Option<u8>) {
+        self.offset += 1;
+        let position = format!("bin.{}:{}", 900 - self.server, self.offset);
+        let line = json!({
+            "type": kind, "ts": clock, "xid": self.now, "position": position, "server_id": self.server,
+            "data": {"id": key, "v": value}, "old": old.map(|key| json!({"id": key})),
+        });
+        self.lines.push(format!("{line}\n"));
+    }
+
+    fn step(&mut self, rng: &mut StdRng, value: u32) {
+        self.now += rng.random_range(1..HOUR / 4);
+        // A statement bears the time at which it began.
+        let clock = self.now - rng.random_range(0..HOUR / 3);
+        let [key, other] = [(); 2].map(|()| rng.random_range(1..4));
+        let held = [key, other].map(|key| self.rows.get(&key).copied());
+        match (rng.random_range(0..10), held) {
+            (0, _) => {
+                self.now += HOUR / 3;
+                self.server += 1;
+            }
+            // A row that is read now, and sent while the next changes are made.
+            (1 | 2, [Some(own), _]) => {
+                let sent = self.now + rng.random_range(0..HOUR / 2);
+                let line =
+                    json!({"type": "bootstrap-insert", "ts": sent, "data": {"id": key, "v": own}});
+                self.lines.push(format!("{line}\n"));
+            }
+            (3 | 4, [Some(own), Some(theirs)]) if key != other => {
+                self.log("update", clock, (other, own), Some(key));
+                self.log("update", clock, (key, theirs), Some(other));
+                self.rows.extend([(other, own), (key, theirs)]);
+            }
+            (5, [Some(own), _]) => {
+                self.log("delete", clock, (key, own), None);
+                self.rows.remove(&key);
+            }
+            _ => {
+                self.log("insert", clock, (key, value), None);
+                self.rows.insert(key, value);
+            }
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_table_ends_as_the_source_however_the_log_is_dealt_out() {
+    let sandbox = Sandbox::new();
+    for (seed, mut rng) in rounds(24) {
+        let mut source = Source {
+            rows: BTreeMap::new(),
+            lines: Vec::new(),
+            now: START - rng.random_range(0..4 * HOUR),
+            server: 1,
+            offset: 0,
+        };
+        (0..24).for_each(|value| source.step(&mut rng, value));
+        let mut files = vec![String::new(); 4];
+        for line in &source.lines {
+            for _ in 0..rng.random_range(1..3) {
+                files[rng.random_range(0..4)].push_str(line);
+            }
+        }
+        let options = TableOptions {
+            columns: Some("id int, v int".into()),
+            grain: Some([Grain::Day, Grain::Timestamp][seed as usize % 2]),
+            ..TableOptions::keyed_by(["id"])
+        };
+        let mut table = in_memory(options).await;
+        for file in &files {
+            sandbox.write("log.json", file);
+            let maxwell = ReadOptions {
+                format: Some(InputFormat::Maxwell),
+                ..ReadOptions::default()
+            };
+            let input = Input::files([sandbox.path("log.json")], maxwell);
+            table.apply(input, &LoadOptions::at(day(0))).await.unwrap();
+        }
+        let mut open = history(&table).await;
+        open.retain(|version| version[3].starts_with("9999"));
+        let open = open
+            .iter()
+            .map(|row| (row[0].parse().unwrap(), row[1].parse().unwrap()));
+        assert_eq!(
+            BTreeMap::from_iter(open),
+            source.rows,
+            "seed {seed}: {}",
+            files.join("\n")
+        );
     }
 }

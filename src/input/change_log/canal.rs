@@ -1,211 +1,150 @@
 //! Canal's flat message: several rows of one statement, every value a string, `es` milliseconds.
 //! Its `id` numbers batches and starts over with the server, so it orders only those sent at one `ts`.
 
-use std::borrow::Cow;
-
-use datafusion::sql::sqlparser::dialect::MySqlDialect;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::Token;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::ddl::{self, Removal};
-use super::message::{Action, Change, Images, Message, instant, table_path};
-use crate::error::{Result, refusal, refuse};
-use crate::input::json_value::{self as json, Cell, Cells, Object};
+use super::codec::{Codec, Encoding};
+use super::ddl::{self, Effect, Statement};
+use super::message::{Action, Change, Dialect, Images, Message, instant, text};
+use crate::error::{Result, refuse};
+use crate::input::json_value::{self as json, Object};
 use crate::model::column_list::parse_type;
-use crate::model::is_among;
-use crate::model::sequence::{self, Origin};
-use crate::model::types::{Subtype, Type};
+use crate::model::log_order::place::{Origin, Position};
+use crate::model::sequence;
+use crate::model::types::{Column, Subtype, Type};
 
-/// The columns of `mysqlType`. Every message repeats it, so it is parsed only when its text changes.
-#[derive(Default)]
-pub(super) struct Types {
-    text: String,
-    columns: Vec<(String, Decoding)>,
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", expecting = "a JSON object")]
+struct Flat<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Option<&'a RawValue>,
+    database: Option<&'a RawValue>,
+    table: Option<&'a RawValue>,
+    is_ddl: Option<&'a RawValue>,
+    sql: Option<&'a RawValue>,
+    es: Option<&'a RawValue>,
+    ts: Option<&'a RawValue>,
+    id: Option<&'a RawValue>,
+    gtid: Option<&'a RawValue>,
+    mysql_type: Option<&'a RawValue>,
+    data: Option<&'a RawValue>,
+    old: Option<&'a RawValue>,
 }
 
-enum Decoding {
-    Typed(Type),
-    Json,
-    /// A number with zeros in front.
-    Zerofill(Type),
-
-    /// A number from 1 among these names; 0 is the empty value.
-    Enum(Vec<String>),
-    /// A bit for each of these names.
-    Set(Vec<String>),
-}
-
-pub(super) fn message<'a>(
-    message: &Object<'a>,
-    types: &mut Types,
-    texts: &[String],
-) -> Result<Message<'a>> {
-    let table = table_path(message, &["database", "table"]);
-    let kind = message.text("type").map(|kind| kind.to_uppercase());
+pub(super) fn message(line: &str) -> Result<Message<'_>> {
+    let flat: Flat<'_> = json::parse(line)?;
+    let table = [text(flat.database), None, text(flat.table)];
+    let kind = text(flat.kind).map(|kind| kind.to_uppercase());
     let action = match kind.as_deref() {
         Some(kind @ ("INSERT" | "UPDATE" | "DELETE" | "INIT")) => {
-            types.update(message.get("mysqlType").map_or("{}", RawValue::get), texts)?;
-            Action::Change(change(message, kind, types)?)
+            Action::Change(change(&flat, kind)?.into())
         }
-        Some(kind)
-            if message
-                .get("data")
-                .is_some_and(|rows| rows.get().contains('{')) =>
-        {
+        Some(kind) if flat.data.is_some_and(|rows| rows.get().contains('{')) => {
             refuse!(
                 "the message has rows, but its 'type' is '{kind}' and not INSERT, UPDATE or DELETE"
             )
         }
-        Some(kind) if kind == "TRUNCATE" || message.get("isDdl").is_some() => {
-            let sql = message.text("sql").unwrap_or_default();
-            let mut removals = ddl::removals(&sql, message.text("database").as_deref());
-            match kind {
-                "TRUNCATE" => removals.push(Removal::of("is truncated", table.as_deref())),
-                "ERASE" if sql.is_empty() => {
-                    removals.push(Removal::of("is dropped", table.as_deref()))
-                }
-                _ => {}
-            }
-            Action::Remove(removals)
+        Some(kind) if kind == "TRUNCATE" || flat.is_ddl.is_some() => {
+            let sql = text(flat.sql).unwrap_or_default();
+            let mut statements = ddl::statements(&sql, table[0].as_deref());
+            let what = match kind {
+                "TRUNCATE" => Some("is truncated"),
+                "ERASE" if sql.is_empty() => Some("is dropped"),
+                "RENAME" if sql.is_empty() => Some(ddl::RENAMED),
+                _ => None,
+            };
+            statements.extend(what.map(|what| Statement::of(&table, Effect::Removes(what))));
+            Action::Statements(statements)
         }
         _ => refuse!("this is no Canal flat message: it lacks 'type' or 'isDdl'; check [`format`]"),
     };
     Ok(Message { table, action })
 }
 
-fn change<'a>(message: &Object<'a>, kind: &str, types: &Types) -> Result<Change<'a>> {
-    let rows = |name| -> Result<Vec<Option<Cells<'a>>>> {
-        let rows: Vec<Option<Object<'a>>> =
-            json::parse(message.get(name).map_or("[]", RawValue::get))?;
-        rows.into_iter()
-            .map(|row| row.map(|row| types.cells(row)).transpose())
-            .collect()
+fn change<'a>(flat: &Flat<'a>, kind: &str) -> Result<Change<'a>> {
+    let rows = |list: Option<&'a RawValue>| {
+        json::parse::<Vec<Option<Object<'a>>>>(list.map_or("[]", RawValue::get))
     };
-    let mut old = rows("old")?.into_iter();
+    let (mut data, mut old) = (rows(flat.data)?, rows(flat.old)?);
+    if kind == "DELETE" && data.iter().all(Option::is_none) {
+        data = std::mem::take(&mut old);
+    }
+    // A statement that was logged without its rows stands as one change that holds none.
+    data.resize(data.len().max(1), None);
+    let mut old = old.into_iter();
     let images = |row| match kind {
         "DELETE" => Images {
             before: row,
             after: None,
         },
         _ => Images {
-            before: old.next().flatten(),
+            before: old.next().flatten().filter(|_| row.is_some()),
             after: row,
         },
     };
-    let mut position = Vec::new();
-    if let Some(sent) = message.text("ts") {
-        sequence::push_text(&mut position, &sent);
-        sequence::push_text(&mut position, &message.text("id").unwrap_or("0".into()));
+    let mut position = Position::default();
+    if let Some(sent) = text(flat.ts) {
+        position = Position::in_log("canal");
+        sequence::push_text(&mut position.bytes, &sent);
+        sequence::push_text(&mut position.bytes, &text(flat.id).unwrap_or("0".into()));
     }
     Ok(Change {
-        instant: instant(message, "es", 1000)?,
+        instant: instant(flat.es, 1000)?,
         position,
-        origin: Some(if kind == "INIT" {
-            Origin::SnapshotRow
-        } else {
-            Origin::Change
-        }),
-        transaction: message.text("gtid").filter(|gtid| !gtid.is_empty()),
-        rows: rows("data")?.into_iter().map(images).collect(),
+        origin: match kind {
+            "INIT" => Origin::SnapshotRow,
+            _ => Origin::Change,
+        },
+        transaction: text(flat.gtid),
+        dialect: Dialect::Mysql,
+        types: flat.mysql_type.map(RawValue::get),
+        rows: data.into_iter().map(images).collect(),
+        ..Change::default()
     })
 }
 
-impl Types {
-    fn update(&mut self, text: &str, texts: &[String]) -> Result<()> {
-        if self.text != text {
-            let declared: Object<'_> = json::parse(text)?;
-            let column = |(name, _): &(Cow<'_, str>, _)| {
-                Some((
-                    name.to_string(),
-                    Decoding::new(&declared.text(name)?, is_among(name, texts)),
-                ))
-            };
-            self.columns = declared.0.iter().filter_map(column).collect();
-            self.text = text.into();
-        }
-        Ok(())
-    }
-
-    fn cells<'a>(&self, row: Object<'a>) -> Result<Cells<'a>> {
-        let cell = |(name, value): (Cow<'a, str>, &'a RawValue)| {
-            let Some((_, decoding)) = self.columns.iter().find(|(known, _)| *known == name) else {
-                return Ok((name, Cell::Json(value)));
-            };
-            let unnamed = || {
-                refusal!(
-                    "column '{name}': 'mysqlType' has no name for {}",
-                    value.get()
-                )
-                .in_column(&name)
-            };
-            let cell = decoding.cell(json::text(value)?).ok_or_else(unnamed)?;
-            Ok((name, cell))
-        };
-        row.0.into_iter().map(cell).collect()
-    }
+/// The columns of `mysqlType`.
+pub(super) fn codecs<'a>(
+    types: &str,
+    stored: impl Fn(&str) -> Option<&'a Column>,
+) -> Result<Vec<Codec>> {
+    let declared: Object<'_> = json::parse(types)?;
+    let codecs = declared
+        .0
+        .iter()
+        .filter_map(|(name, kind)| Some(codec(name, &text(Some(kind))?, stored(name))));
+    Ok(codecs.collect())
 }
 
-impl Decoding {
-    fn new(declared: &str, is_stored_as_text: bool) -> Self {
-        let lower = declared.to_lowercase();
-        let names = || {
-            let tokens = Tokenizer::new(&MySqlDialect {}, declared)
-                .tokenize()
-                .unwrap_or_default();
-            let name = |token| match token {
-                Token::SingleQuotedString(name) | Token::DoubleQuotedString(name) => Some(name),
-                _ => None,
-            };
-            tokens.into_iter().filter_map(name).collect()
+fn codec(name: &str, declared: &str, stored: Option<&Column>) -> Codec {
+    let lower = declared.to_lowercase();
+    let names = || {
+        let name = |token| match token {
+            Token::SingleQuotedString(name) | Token::DoubleQuotedString(name) => Some(name),
+            _ => None,
         };
-        match (
-            lower.split(['(', ' ']).next(),
-            lower.contains('('),
-            parse_type(declared),
-        ) {
-            (Some("enum"), true, _) => Self::Enum(names()),
-            (Some("set"), true, _) => Self::Set(names()),
-            // Some producers leave out the digits.
-            (Some("decimal"), false, _) => Self::Typed(Type::ANY_NUMERIC),
-            (.., Ok((_, Some(Subtype::Json)))) => Self::Json,
-            // Canal prints a blob's bytes as Latin-1 characters, which only text holds as they are.
-            (.., Err(_) | Ok((Type::Binary, _))) => Self::Typed(Type::String),
-            (.., Ok((kind, _))) if !lower.contains("zerofill") => Self::Typed(kind),
-            _ if is_stored_as_text => Self::Typed(Type::String),
-            (.., Ok((kind, _))) => Self::Zerofill(kind),
+        ddl::tokens(declared).into_iter().filter_map(name).collect()
+    };
+    let is_stored_as_text = stored.is_some_and(|column| column.kind == Type::String);
+    let (kind, subtype) = parse_type(declared).unwrap_or((Type::String, None));
+    let (encoding, kind) = match (lower.split(['(', ' ']).next(), lower.contains('('), kind) {
+        (Some("enum"), true, kind) => (Encoding::Enum(names()), kind),
+        (Some("set"), true, kind) => (Encoding::Set(names()), kind),
+        // Some producers leave out the digits.
+        (Some("decimal"), false, _) => (Encoding::Plain, Type::ANY_NUMERIC),
+        (.., Type::Binary) if is_stored_as_text => (Encoding::Plain, Type::String),
+        (.., Type::Binary) => (Encoding::Latin1, Type::Binary),
+        (.., kind @ (Type::Date | Type::Timestamp)) if !is_stored_as_text => {
+            (Encoding::MysqlTime { is_utc: false }, kind)
         }
-    }
-
-    fn cell<'a>(&self, text: Option<Cow<'a, str>>) -> Option<Cell<'a>> {
-        // Some producers give the names already.
-        let number = text.as_deref().and_then(|text| text.parse::<u64>().ok());
-        let named = |name: String| Cell::Typed(Some(name.into()), Type::String);
-        Some(match (self, number) {
-            (Self::Typed(kind), _) => Cell::Typed(text, kind.clone()),
-            (Self::Json, _) => Cell::Subtyped(text, Subtype::Json),
-            (Self::Zerofill(kind), _) => {
-                let unpadded = |text: Cow<'_, str>| {
-                    let zeros = text
-                        .as_bytes()
-                        .windows(2)
-                        .take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit());
-                    text[zeros.count()..].to_owned().into()
-                };
-                Cell::Typed(text.map(unpadded), kind.clone())
-            }
-
-            (Self::Enum(_) | Self::Set(_), None) => Cell::Typed(text, Type::String),
-            (Self::Enum(_), Some(0)) => named(String::new()),
-            (Self::Enum(names), Some(number)) => {
-                named(names.get(usize::try_from(number - 1).ok()?)?.clone())
-            }
-            (Self::Set(names), Some(bits)) => {
-                let chosen = (0..u64::BITS as usize).filter(|bit| bits >> bit & 1 == 1);
-                let chosen: Option<Vec<_>> = chosen
-                    .map(|bit| names.get(bit).map(String::as_str))
-                    .collect();
-                named(chosen?.join(","))
-            }
-        })
+        (.., kind) if !lower.contains("zerofill") => (Encoding::Plain, kind),
+        _ if is_stored_as_text => (Encoding::Plain, Type::String),
+        (.., kind) => (Encoding::Zerofill, kind),
+    };
+    Codec {
+        subtype: subtype.filter(|subtype| *subtype != Subtype::Timestamp),
+        ..Codec::new(name, encoding, kind)
     }
 }

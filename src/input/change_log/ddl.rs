@@ -1,99 +1,318 @@
-//! Statements that remove rows without logging them.
+//! Statements that change a table's rows without logging them.
 
 use datafusion::sql::sqlparser::dialect::MySqlDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
+use super::message::SourceTable;
+use crate::model::column_list::parse_type;
+use crate::model::types::Type;
+
+pub(super) const RENAMED: &str = "is renamed, or another takes its name";
+
+/// What a statement does to one table.
 #[derive(Clone, Debug)]
-pub(super) struct Removal {
-    /// What happened to the table, as in "is truncated".
-    pub what: &'static str,
+pub(super) struct Statement {
     pub database: Option<String>,
     /// `None` for every table of the database.
     pub table: Option<String>,
+    pub effect: Effect,
 }
 
-impl Removal {
-    pub(super) fn of(what: &'static str, path: Option<&[String]>) -> Self {
-        let mut path = path.unwrap_or_default().iter().rev().cloned();
-        let table = path.next();
+#[derive(Clone, Debug)]
+pub(super) enum Effect {
+    /// Every row goes, or an unknown share of them. It says why, as in "is truncated".
+    Removes(&'static str),
+    Adds(AddedColumn),
+}
+
+/// A column that gives the rows that exist a value.
+#[derive(Clone, Debug)]
+pub(in crate::input) struct AddedColumn {
+    pub name: String,
+    pub kind: Type,
+    /// `None` if it is computed.
+    pub default: Option<String>,
+    /// Whether the table will have it only once its rows show it.
+    pub is_planned: bool,
+}
+
+impl Statement {
+    pub(super) fn of([database, schema, table]: &SourceTable<'_>, effect: Effect) -> Self {
         Self {
-            what,
-            table,
-            database: path.next(),
+            database: schema.as_deref().or(database.as_deref()).map(Into::into),
+            table: table.as_deref().map(Into::into),
+            effect,
         }
     }
 
-    /// Whether it may be the table at `path`.
+    /// Whether it may be of the table at `path`.
     pub(super) fn hits(&self, path: &[String]) -> bool {
         let Some((table, place)) = path.split_last() else {
             return true;
         };
+        let is_there = |own| place.is_empty() || place.contains(own);
         self.table.as_ref().is_none_or(|own| own == table)
-            && self
-                .database
-                .as_ref()
-                .is_none_or(|own| place.is_empty() || place.contains(own))
+            && self.database.as_ref().is_none_or(is_there)
     }
 }
 
-/// What a statement removes, if it ran in `database`.
-pub(super) fn removals(sql: &str, database: Option<&str>) -> Vec<Removal> {
+pub(super) fn tokens(sql: &str) -> Vec<Token> {
     let mut tokens = Tokenizer::new(&MySqlDialect {}, sql)
         .tokenize()
         .unwrap_or_default();
     tokens.retain(|token| !matches!(token, Token::Whitespace(_)));
-    let keyword = |token: &Token| match token {
+    tokens
+}
+
+fn keyword(token: &Token) -> String {
+    match token {
         Token::Word(word) if word.quote_style.is_none() => word.value.to_lowercase(),
         _ => String::new(),
-    };
-    let keywords: Vec<_> = tokens.iter().map(keyword).collect();
-    let keywords: Vec<_> = keywords.iter().map(String::as_str).collect();
-    let cuts_partition = |rest: &[&str]| {
-        rest.windows(2)
-            .any(|pair| matches!(pair, ["truncate" | "drop" | "exchange", "partition"]))
-    };
-    let (what, mut start) = match keywords[..] {
-        ["truncate", "table", ..] => ("is truncated", 2),
-        ["truncate", ..] => ("is truncated", 1),
-        ["drop", "table" | "tables" | "database" | "schema", ..] => ("is dropped", 2),
-        ["create", "or", "replace", "table", ..] => ("is dropped and made again", 4),
-        ["alter", "table", ref rest @ ..] if cuts_partition(rest) => {
-            ("has a partition truncated or dropped", 2)
-        }
-        _ => return Vec::new(),
-    };
-    let is_database = matches!(keywords[..], ["drop", "database" | "schema", ..]);
-    if keywords[start..].starts_with(&["if", "exists"]) {
-        start += 2;
     }
-    let name = |token: &Token| match token {
+}
+
+fn name(token: &Token) -> Option<String> {
+    match token {
         Token::Word(word) => Some(word.value.clone()),
         Token::DoubleQuotedString(name) => Some(name.clone()),
         _ => None,
-    };
-    let removal = |path: &[Token]| {
-        let (database, table) = match path {
-            [database, ..] if is_database => (name(database), None),
-            [database, Token::Period, table, ..] => (name(database), Some(name(table)?)),
-            _ => (
-                database.filter(|name| !name.is_empty()).map(Into::into),
-                Some(name(path.first()?)?),
-            ),
+    }
+}
+
+/// The tokens that are still to be read.
+#[derive(Clone, Copy)]
+struct Words<'a>(&'a [Token]);
+
+impl<'a> Words<'a> {
+    /// Moves past a phrase, if it comes next.
+    fn take(&mut self, phrase: &str) -> bool {
+        let count = phrase.split(' ').count();
+        let is_next = self.0.iter().take(count).map(keyword).eq(phrase.split(' '));
+        self.0 = &self.0[if is_next { count } else { 0 }..];
+        is_next
+    }
+
+    fn take_any(&mut self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.take(phrase))
+    }
+
+    /// What follows a phrase, wherever it stands.
+    fn after(self, phrase: &str) -> Option<Self> {
+        let mut starts = (0..self.0.len()).map(|start| Self(&self.0[start..]));
+        starts.find_map(|mut words| words.take(phrase).then_some(words))
+    }
+
+    /// A table's database, if it is named, and its own name.
+    fn table(&mut self) -> Option<(Option<String>, String)> {
+        let (path, rest) = match self.0 {
+            [database, Token::Period, table, rest @ ..] => ((name(database), name(table)?), rest),
+            [table, rest @ ..] => ((None, name(table)?), rest),
+            [] => return None,
         };
-        Some(Removal {
-            what,
-            database,
-            table,
+        self.0 = rest;
+        Some(path)
+    }
+
+    /// What the commas outside brackets separate.
+    fn entries(self) -> impl Iterator<Item = Self> + use<'a> {
+        let mut depth = 0;
+        let is_between = move |token: &Token| {
+            depth += i32::from(*token == Token::LParen) - i32::from(*token == Token::RParen);
+            depth == 0 && *token == Token::Comma
+        };
+        self.0.split(is_between).map(Self)
+    }
+}
+
+/// What a statement does, if it ran in `database`.
+pub(super) fn statements(sql: &str, database: Option<&str>) -> Vec<Statement> {
+    let tokens = tokens(sql);
+    let mut words = Words(&tokens);
+    let mut effects = Vec::new();
+    if words.take_any(&["drop database", "drop schema"]) {
+        words.take("if exists");
+        return vec![Statement {
+            database: words.0.first().and_then(name),
+            table: None,
+            effect: Effect::Removes("is dropped"),
+        }];
+    }
+    let removals = [
+        (&["truncate table", "truncate"][..], "is truncated"),
+        (&["drop table", "drop tables"], "is dropped"),
+        (&["create or replace table"], "is dropped and made again"),
+    ];
+    if let Some((_, what)) = removals.iter().find(|(starts, _)| words.take_any(starts)) {
+        words.take("if exists");
+        let tables = words.entries().filter_map(|mut entry| entry.table());
+        effects.extend(tables.map(|table| (table, Effect::Removes(what))));
+    } else if words.take_any(&["rename table", "rename tables"]) {
+        words.take("if exists");
+        for mut entry in words.entries() {
+            let to = entry.after("to").and_then(|mut to| to.table());
+            effects.extend(entry.table().zip(to).into_iter().flat_map(renaming));
+        }
+    } else if words.take_any(&["alter table", "alter ignore table", "alter online table"]) {
+        words.take("if exists");
+        if let Some(table) = words.table() {
+            effects.extend(words.entries().flat_map(|entry| alteration(&table, entry)));
+        }
+    }
+    let statement = |((own, table), effect): (Table, _)| Statement {
+        database: own.or(database.map(Into::into)),
+        table: Some(table),
+        effect,
+    };
+    effects.into_iter().map(statement).collect()
+}
+
+type Table = (Option<String>, String);
+
+/// The table of which gh-ost or pt-online-schema-change makes a copy under this name.
+fn original<'a>(copy: &'a str, suffixes: [&str; 2]) -> Option<&'a str> {
+    let name = suffixes
+        .iter()
+        .find_map(|suffix| copy.strip_suffix(suffix))?;
+    Some(name.strip_prefix('_')?.trim_start_matches('_'))
+}
+
+const NEW_COPIES: [&str; 2] = ["_gho", "_new"];
+
+/// The cut-over of those tools keeps the rows. Any other rename leaves both names with other rows.
+fn renaming((from, to): (Table, Table)) -> Vec<(Table, Effect)> {
+    let is_of = |copy: Option<&str>, table: &str| {
+        let rest = copy.and_then(|copy| copy.strip_prefix(table.trim_start_matches('_')));
+        rest.is_some_and(|stamp| {
+            stamp
+                .bytes()
+                .all(|byte| byte == b'_' || byte.is_ascii_digit())
         })
     };
-    let most = if matches!(keywords[0], "drop" | "truncate") {
-        usize::MAX
-    } else {
-        1
-    };
-    tokens[start..]
-        .split(|token| *token == Token::Comma)
-        .take(most)
-        .filter_map(removal)
+    if is_of(original(&from.1, NEW_COPIES), &to.1)
+        || is_of(original(&to.1, ["_del", "_old"]), &from.1)
+    {
+        return Vec::new();
+    }
+    [from, to]
+        .map(|table| (table, Effect::Removes(RENAMED)))
+        .into()
+}
+
+fn alteration(table: &Table, mut entry: Words<'_>) -> Vec<(Table, Effect)> {
+    if entry.take_any(&["truncate partition", "drop partition", "exchange partition"]) {
+        let effect = Effect::Removes("has a partition truncated or dropped");
+        let other = entry
+            .after("with table")
+            .and_then(|mut other| other.table());
+        let tables = other.into_iter().chain([table.clone()]);
+        return tables.map(|table| (table, effect.clone())).collect();
+    }
+    if entry.take_any(&["rename column", "rename index", "rename key"]) {
+        return Vec::new();
+    }
+    if entry.take_any(&["rename to", "rename as", "rename"]) {
+        return entry
+            .table()
+            .map(|to| renaming((table.clone(), to)))
+            .unwrap_or_default();
+    }
+    let others = [
+        "index",
+        "key",
+        "unique",
+        "primary",
+        "constraint",
+        "foreign",
+        "fulltext",
+        "spatial",
+        "partition",
+        "check",
+        "system",
+        "period",
+    ];
+    if !entry.take("add") || (!entry.take("column") && entry.take_any(&others)) {
+        return Vec::new();
+    }
+    entry.take("if not exists");
+    if let [Token::LParen, list @ .., Token::RParen] = entry.0 {
+        entry.0 = list;
+    }
+    let of_copy = original(&table.1, NEW_COPIES);
+    let table = (table.0.clone(), of_copy.unwrap_or(&table.1).to_owned());
+    let columns = entry
+        .entries()
+        .filter_map(|column| added(column, of_copy.is_some()));
+    columns
+        .map(|column| (table.clone(), Effect::Adds(column)))
         .collect()
+}
+
+/// `None` if the rows that exist get NULL.
+fn added(definition: Words<'_>, is_planned: bool) -> Option<AddedColumn> {
+    let (own, rest) = definition.0.split_first()?;
+    let spell = |token: &Token| match token {
+        Token::SingleQuotedString(_) | Token::DoubleQuotedString(_) => "''".into(),
+        other => other.to_string(),
+    };
+    let declared = rest.iter().map(spell).collect::<Vec<_>>().join(" ");
+    let kind = parse_type(&declared).map_or(Type::String, |(kind, _)| kind);
+    let rest = Words(rest);
+    let default = match rest.after("default") {
+        Some(value) if value.0.first().is_some_and(|word| keyword(word) == "null") => return None,
+        Some(value) => literal(value.0, &kind),
+        None if ["as", "auto_increment"]
+            .iter()
+            .any(|word| rest.after(word).is_some()) =>
+        {
+            None
+        }
+        None => {
+            rest.after("not null")?;
+            match (keyword(rest.0.first()?).as_str(), &kind) {
+                ("enum", _) => literal(rest.0.get(2..)?, &kind),
+                ("time", _) => Some("00:00:00".into()),
+                ("json", _) => Some("null".into()),
+                (_, Type::Date | Type::Timestamp) => return None,
+                (_, Type::String | Type::Binary) => Some(String::new()),
+                _ => Some("0".into()),
+            }
+        }
+    };
+    if default
+        .as_ref()
+        .is_some_and(|text| text.starts_with("0000-00-00"))
+    {
+        return None;
+    }
+    Some(AddedColumn {
+        name: name(own)?,
+        kind,
+        default,
+        is_planned,
+    })
+}
+
+fn literal(tokens: &[Token], kind: &Type) -> Option<String> {
+    match tokens {
+        [
+            Token::SingleQuotedString(text) | Token::DoubleQuotedString(text),
+            ..,
+        ] => match kind {
+            Type::Binary => Some(hex::encode(text)),
+            _ => Some(text.clone()),
+        },
+        [Token::Number(number, _), ..] => Some(number.clone()),
+        [Token::Minus, Token::Number(number, _), ..] => Some(format!("-{number}")),
+        [Token::SingleQuotedByteStringLiteral(bits), ..] => {
+            Some(u64::from_str_radix(bits, 2).ok()?.to_string())
+        }
+        [Token::LParen, value, Token::RParen, ..] => literal(std::slice::from_ref(value), kind),
+        // The name of a character set, as in `_utf8mb4'a'`.
+        [Token::Word(word), rest @ ..] if word.value.starts_with('_') => literal(rest, kind),
+        [word, ..] => ["false", "true"]
+            .iter()
+            .position(|truth| keyword(word) == *truth)
+            .map(|bit| bit.to_string()),
+        [] => None,
+    }
 }

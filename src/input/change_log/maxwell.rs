@@ -1,81 +1,84 @@
 //! Maxwell's data format: `data` is the row, `old` the columns that an update changed, `ts` the time.
 
-use super::ddl::{self, Removal};
-use super::message::{Action, Change, Images, Message, binlog_position, instant, table_path};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::ddl::{self, Effect, Statement};
+use super::message::{Action, Change, Dialect, Edge, Images, Message, instant, text};
 use crate::error::{Result, refuse};
 use crate::input::json_value::{self as json, Object};
-use crate::model::sequence::Origin;
+use crate::model::log_order::place::{Origin, Position};
 use crate::model::time::SECOND;
 
 /// In seconds this is the year 5138, and in milliseconds 1973.
 const LEAST_MILLISECONDS: i64 = 100_000_000_000;
 
-pub(super) fn message<'a>(event: &Object<'a>) -> Result<Message<'a>> {
-    let table = table_path(event, &["database", "table"]);
-    let image = |name| {
-        event
-            .get(name)
-            .map(|image| json::parse(image.get()).map(json::cells))
-            .transpose()
+#[derive(Default, Deserialize)]
+#[serde(default, expecting = "a JSON object")]
+struct Event<'a> {
+    #[serde(borrow, rename = "type")]
+    kind: Option<&'a RawValue>,
+    database: Option<&'a RawValue>,
+    table: Option<&'a RawValue>,
+    ts: Option<&'a RawValue>,
+    xid: Option<&'a RawValue>,
+    position: Option<&'a RawValue>,
+    server_id: Option<&'a RawValue>,
+    sql: Option<&'a RawValue>,
+    data: Option<Object<'a>>,
+    old: Option<&'a RawValue>,
+}
+
+pub(super) fn message(line: &str) -> Result<Message<'_>> {
+    let mut event: Event<'_> = json::parse(line)?;
+    let table = [text(event.database), None, text(event.table)];
+    let row = event.data.take();
+    let change = |origin, edge, rows| {
+        let position = text(event.position).and_then(|position| {
+            let (file, offset) = position.rsplit_once(':')?;
+            let mut position = Position::binlog(file, offset);
+            position.server.id = text(event.server_id)
+                .map_or(Ok(0), |id| id.parse())
+                .unwrap_or(0);
+            Some(position)
+        });
+        let seconds = instant(event.ts, SECOND)?;
+        let is_in_seconds = |micros: i64| micros < LEAST_MILLISECONDS * SECOND;
+        Ok::<_, crate::Error>(Action::Change(Box::new(Change {
+            instant: seconds.map(|own| if is_in_seconds(own) { own } else { own / 1000 }),
+            position: position.unwrap_or_default(),
+            origin,
+            edge,
+            transaction: text(event.xid),
+            dialect: Dialect::Mysql,
+            rows,
+            ..Change::default()
+        })))
     };
-    let written = || {
-        Ok::<_, crate::Error>(Images {
-            before: image("old")?,
-            after: image("data")?,
-        })
-    };
-    let database = event.text("database");
+    let one = |before, after| vec![Images { before, after }];
+    let removal = |what| Action::Statements(vec![Statement::of(&table, Effect::Removes(what))]);
     let is_housekeeping = |kind: &str| {
-        ["bootstrap-", "table-", "database-", "heartbeat"]
-            .iter()
-            .any(|prefix| kind.starts_with(prefix))
+        let prefixes = ["bootstrap-", "table-", "database-", "heartbeat"];
+        prefixes.iter().any(|prefix| kind.starts_with(prefix))
     };
-    let action = match event.text("type").as_deref() {
-        Some("insert" | "update") => change(event, Origin::Change, written()?)?,
-        Some("bootstrap-insert") => change(event, Origin::SnapshotRow, written()?)?,
-        Some("delete") => change(
-            event,
-            Origin::Change,
-            Images {
-                before: image("data")?,
-                after: None,
-            },
-        )?,
-        Some(kind) if kind.contains("truncate") => {
-            Action::Remove(vec![Removal::of("is truncated", table.as_deref())])
+    let action = match text(event.kind).as_deref() {
+        Some("insert" | "update") => {
+            let old = event.old.map(|old| json::parse(old.get())).transpose()?;
+            change(Origin::Change, None, one(old, row))?
         }
-        Some("table-drop") => Action::Remove(vec![Removal::of("is dropped", table.as_deref())]),
-        Some("database-drop") => Action::Remove(vec![Removal {
-            what: "is dropped",
-            database: database.map(Into::into),
-            table: None,
-        }]),
-        Some(kind) if is_housekeeping(kind) => Action::Remove(ddl::removals(
-            &event.text("sql").unwrap_or_default(),
-            database.as_deref(),
-        )),
+        Some("delete") => change(Origin::Change, None, one(row, None))?,
+        Some("bootstrap-insert") => change(Origin::SnapshotRow, None, one(None, row))?,
+        Some("bootstrap-start") => change(Origin::SnapshotRow, Some(Edge::First), vec![])?,
+        Some("bootstrap-complete") => change(Origin::SnapshotRow, Some(Edge::Last), vec![])?,
+        Some(kind) if kind.contains("truncate") => removal("is truncated"),
+        Some("table-drop" | "database-drop") => removal("is dropped"),
+        Some(kind) if is_housekeeping(kind) => {
+            let sql = text(event.sql).unwrap_or_default();
+            Action::Statements(ddl::statements(&sql, table[0].as_deref()))
+        }
         _ => refuse!(
             "this is no Maxwell event: its 'type' is not insert, update or delete; check [`format`]"
         ),
     };
     Ok(Message { table, action })
-}
-
-fn change<'a>(event: &Object<'a>, origin: Origin, images: Images<'a>) -> Result<Action<'a>> {
-    let position = event.text("position").unwrap_or_default();
-    let position = position
-        .rsplit_once(':')
-        .map(|(file, offset)| binlog_position(file, offset));
-    let in_seconds = instant(event, "ts", SECOND)?;
-    Ok(Action::Change(Change {
-        instant: if in_seconds < LEAST_MILLISECONDS * SECOND {
-            in_seconds
-        } else {
-            in_seconds / 1000
-        },
-        position: position.unwrap_or_default(),
-        origin: Some(origin),
-        transaction: event.text("xid"),
-        rows: vec![images],
-    }))
 }

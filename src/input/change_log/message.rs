@@ -2,68 +2,82 @@
 
 use std::borrow::Cow;
 
-use super::ddl::Removal;
-use crate::error::{Result, refusal};
-use crate::input::json_value::{Cells, Object};
-use crate::model::sequence::Origin;
+use serde_json::value::RawValue;
 
+use super::ddl::Statement;
+use crate::error::{Result, refusal};
+use crate::input::json_value::{self as json, Object};
+use crate::model::log_order::place::{Origin, Position};
+use crate::model::number::Number;
+
+#[derive(Default)]
 pub(super) struct Message<'a> {
-    /// The database and the schema, as far as they are given, and then the table.
-    pub table: Option<Vec<String>>,
+    pub table: SourceTable<'a>,
     pub action: Action<'a>,
 }
 
+/// The database, the schema and the table, as far as they are given.
+pub(super) type SourceTable<'a> = [Option<Cow<'a, str>>; 3];
+
+#[derive(Default)]
 pub(super) enum Action<'a> {
-    /// A heartbeat, a marker, or DDL that removes no rows.
+    /// A heartbeat, or the mark of a transaction.
+    #[default]
     Nothing,
-    /// Every row of these tables goes, or an unknown share of them.
-    Remove(Vec<Removal>),
-    Change(Change<'a>),
+    Statements(Vec<Statement>),
+    Change(Box<Change<'a>>),
 }
 
+/// The server that wrote the log, where that decides how a value is spelled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Dialect {
+    Postgres,
+    Mysql,
+    #[default]
+    Other,
+}
+
+/// An end of a snapshot in the log.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+pub(super) enum Edge {
+    First,
+    Last,
+}
+
+#[derive(Default)]
 pub(super) struct Change<'a> {
-    pub instant: i64,
-    /// Bytes that sort; empty if the log does not give it.
-    pub position: Vec<u8>,
-    /// `None` for a row whose position says nothing of its place among the changes.
-    pub origin: Option<Origin>,
+    pub instant: Option<i64>,
+    pub position: Position,
+    pub origin: Origin,
+    pub opens_stream: bool,
+    pub edge: Option<Edge>,
     pub transaction: Option<Cow<'a, str>>,
+    pub dialect: Dialect,
+    /// The columns' types, in the producer's own JSON.
+    pub types: Option<&'a str>,
     pub rows: Vec<Images<'a>>,
 }
 
 /// A row before and after. An update's `before` may hold only the columns that changed.
+#[derive(Default)]
 pub(super) struct Images<'a> {
-    pub before: Option<Cells<'a>>,
-    pub after: Option<Cells<'a>>,
+    pub before: Option<Object<'a>>,
+    pub after: Option<Object<'a>>,
 }
 
-/// The members that place a table, if the last of them is there.
-pub(super) fn table_path(object: &Object<'_>, members: &[&str]) -> Option<Vec<String>> {
-    object.get(members.last()?)?;
-    Some(
-        members
-            .iter()
-            .filter_map(|member| object.text(member))
-            .map(Into::into)
-            .collect(),
-    )
+/// A member's text, unless it is missing, null or empty.
+pub(super) fn text(member: Option<&RawValue>) -> Option<Cow<'_, str>> {
+    json::text(member?).ok()?.filter(|text| !text.is_empty())
 }
 
-/// A clock reading in units of `unit` microseconds.
-pub(super) fn instant(object: &Object<'_>, name: &str, unit: i64) -> Result<i64> {
-    let count = object
-        .text(name)
-        .and_then(|text| crate::model::number::Number::read(&text)?.at_scale(unit.ilog10()));
-    count
-        .and_then(|count| count.try_into().ok())
-        .ok_or_else(|| refusal!("the event has no time in '{name}'"))
-}
-
-/// `mysql-bin.000012` and an offset in it, as bytes that sort.
-pub(super) fn binlog_position(file: &str, offset: &str) -> Vec<u8> {
-    let mut position = Vec::new();
-    [file.rsplit('.').next().unwrap_or(file), offset]
-        .iter()
-        .for_each(|part| crate::model::sequence::push_decimal(&mut position, part));
-    position
+/// A clock reading in units of `unit` microseconds, if there is one.
+pub(super) fn instant(member: Option<&RawValue>, unit: i64) -> Result<Option<i64>> {
+    let read = |text: Cow<'_, str>| {
+        let count = Number::read(&text).and_then(|count| count.at_scale(unit.ilog10()));
+        let count = count.and_then(|count| count.try_into().ok());
+        count.ok_or_else(|| refusal!("the event's time is '{text}', which is no count from 1970"))
+    };
+    text(member).map(read).transpose()
 }

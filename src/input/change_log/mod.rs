@@ -1,37 +1,53 @@
-//! Change logs as their producers write them. Each producer's file turns a line into a [`Message`];
-//! what they have in common is decided here.
+//! Change logs as their producers write them. Each producer's file turns a line into a [`Message`], with
+//! one [position](crate::model::log_order::place). What they have in common is decided here.
 
 mod canal;
+mod codec;
+mod connect;
 mod ddl;
 mod debezium;
 mod maxwell;
 mod message;
-mod swaps;
+mod rows;
+mod snapshots;
+mod spelling;
+mod survey;
+
+use std::borrow::Cow;
 
 use glob::Pattern;
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
-use self::ddl::Removal;
-use self::message::{Action, Change, Images, Message};
-use self::swaps::{Image, Transaction};
-use super::files::InputFile;
-use super::json_value::{self as json, Cells, Object};
+use self::codec::{Codec, Encoding};
+use self::message::{Action, Change, Message, SourceTable};
+use self::rows::{Row, Rows};
+pub(crate) use self::snapshots::LogSnapshot;
+pub(crate) use self::survey::Outline;
+use self::survey::Survey;
+use super::json_value::{Cell, Cells};
 use super::options::{InputFormat, ReadOptions};
-use super::raw::ExpectedColumns;
+use super::raw::{Events, ExpectedColumns};
 use crate::error::{Result, refusal, refuse};
-use crate::model::sequence::{self, Origin};
-use crate::model::types::Type;
+use crate::model::log_order::place::{Image, LogPlace, Origin};
+use crate::model::types::{Column, Type};
 use crate::model::{is_among, same_name};
+
+/// What expressions can read of a change beside its row, in the order of a [`SourceTable`].
+pub(crate) const SOURCE_COLUMNS: [&str; 3] =
+    ["_source_database", "_source_schema", "_source_table"];
+
+const REMEMBERED_TYPES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(super) struct Event {
     pub instant: i64,
     pub is_delete: bool,
-    /// The place in the log, as bytes that sort, and then the [`Origin`].
+    /// The bytes of a [`LogPlace`].
     pub position: Vec<u8>,
 }
 
-/// What a decoder must know of the load.
+/// What a decoder must know of the load, and of the file as a whole.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct LogOptions {
     format: InputFormat,
@@ -40,10 +56,19 @@ pub(super) struct LogOptions {
     whole_row: Option<Vec<String>>,
     /// Whether a row image may leave columns out.
     is_partial: bool,
-    /// The columns that the table has as text.
-    texts: Vec<String>,
-    /// Whether the file has a transaction that can only be understood whole.
-    pub swaps_keys: bool,
+    stored: Vec<Column>,
+    /// For lines that have no types.
+    untyped: Vec<Codec>,
+    /// Which of the [`SOURCE_COLUMNS`] are read.
+    names_source: [bool; 3],
+    /// The snapshot whose rows alone are read, as plain rows.
+    only: Option<LogSnapshot>,
+    /// Whether some row changes its key.
+    has_moves: bool,
+    /// The first and last transaction, which may go on in another file where one does.
+    cut_transactions: [u32; 2],
+    /// Whether a line's meaning depends on the line before it.
+    pub needs_order: bool,
 }
 
 impl LogOptions {
@@ -52,40 +77,53 @@ impl LogOptions {
         options: &ReadOptions,
         expected: &ExpectedColumns,
     ) -> Self {
-        let texts = expected
+        let key = expected.key.iter().flat_map(|key| expected.names_of(key));
+        let untyped = expected
             .stored
             .iter()
-            .filter(|column| column.kind == Type::String);
+            .map(|column| Codec::of_stored(column, format));
         Self {
             format,
             source_table: options.source_table.clone(),
-            key: expected
-                .key
-                .iter()
-                .flat_map(|key| expected.names_of(key))
-                .cloned()
-                .collect(),
+            key: key.cloned().collect(),
             is_partial: expected.is_partial,
             whole_row: expected.whole_row.clone(),
-            texts: texts.map(|column| column.name.clone()).collect(),
-            swaps_keys: false,
+            stored: expected.stored.clone(),
+            untyped: untyped.collect(),
+            names_source: SOURCE_COLUMNS.map(|name| is_among(name, &expected.named)),
+            only: expected.log_snapshot.clone(),
+            has_moves: false,
+            cut_transactions: [0; 2],
+            needs_order: false,
         }
+    }
+
+    fn is_key(&self, name: &str) -> bool {
+        let is_same = |key: &String| match key.is_ascii() && name.is_ascii() {
+            true => key.eq_ignore_ascii_case(name),
+            false => same_name(key, name),
+        };
+        self.key.iter().any(is_same)
+    }
+
+    fn stored(&self, name: &str) -> Option<&Column> {
+        self.stored
+            .iter()
+            .find(|column| same_name(&column.name, name))
     }
 }
 
 pub(super) struct Decoder {
     options: LogOptions,
     wanted_table: Option<Pattern>,
-    /// The columns that a row must have: the table's, and those of the rows before it.
-    whole_row: Option<Vec<String>>,
-    debezium: debezium::Schemas,
-    canal: canal::Types,
-    /// `None` if it is known that no rows swap keys.
-    transaction: Option<Transaction>,
-    /// With their lines. Whether they matter is clear once the whole log has been seen.
-    removals: Vec<(u64, Removal)>,
     /// The tables whose changes were taken.
     tables: Vec<Vec<String>>,
+    envelopes: debezium::Envelopes,
+    /// Every line repeats its types, so each text of them is parsed once.
+    typed: Vec<(String, Vec<Codec>)>,
+    rows: Rows,
+    /// Only in the first pass, which reads the whole file in order.
+    survey: Option<Survey>,
 }
 
 impl Decoder {
@@ -97,43 +135,21 @@ impl Decoder {
             .transpose();
         Ok(Self {
             wanted_table: pattern.map_err(|error| refusal!("[`source_table`]: {error}"))?,
-            whole_row: options.whole_row.clone(),
-            debezium: debezium::Schemas::default(),
-            canal: canal::Types::default(),
-            transaction: options.swaps_keys.then(Transaction::default),
-            removals: Vec::new(),
             tables: Vec::new(),
+            envelopes: debezium::Envelopes::default(),
+            typed: Vec::new(),
+            rows: Rows::new(&options),
+            survey: None,
             options,
         })
     }
 
-    /// A decoder for the first pass, which reads the whole file in order.
+    /// A decoder for the first pass. Its cells may have a type and no value.
     pub(super) fn surveying(options: LogOptions) -> Result<Self> {
         Ok(Self {
-            transaction: Some(Transaction::default()),
+            survey: Some(Survey::default()),
             ..Self::new(options)?
         })
-    }
-
-    /// Ends the first pass. Returns the options for later ones, and the one table that the log speaks of.
-    pub(super) fn finish(mut self, file: &InputFile) -> Result<(LogOptions, Option<Vec<String>>)> {
-        let matters = |removal: &Removal| match (&self.wanted_table, &removal.table) {
-            (Some(pattern), Some(table)) => {
-                let path: Vec<_> = removal.database.iter().chain([table]).cloned().collect();
-                matches(pattern, &path) || self.tables.iter().any(|path| removal.hits(path))
-            }
-            _ => self.tables.is_empty() || self.tables.iter().any(|path| removal.hits(path)),
-        };
-        if let Some((line, removal)) = self.removals.iter().find(|(_, removal)| matters(removal)) {
-            let error = refusal!(
-                "the table {} here, which says nothing of single keys; apply the lines before and after it, \
-                 and a snapshot between",
-                removal.what
-            );
-            return Err(file.place(*line, error));
-        }
-        let table = self.tables.pop().filter(|_| self.wanted_table.is_none());
-        Ok((self.options, table))
     }
 
     pub(super) fn rows<'l>(
@@ -141,117 +157,132 @@ impl Decoder {
         json: &'l str,
         line: u64,
     ) -> Result<Vec<(Cells<'l>, Option<Event>)>> {
-        // A tombstone only tells Kafka that it may forget a key.
-        let Some(object) = json::parse::<Option<Object<'l>>>(json)? else {
-            return Ok(vec![]);
-        };
         let Message { table, action } = match self.options.format {
-            InputFormat::Canal => canal::message(&object, &mut self.canal, &self.options.texts)?,
-            InputFormat::Maxwell => maxwell::message(&object)?,
-            _ => debezium::message(object, &mut self.debezium, self.options.is_partial)?,
+            // A tombstone only tells Kafka that it may forget a key.
+            _ if json == "null" => Message::default(),
+            InputFormat::Canal => canal::message(json)?,
+            InputFormat::Maxwell => maxwell::message(json)?,
+            _ => debezium::message(json, &mut self.envelopes)?,
         };
         match action {
-            Action::Change(change) if self.is_wanted(table)? => return self.changed_rows(change),
-            Action::Remove(removals) => self
-                .removals
-                .extend(removals.into_iter().map(|removal| (line, removal))),
-            Action::Change(_) | Action::Nothing => {}
+            Action::Change(change) => {
+                let is_read = self
+                    .options
+                    .only
+                    .as_ref()
+                    .is_none_or(|only| only.has(&change));
+                if is_read && self.is_wanted(&table)? {
+                    return self.changed_rows(*change, &table, line);
+                }
+            }
+            Action::Statements(statements) => {
+                if let Some(survey) = &mut self.survey {
+                    survey
+                        .statements
+                        .extend(statements.into_iter().map(|own| (line, own)));
+                }
+            }
+            Action::Nothing => {}
         }
         Ok(vec![])
     }
 
-    fn changed_rows<'l>(&mut self, change: Change<'l>) -> Result<Vec<(Cells<'l>, Option<Event>)>> {
-        let Change {
-            instant,
-            mut position,
-            origin,
-            transaction,
-            rows,
-        } = change;
-        if let Some(origin) = origin {
-            sequence::push_origin(&mut position, origin);
+    fn changed_rows<'l>(
+        &mut self,
+        mut change: Change<'l>,
+        table: &SourceTable<'l>,
+        line: u64,
+    ) -> Result<Vec<(Cells<'l>, Option<Event>)>> {
+        let types = change
+            .types
+            .map(|types| self.types(types, &change, line))
+            .transpose()?;
+        let typed = types.map_or(&mut [][..], |types| &mut self.typed[types].1);
+        let rows = self.rows.of(&mut change, typed, &self.options)?;
+        // Where the log names no transaction, the changes of one instant count as one.
+        let transaction = match &change.transaction {
+            Some(name) => xxh3_64(name.as_bytes()),
+            None => xxh3_64(&change.instant.unwrap_or(0).to_le_bytes()),
+        } as u32;
+        if let Some(survey) = &mut self.survey {
+            survey.see(&change, &rows, transaction);
         }
-        let event = |is_delete| {
-            Some(Event {
-                instant,
-                is_delete,
-                position: position.clone(),
-            })
+        let options = &mut self.options;
+        let shard = self
+            .wanted_table
+            .as_ref()
+            .map(|_| path(table).collect::<Vec<_>>().join("."));
+        let place = LogPlace {
+            opens_stream: change.opens_stream,
+            shard: shard.as_deref().unwrap_or_default().as_bytes(),
+            ..change.position.place(change.origin)
         };
-        if let Some(current) = &mut self.transaction {
-            current.enter(transaction.as_deref(), instant);
-        }
-        // All deletes go first: one statement may give a row the key that another just gave up.
-        let mut deletes = Vec::new();
-        let mut others = Vec::new();
-        for Images { before, after } in rows {
-            let Some(mut after) = after else {
-                let before = before.ok_or_else(|| {
-                    refusal!("the event holds no row; the source must log full row images")
-                })?;
-                if self.frees_key(&before, false)? {
-                    deletes.push((before, event(true)));
-                }
-                continue;
-            };
-            if self.options.is_partial {
-                self.add_key(before.as_ref(), &mut after);
-            } else {
-                self.check_whole(before.as_ref(), &after)?;
-            }
-            let former = self.former_row(before.as_ref(), &after)?;
-            let is_move = former.is_some();
-            if is_move && self.options.is_partial {
-                self.check_moved_whole(&after)?;
-            }
-            if let (Some(former), Some(before)) = (former, &before) {
-                // The others give only the columns that changed.
-                let whole = if self.options.format == InputFormat::Debezium {
-                    before
-                } else {
-                    &former
+        let may_swap = change.origin == Origin::Change
+            && (options.has_moves || options.cut_transactions.contains(&transaction));
+        let is_survey = self.survey.is_some();
+        let decode = |row: Row<'l>| {
+            let image = (may_swap && row.is_whole).then(|| Image {
+                moves: row.moves,
+                transaction,
+                values: rows::hash(&row.values, |name| !options.is_key(name)) as u32,
+            });
+            let event = (!is_survey && options.only.is_none()).then(|| Event {
+                instant: change.instant.unwrap_or(Events::UNDATED),
+                is_delete: row.is_delete,
+                position: LogPlace { image, ..place }.to_bytes(),
+            });
+            let mut cells = Vec::with_capacity(row.values.0.len() + SOURCE_COLUMNS.len());
+            for (usual, (name, value)) in row.values.0.into_iter().enumerate() {
+                let cell = match find(typed, &name, usual)
+                    .or_else(|| find(&mut options.untyped, &name, usual))
+                {
+                    Some(codec) if codec.encoding == Encoding::Json => Cell::Json(value),
+                    Some(codec) if is_survey => codec.survey(value, change.dialect)?,
+                    Some(codec) => codec.cell(value, change.dialect)?,
+                    None => Cell::Json(value),
                 };
-                if self.frees_key(whole, true)? {
-                    deletes.push((former, event(true)));
-                }
+                cells.push((name, cell));
             }
-            others.push((after, before.is_none(), is_move));
-        }
-        for (after, is_insert, is_move) in others {
-            if let Some(transaction) = self
-                .transaction
-                .as_mut()
-                .filter(|_| origin == Some(Origin::Change))
-            {
-                let image = Image::new(&after, &self.options.key)?;
-                if is_insert || is_move {
-                    transaction.arrive(image, is_move);
-                } else {
-                    transaction.update(image);
-                }
-            }
-            deletes.push((after, event(false)));
-        }
-        Ok(deletes)
-    }
-
-    /// Whether no other row holds the key that `before` gives up.
-    fn frees_key(&mut self, before: &Cells<'_>, is_move: bool) -> Result<bool> {
-        let Some(transaction) = &mut self.transaction else {
-            return Ok(true);
+            let source = SOURCE_COLUMNS
+                .into_iter()
+                .zip(table)
+                .zip(options.names_source);
+            let source = source.filter(|(_, is_read)| *is_read);
+            cells.extend(source.map(|((name, part), _)| {
+                (Cow::from(name), Cell::Typed(part.clone(), Type::String))
+            }));
+            Ok((cells, event))
         };
-        let is_free = transaction.leave(Image::new(before, &self.options.key)?, is_move);
-        self.options.swaps_keys |= !is_free;
-        Ok(is_free)
+        rows.into_iter().map(decode).collect()
     }
 
-    fn is_wanted(&mut self, table: Option<Vec<String>>) -> Result<bool> {
-        let Some(table) = table else {
+    /// Where `typed` has the codecs for a line's types.
+    fn types(&mut self, types: &str, change: &Change<'_>, line: u64) -> Result<usize> {
+        if let Some(known) = self.typed.iter().rposition(|(text, _)| text == types) {
+            return Ok(known);
+        }
+        let stored = |name: &str| self.options.stored(name);
+        let codecs = match self.options.format {
+            InputFormat::Canal => canal::codecs(types, stored)?,
+            _ => connect::codecs(types, change.dialect, stored)?,
+        };
+        if let Some(survey) = &mut self.survey {
+            survey.see_types(&codecs, change.dialect, &self.options, line);
+        }
+        self.typed
+            .drain(..self.typed.len().saturating_sub(REMEMBERED_TYPES));
+        self.typed.push((types.into(), codecs));
+        Ok(self.typed.len() - 1)
+    }
+
+    fn is_wanted(&mut self, table: &SourceTable<'_>) -> Result<bool> {
+        if table[2].is_none() {
             return Ok(self.wanted_table.is_none());
-        };
-        if self.tables.contains(&table) {
+        }
+        if self.tables.iter().any(|known| path(table).eq(known)) {
             return Ok(true);
         }
+        let table: Vec<_> = path(table).map(str::to_owned).collect();
         match (&self.wanted_table, self.tables.first()) {
             (Some(pattern), _) if !matches(pattern, &table) => return Ok(false),
             (None, Some(first)) => check_one_table(first, &table)?,
@@ -260,80 +291,20 @@ impl Decoder {
         self.tables.push(table);
         Ok(true)
     }
+}
 
-    /// MySQL's minimal image of an update has a key that stays only in the row before.
-    fn add_key<'l>(&self, before: Option<&Cells<'l>>, after: &mut Cells<'l>) {
-        for (name, cell) in before.into_iter().flatten() {
-            let is_there = is_among(name, after.iter().map(|(name, _)| name));
-            if is_among(name, &self.options.key) && !is_there {
-                after.push((name.clone(), cell.clone()));
-            }
-        }
-    }
+fn path<'a>(table: &'a SourceTable<'_>) -> impl Iterator<Item = &'a str> {
+    table.iter().filter_map(Option::as_deref)
+}
 
-    /// What a row leaves out stays with its old key, and the new one would have NULL there.
-    fn check_moved_whole(&self, after: &Cells<'_>) -> Result<()> {
-        let mut whole = self.options.whole_row.iter().flatten();
-        let Some(name) = whole.find(|name| !is_among(name, after.iter().map(|(name, _)| name)))
-        else {
-            return Ok(());
-        };
-        let error = refusal!(
-            "the row takes another key and leaves out the column '{name}', whose value would be lost; \
-             log full rows, or apply the whole row in place of this line"
-        );
-        Err(error.in_column(name))
+/// A column's codec; at once if it is at its `usual` place.
+fn find<'a>(codecs: &'a mut [Codec], name: &str, usual: usize) -> Option<&'a mut Codec> {
+    if codecs.get(usual).is_some_and(|codec| codec.name == name) {
+        return codecs.get_mut(usual);
     }
-
-    /// A column that is left out would be read as NULL, and overwrite its value.
-    fn check_whole(&mut self, before: Option<&Cells<'_>>, after: &Cells<'_>) -> Result<()> {
-        let names = || after.iter().map(|(name, _)| name.as_ref());
-        let mut must_have = before
-            .into_iter()
-            .flatten()
-            .map(|(name, _)| name.as_ref())
-            .chain(self.whole_row.iter().flatten().map(String::as_str));
-        if self
-            .whole_row
-            .as_ref()
-            .is_some_and(|known| names().eq(known))
-            && before.is_none_or(|before| before.len() <= after.len())
-        {
-            return Ok(());
-        }
-        if let Some(name) = must_have.find(|name| !is_among(name, names())) {
-            let error = refusal!(
-                "the row image leaves out the column '{name}'; pass [`partial`] if it stays as it was, or if the \
-                 column was dropped, load the lines from here on by themselves with [`evolve`]"
-            );
-            return Err(error.in_column(name));
-        }
-        if let Some(known) = &mut self.whole_row {
-            *known = names().map(str::to_owned).collect();
-        }
-        Ok(())
-    }
-
-    /// The row as it was, if the update changed its key.
-    fn former_row<'l>(
-        &self,
-        before: Option<&Cells<'l>>,
-        after: &Cells<'l>,
-    ) -> Result<Option<Cells<'l>>> {
-        let (mut former, mut is_rekeyed) = (after.clone(), false);
-        for (name, old) in before.into_iter().flatten() {
-            if let Some((_, cell)) = former.iter_mut().find(|(other, _)| same_name(other, name)) {
-                let is_key = is_among(name, &self.options.key);
-                // PostgreSQL sends NULL for the old value of a column outside its replica identity.
-                if is_key && old.text()?.is_none() {
-                    continue;
-                }
-                is_rekeyed |= is_key && old.text()? != cell.text()?;
-                *cell = old.clone();
-            }
-        }
-        Ok(is_rekeyed.then_some(former))
-    }
+    let exact = codecs.iter().position(|codec| codec.name == name);
+    let place = exact.or_else(|| codecs.iter().position(|codec| same_name(&codec.name, name)));
+    codecs.get_mut(place?)
 }
 
 /// Whether the end of a table's path matches, with as many parts as the pattern has at most.
@@ -346,7 +317,7 @@ fn matches(pattern: &Pattern, path: &[String]) -> bool {
 }
 
 /// Refuses two paths that differ, and spells as much of them as tells them apart.
-pub(super) fn check_one_table(first: &[String], other: &[String]) -> Result<()> {
+fn check_one_table(first: &[String], other: &[String]) -> Result<()> {
     let Some(alike) = first
         .iter()
         .rev()

@@ -71,7 +71,12 @@ impl Delimited {
                 RawColumn::typed(name.clone(), Guess::typed(Type::Binary)),
                 Content::Bytes,
             ),
-            Some(stored) if stored.subtype == Some(Subtype::Timestamp) && is_in_utc => {
+            Some(stored)
+                if matches!(
+                    stored.subtype,
+                    Some(Subtype::Timestamp | Subtype::PastedTimestamp)
+                ) && is_in_utc =>
+            {
                 let note = format!(
                     "'{name}' is read as UTC, in which mysqldump writes a TIMESTAMP; a DATETIME must be declared as one"
                 );

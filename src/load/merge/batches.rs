@@ -42,7 +42,6 @@ use crate::model::fold::Version;
 use crate::model::keys::{Keys, Place, sorted_places};
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
-use crate::model::sequence;
 use crate::plan::{Batches, Keyed};
 
 /// The source of a place that is in a batch's own `row` column.
@@ -368,7 +367,7 @@ impl<'a> Facts<'a> {
     pub(super) fn rank(&self, fact: usize) -> Rank<'a> {
         Rank {
             time: self.times[fact],
-            sequence: sequence::lasting(self.sequences.value(fact)),
+            sequence: self.sequences.value(fact),
         }
     }
 

@@ -15,11 +15,12 @@ use super::batches::{self, Facts, INPUT};
 use super::log_order;
 use crate::error::{Error, Result, refusal};
 use crate::load::fields;
+use crate::model::fact::survivors;
 use crate::model::fold::Counts;
 use crate::model::hash::pair;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
-use crate::model::sequence;
+use crate::model::log_order::{place, rival_shards};
 use crate::plan::{Batches, Finding, Keyed, Operator, Task};
 
 #[derive(Serialize, Deserialize)]
@@ -125,7 +126,7 @@ impl Deduplicate {
     }
 
     fn changes(&self, batch: RecordBatch, found: &mut Distinct) -> Result<RecordBatch> {
-        let batch = log_order::postpone(&self.layout, batch)?;
+        let batch = log_order::shifted(&self.layout, batch)?;
         let winners = self.winners(&Facts::of(&self.layout, &batch)?, found)?;
         if winners.len() == batch.num_rows() && winners.is_sorted() {
             return Ok(batch);
@@ -139,17 +140,14 @@ impl Deduplicate {
         let mut digests = self.layout.key_hashes(facts.key_columns, 0)?;
         for (row, digest) in digests.iter_mut().enumerate() {
             let rank = facts.rank(row);
-            let when = xxh3_64_with_seed(
-                &sequence::with_origin(rank.sequence, None),
-                rank.time as u64,
-            );
+            let when = xxh3_64_with_seed(&place::bare(rank.sequence), rank.time as u64);
             let is_delete = u64::from(facts.deleted.value(row));
             *digest = pair(pair(*digest, facts.contents[row]), when ^ is_delete);
             if let Some(held) = facts.held(row) {
                 *digest = xxh3_64_with_seed(held.0, *digest);
             }
         }
-        let mut rows = Vec::new();
+        let (mut rows, mut holding) = (Vec::new(), Vec::new());
         let mut winners = Vec::with_capacity(digests.len());
         for group in batches::key_groups(&batches::repeats(&facts.keys)) {
             if group.len() == 1 {
@@ -159,6 +157,7 @@ impl Deduplicate {
             rows.clear();
             rows.extend(group);
             rows.sort_by_key(|row| (facts.ticks[*row], facts.rank(*row)));
+            self.check_one_shard(facts, &rows)?;
             rows.dedup_by_key(|row| digests[*row]);
             if let ([first, second, ..], false) = (&rows[..], self.is_ordered) {
                 let advice = ", and nothing says which is later; the table needs [`time`] or [`sequence`] for that";
@@ -166,20 +165,17 @@ impl Deduplicate {
                 return Err(self.two_rows(facts.key_columns, facts.inputs, both, advice));
             }
             for of_tick in rows.chunk_by(|a, b| facts.ticks[*a] == facts.ticks[*b]) {
-                let first = winners.len();
-                let mut spoken = Vec::new();
-                let mut is_settled = false;
-                for &row in of_tick.iter().rev() {
-                    let held = facts.held(row);
-                    if !is_settled && held.is_none_or(|held| held.add_to(&mut spoken)) {
-                        winners.push(row as u32);
-                        is_settled = held.is_none();
-                    } else {
-                        found.add_to_digest(digests[row]);
+                let changes = of_tick
+                    .iter()
+                    .map(|row| (facts.rank(*row), facts.held(*row)));
+                survivors(changes, self.layout.width(), &mut holding);
+                winners.extend(holding.iter().map(|place| of_tick[*place] as u32));
+                for (place, row) in of_tick.iter().enumerate() {
+                    if holding.binary_search(&place).is_err() {
+                        found.add_to_digest(digests[*row]);
                         found.counts.unchanged += 1;
                     }
                 }
-                winners[first..].reverse();
             }
         }
         // A winner counts twice, so that a load with another winner is no repeat.
@@ -187,6 +183,19 @@ impl Deduplicate {
             found.add_to_digest(digests[*winner as usize].wrapping_mul(2));
         }
         Ok(winners)
+    }
+
+    fn check_one_shard(&self, facts: &Facts<'_>, rows: &[usize]) -> Result<()> {
+        let line = |row: &usize| (facts.sequences.value(*row), facts.deleted.value(*row));
+        let Some([one, other]) = rival_shards(rows.iter().map(line)) else {
+            return Ok(());
+        };
+        let key = self.layout.codec.describe(facts.key_columns, rows[0]);
+        let error = refusal!(
+            "the tables {one} and {other} have the key {key} at once; pick one with [`source_table`], or add a \
+             column to the key with [`set`] 'shard = _source_database' or _source_table"
+        );
+        Err(error.of_key(key))
     }
 
     fn two_rows(&self, keys: &[ArrayRef], inputs: &[u32], rows: [usize; 2], advice: &str) -> Error {

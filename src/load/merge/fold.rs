@@ -26,8 +26,8 @@ use crate::model::fact::{Fact, Rules, Says};
 use crate::model::fold::{self, Counts, Difference, Version, Window};
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Visibility};
-use crate::model::log_order::{self, LoggedTicks};
-use crate::model::sequence::{LogPlace, Origin};
+use crate::model::log_order::LogRules;
+use crate::model::log_order::reach::{self, LoggedTicks};
 use crate::plan::{Batches, Emit, Figure, Keyed, Operator, Task};
 use crate::store::file::entry::FileEntry;
 
@@ -288,14 +288,8 @@ impl Fold {
         if self.logged.is_none() {
             return BooleanBuffer::new_set(count);
         }
-        let clear_from = (self.horizon != OPEN)
-            .then(|| log_order::clear_from(self.layout.clock(), self.horizon));
-        BooleanBuffer::collect_bool(count, |row| {
-            let rank = facts.rank(row);
-            LogPlace::positioned(rank.sequence).is_none_or(|place| {
-                place.origin == Origin::Change && clear_from.is_some_and(|first| rank.time >= first)
-            })
-        })
+        let is_clear = reach::is_clear(self.layout.clock(), self.horizon);
+        BooleanBuffer::collect_bool(count, |row| is_clear(facts.rank(row)))
     }
 
     fn fold_each<'a>(
@@ -319,6 +313,10 @@ impl Fold {
             rules: Rules {
                 width: self.layout.width(),
                 covers: &self.after.covers,
+            },
+            log: LogRules {
+                grain: self.layout.clock().grain,
+                readings: &self.after.readings,
             },
             has_latest: self.layout.has_latest(),
             earliest: self.after.earliest,

@@ -17,7 +17,7 @@ use crate::load::fields::{self, TICK};
 use crate::model::clock::{OPEN, Tick};
 use crate::model::fold::Window;
 use crate::model::layout::Layout;
-use crate::model::log_order::LoggedTicks;
+use crate::model::log_order::reach::LoggedTicks;
 use crate::plan::{Batches, Keyed, Operator, Task, later};
 
 /// Its last input gives the versions, and all the others give facts. It gives one batch.

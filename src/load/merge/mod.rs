@@ -55,7 +55,7 @@ use crate::model::clock::{OPEN, Tick};
 use crate::model::fold::Window;
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Ledger, Visibility};
-use crate::model::log_order::LoggedTicks;
+use crate::model::log_order::reach::LoggedTicks;
 use crate::plan::{self, Operator, Plan, Source};
 use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
@@ -95,7 +95,7 @@ pub(crate) struct Merge<'a> {
     horizon: Tick,
     /// The ticks of which facts are withdrawn, if any are.
     withdrawn: Option<(Tick, Tick)>,
-    /// `None` unless the table has, or had until now, a load with log positions.
+    /// `None` unless the table has, or had until now, a change log.
     logged: Option<LoggedTicks>,
     erased: Option<(String, u32)>,
     goal: Goal,
@@ -117,17 +117,30 @@ impl<'a> Merge<'a> {
             Some((first, old.last_tick()?))
         });
         let settings = new.map_or(&state.settings, |(_, staged)| &staged.settings);
+        let logged = before.logged_ticks(&state.ledger);
+        let may_give_way = |new: NewLoad| {
+            let own = state
+                .ledger
+                .loads
+                .iter()
+                .last()
+                .filter(|load| load.number == new.number);
+            let is_copy =
+                own.is_some_and(|load| load.kind == Kind::Snapshot || load.reading.is_some());
+            is_copy && logged.is_some_and(|logged| new.span.0 <= logged.reach(&settings.clock))
+        };
         Ok(Self {
             workspace,
             layout: Layout::new(settings)?,
             new,
             before: before.visibility(),
             after: state.ledger.visibility(),
-            horizon: before.horizon().unwrap_or(Tick::MIN),
+            horizon: match new {
+                Some((new, _)) if may_give_way(new) => OPEN,
+                _ => before.horizon().unwrap_or(Tick::MIN),
+            },
             withdrawn: lost.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
-            logged: before
-                .logged_ticks(&state.ledger)
-                .filter(|_| before.in_force().any(|load| load.log_origin.is_some())),
+            logged,
             erased: state.erased.clone(),
             goal,
         })

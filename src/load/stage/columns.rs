@@ -1,8 +1,13 @@
 //! Which columns a load may bring, and what it makes of the table's.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringArray};
 
 use crate::error::{Result, refusal, refuse};
+use crate::input::ReadOptions;
+use crate::input::convert::Converter;
 use crate::input::raw::ExpectedColumns;
 use crate::input::reader::Reader;
 use crate::input::recipe::{ColumnProfiles, Recipe};
@@ -10,7 +15,7 @@ use crate::load::options::LoadOptions;
 use crate::model::clock::{OPEN, Tick};
 use crate::model::ledger::Kind;
 use crate::model::settings::{Settings, TableOptions};
-use crate::model::types::{Column, Type};
+use crate::model::types::{Column, Type, as_default};
 use crate::model::{column_list, is_among, same_name};
 
 /// The table's settings after the options that a load repeats. Under `--evolve` they may add to them.
@@ -164,6 +169,7 @@ pub(crate) fn expected(
         former_names: settings.former_names.clone(),
         dropped,
         named,
+        log_snapshot: None,
         is_zoned: settings.clock.zone.name() != "UTC",
     })
 }
@@ -312,10 +318,14 @@ pub(crate) fn settled(base: &Settings, stored: &ColumnProfiles) -> Result<Settin
                     seen.guess.kind()
                 };
                 let subtype = seen.guess.subtype.filter(|_| kind == Type::String);
-                settings.add_column(Column {
+                let mut column = Column {
                     subtype,
                     ..Column::new(name, kind)
-                });
+                };
+                if let Some(text) = &seen.guess.default {
+                    column.default = logged_default(&column, text, base)?;
+                }
+                settings.add_column(column);
             }
             Some(column) if seen.misfits.contains(&column.kind) => {
                 let needed = seen.guess.kind_given(Some(&column.kind));
@@ -342,6 +352,23 @@ pub(crate) fn settled(base: &Settings, stored: &ColumnProfiles) -> Result<Settin
     }
     .check()?;
     Ok(settings)
+}
+
+/// What a change log gives the rows from before a column, as [`Column::default`] holds it.
+fn logged_default(column: &Column, text: &str, table: &Settings) -> Result<Option<(Type, String)>> {
+    let converter = Converter {
+        zone: &table.clock.zone,
+        options: &ReadOptions::default(),
+        declared: true,
+    };
+    let value: ArrayRef = Arc::new(StringArray::from(vec![text]));
+    let value = converter.to_column(&value, column);
+    let value = value.map_err(|_| refusal!("it does not fit the type {}", column.type_name()));
+    let default = value.and_then(|value| as_default(&value));
+    let name = &column.name;
+    let within = format!("the log's default '{text}' for the column '{name}'");
+    let default = default.map_err(|error| error.within(within).in_column(name))?;
+    Ok(default.map(|text| (column.kind.clone(), text)))
 }
 
 pub(crate) fn notes(old: &Settings, new: &Settings, stored: &ColumnProfiles) -> Vec<String> {

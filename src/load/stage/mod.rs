@@ -28,11 +28,13 @@ use super::merge::{Merged, NewLoad};
 use super::options::LoadOptions;
 use crate::error::{Result, refuse};
 use crate::input::Input;
+use crate::input::change_log::{Outline, SOURCE_COLUMNS};
 use crate::input::notes::Notes;
 use crate::input::reader::Reader;
 use crate::input::recipe::ColumnProfiles;
 use crate::load::staged::{SortedRun, StagedInput};
 use crate::model::extent::{Extent, Scope};
+use crate::model::is_among;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
 use crate::model::settings::{Settings, TableOptions};
@@ -64,6 +66,7 @@ pub(crate) struct OpenInput {
     may_stream: Option<u64>,
     is_log: bool,
     is_live: bool,
+    pub outline: Outline,
     inputs: Vec<String>,
     notes: Vec<String>,
 }
@@ -99,8 +102,11 @@ impl OpenInput {
             ..
         } = request;
         let is_log = input.is_change_log();
-        if is_log && timing.kind != Kind::Apply {
+        if is_log && timing.kind != Kind::Apply && options.log_snapshot.is_none() {
             refuse!("a change log holds changes, not a full copy; load it with `zipper apply`");
+        }
+        if !is_log && options.resnapshot.is_some() {
+            refuse!("[`resnapshot`] is for a change log; name its producer with [`format`]");
         }
         options.check_for(timing.kind)?;
         let mut base = columns::redeclared(table, request.repeated, options)?;
@@ -121,8 +127,16 @@ impl OpenInput {
             }
             recipe.excluded.push(name.clone());
         }
-        let expected = columns::expected(&base, &repeated, &recipe, timing.kind, options.evolve)?;
+        let read = recipe.columns()?;
+        let of_source = SOURCE_COLUMNS
+            .into_iter()
+            .filter(|name| is_log && is_among(name, &read));
+        recipe.excluded.extend(of_source.map(String::from));
+        let mut expected =
+            columns::expected(&base, &repeated, &recipe, timing.kind, options.evolve)?;
+        expected.log_snapshot = options.log_snapshot.clone();
         let readers = Reader::open_all(&workspace.context, input, &expected)?;
+        let outline = Reader::outline(&readers)?;
         if timing.kind == Kind::Import {
             timing.span_columns = history::recognize(&base, &readers[0], &mut recipe)?;
         }
@@ -185,6 +199,7 @@ impl OpenInput {
             may_stream: request.may_stream,
             is_log,
             is_live: options.is_live,
+            outline,
             inputs,
             notes,
         })

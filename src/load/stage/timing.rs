@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result, refusal, refuse};
 use crate::input::convert::Converter;
-use crate::input::raw::Raw;
+use crate::input::raw::{Events, Raw};
 use crate::input::reader::Reader;
 use crate::load::options::LoadOptions;
 use crate::model::clock::{Clock, Grain, OPEN, Tick};
@@ -22,6 +22,9 @@ use crate::model::{same_name, sequence};
 
 /// The last day of 9998: any later end is open, whatever zone it was written in.
 const OPEN_FROM: i64 = 2_932_531 * DAY;
+
+const MISSING_TIME: &str =
+    "the time is missing; fill it in with [`set`], or drop such rows with [`filter`]";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Timing {
@@ -75,13 +78,7 @@ impl Rows<'_> {
                 .in_file(&self.reader.name)
                 .in_column(name)
         })?;
-        let missing = |row| {
-            self.blame(
-                row,
-                name,
-                "the time is missing; fill it in with [`set`], or drop such rows with [`filter`]",
-            )
-        };
+        let missing = |row| self.blame(row, name, MISSING_TIME);
         self.times(name, values)?
             .into_iter()
             .enumerate()
@@ -236,11 +233,7 @@ impl Timing {
         let count = rows.raw.rows();
         let (ticks, instants) = match (&rows.raw.events, &settings.time) {
             (Some(events), _) => {
-                let times = events
-                    .instants
-                    .iter()
-                    .map(|instant| Time::new(*instant, Form::Instant))
-                    .collect();
+                let times = self.logged_times(settings, rows, events)?;
                 self.ticks(&settings.clock, rows, "the log's time", times)?
             }
             (None, Some(name)) => {
@@ -269,6 +262,52 @@ impl Timing {
             integers(instants),
             Arc::new(sequences.finish()),
         ])
+    }
+
+    /// A log's own clock, or else the time column, or else the load's time.
+    fn logged_times(
+        &self,
+        settings: &Settings,
+        rows: &Rows<'_>,
+        events: &Events,
+    ) -> Result<Vec<Time>> {
+        let (mut instants, zone) = (events.instants.clone(), &settings.clock.zone);
+        let own = match &settings.time {
+            Some(name) if instants.contains(&Events::UNDATED) => match rows.column(name) {
+                Some(values) => rows.times(name, values)?,
+                None => rows.required_times(name)?.into_iter().map(Some).collect(),
+            },
+            _ => Vec::new(),
+        };
+        let keys: Vec<_> = settings
+            .key
+            .iter()
+            .filter_map(|key| rows.column(key))
+            .collect();
+        for row in (0..instants.len()).rev() {
+            if instants[row] != Events::UNDATED {
+                continue;
+            }
+            // Flink writes an update as a delete of the old row, with its old time, and then an insert.
+            let is_half = !own.is_empty()
+                && events.deleted.value(row)
+                && row + 1 < instants.len()
+                && keys
+                    .iter()
+                    .all(|key| *key.slice(row, 1) == *key.slice(row + 1, 1));
+            instants[row] = match (own.get(row), &settings.time) {
+                _ if is_half => instants[row + 1],
+                (Some(Some(time)), _) => zone.instant(*time),
+                (Some(None), Some(name)) if !events.deleted.value(row) => {
+                    return Err(rows.blame(row, name, MISSING_TIME));
+                }
+                _ => self.at_instant,
+            };
+        }
+        Ok(instants
+            .into_iter()
+            .map(|instant| Time::new(instant, Form::Instant))
+            .collect())
     }
 
     /// The start tick and time and the end tick and time of imported versions, as half-open intervals.

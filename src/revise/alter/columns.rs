@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Schema};
+use arrow::array::{Array, RecordBatch, RecordBatchOptions};
+use arrow::datatypes::Schema;
 
 use super::options::Alteration;
 use super::retype::Retyping;
@@ -15,7 +14,7 @@ use crate::model::clock::OPEN;
 use crate::model::expression::{self, Expression};
 use crate::model::ledger::Ledger;
 use crate::model::settings::{Settings, check_distinct};
-use crate::model::types::{Column, Type};
+use crate::model::types::{Column, Type, as_default};
 use crate::model::{column_list, is_among, same_name};
 
 /// Settings, and in words what made them so. What is already so is passed over, so that an `alter`
@@ -367,18 +366,4 @@ impl<'a> Altered<'a> {
         }
         Ok(())
     }
-}
-
-/// One value as text that gives the same value back, or `None` for NULL.
-fn as_default(value: &ArrayRef) -> Result<Option<String>> {
-    if value.logical_null_count() == 1 {
-        return Ok(None);
-    }
-    let text = cast(value, &DataType::Utf8).ok().filter(|text| {
-        !value.data_type().is_nested()
-            && cast(text, value.data_type()).is_ok_and(|back| back == value.clone())
-    });
-    let text = text
-        .ok_or_else(|| refusal!("a default must be a single value that can be written as text"))?;
-    Ok(Some(text.as_string::<i32>().value(0).into()))
 }

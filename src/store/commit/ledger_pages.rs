@@ -15,7 +15,8 @@ use crate::model::clock::Tick;
 use crate::model::extent::Extent;
 use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Load, Signature, Standing, SyncMark};
-use crate::model::sequence::Origin;
+use crate::model::log_order::Reading;
+use crate::model::log_order::place::Origin;
 use crate::model::shared_list::{RUN_ITEMS, SharedList};
 use crate::storage::{Part, Storage};
 use crate::store::names::Stamp;
@@ -57,6 +58,8 @@ struct Rare {
     #[serde(skip_serializing_if = "Option::is_none")]
     sync: Option<Box<SyncMark>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    reading: Option<Reading>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
 }
 
@@ -74,12 +77,14 @@ impl PagedLoad {
             ran_at,
             millis,
             log_origin,
+            reading,
             extent,
             deleted_when,
             sync,
             signature: Signature { user, reason },
         } = load.clone();
         let rare = Rare {
+            reading,
             extent,
             deleted_when,
             sync,
@@ -135,6 +140,7 @@ impl PagedLoad {
             extent: rare.extent,
             deleted_when: rare.deleted_when,
             sync: rare.sync,
+            reading: rare.reading,
             signature: Signature {
                 user,
                 reason: rare.reason,

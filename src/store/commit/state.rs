@@ -75,6 +75,11 @@ pub(super) enum Descent {
 }
 
 impl State {
+    /// The keys that exist as of now.
+    pub(crate) fn open_rows(&self) -> u64 {
+        self.history_files().map(|file| file.open_rows).sum()
+    }
+
     pub(crate) fn new(settings: Settings) -> Self {
         let random = format!("{:032x}", rand::random::<u128>());
         let id = format!(

@@ -1,0 +1,457 @@
+//! Turns a value as its producer encodes it into the text of what `sync` would store.
+//!
+//! The producer's own types say how a column is encoded. Where a log has none, the table's column does.
+
+use std::borrow::Cow;
+
+use chrono::{DateTime, Datelike, Timelike};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::message::Dialect;
+use super::spelling::{self, base64};
+use crate::error::{Result, refusal};
+use crate::input::InputFormat;
+use crate::input::json_value::{self as json, Cell};
+use crate::model::number::Number;
+use crate::model::types::{Column, Subtype, Type};
+
+/// What a count counts, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Unit {
+    Milli = 1_000_000,
+    Micro = 1000,
+    Nano = 1,
+}
+
+/// Where an option is `None`, nothing has said it yet, and the file's first value that can will.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Encoding {
+    /// As in any JSON, so its values tell its type.
+    Json,
+    Plain,
+    Unpadded,
+    /// A JSON value that is to be stored as JSON, even if it is a string.
+    Verbatim,
+    List(Box<Encoding>),
+    /// Days since 1970, or text with a `Z` that means nothing.
+    Date,
+    Timestamp(Option<Unit>),
+    /// As a timestamp, for a column that MySQL may have as an instant.
+    TimestampOrInstant(Option<Unit>),
+    Instant,
+    /// Text that may be the zero date.
+    MysqlTime {
+        is_utc: bool,
+    },
+    /// With the decimals that MySQL prints, if they are known.
+    Time(Unit, Option<u8>),
+    ZonedTime,
+    Interval,
+    /// Its scale, and whether a string is Base64 and not digits.
+    Decimal(i32, Option<bool>),
+    Money,
+    /// A 64-bit integer that wraps.
+    Unsigned,
+    /// A number, a truth value or little-endian bits.
+    Integer,
+    /// Little-endian bits, as text of so many or, for 0, as their number.
+    Bits(u16),
+    /// Whether it is Base64 and not hexadecimal.
+    Bytes(Option<bool>),
+    Latin1,
+    Geometry {
+        is_text: bool,
+    },
+    /// A number with zeros in front.
+    Zerofill,
+    /// A number from 1 among these names; 0 is the empty value.
+    Enum(Vec<String>),
+    /// A bit for each of these names.
+    Set(Vec<String>),
+    /// A set as a list of its names.
+    Names,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Codec {
+    pub name: String,
+    pub encoding: Encoding,
+    /// `None` if the log does not say it.
+    pub kind: Option<Type>,
+    pub subtype: Option<Subtype>,
+    /// As JSON, encoded like any value.
+    pub default: Option<String>,
+}
+
+impl Codec {
+    pub(super) fn new(name: &str, encoding: Encoding, kind: Type) -> Self {
+        Self {
+            name: name.into(),
+            kind: (encoding != Encoding::Json).then_some(kind),
+            encoding,
+            subtype: None,
+            default: None,
+        }
+    }
+
+    /// For a column of the table, in a log that has no types.
+    pub(super) fn of_stored(column: &Column, format: InputFormat) -> Self {
+        Self {
+            kind: None,
+            ..Self::new(
+                &column.name,
+                Encoding::of_stored(&column.kind, column.subtype, format),
+                Type::String,
+            )
+        }
+    }
+
+    /// A value for the first pass, which wants only its type.
+    pub(super) fn survey<'a>(&mut self, value: &'a RawValue, dialect: Dialect) -> Result<Cell<'a>> {
+        if self.kind.is_some() {
+            return Ok(self.typed(None));
+        }
+        self.encoding.learn(value);
+        // What is still ambiguous here may be settled by a later line.
+        Ok(self
+            .cell(value, dialect)
+            .unwrap_or(Cell::Json(RawValue::NULL)))
+    }
+
+    pub(super) fn cell<'a>(&self, value: &'a RawValue, dialect: Dialect) -> Result<Cell<'a>> {
+        let Some(text) = json::text(value)? else {
+            return Ok(self
+                .kind
+                .as_ref()
+                .map_or(Cell::Json(value), |_| self.typed(None)));
+        };
+        let name = &self.name;
+        match (self.encoding.decode(value, &text, dialect), &self.kind) {
+            (Decoded::AsItIs | Decoded::Unfit, None) => Ok(Cell::Json(value)),
+            (Decoded::AsItIs, Some(_)) => Ok(self.typed(Some(text))),
+            (Decoded::Text(text), Some(_)) => Ok(self.typed(Some(text.into()))),
+            (Decoded::Text(text), None) => Ok(Cell::Spelled(text)),
+            (Decoded::Null, _) => self.cell(RawValue::NULL, dialect),
+            (Decoded::Unfit, Some(kind)) => {
+                let error = refusal!("column '{name}': {:.80} is no {kind} as the log's types describe it", value.get());
+                Err(error.in_column(name))
+            }
+            (Decoded::Ambiguous, _) => Err(refusal!(
+                "column '{name}': nothing says in which unit {text} counts; have the converter write its schemas, \
+                 or set time.precision.mode=isostring"
+            )
+            .in_column(name)),
+        }
+    }
+
+    /// A connector writes all decimals in one way, so one column settles the others.
+    pub(super) fn share_evidence(codecs: &mut [Self]) {
+        fn way(codec: &mut Codec) -> Option<&mut Option<bool>> {
+            match &mut codec.encoding {
+                Encoding::Decimal(_, is_base64) => Some(is_base64),
+                _ => None,
+            }
+        }
+        let known = codecs.iter_mut().filter_map(way).find_map(|way| *way);
+        codecs
+            .iter_mut()
+            .filter_map(way)
+            .for_each(|way| *way = way.or(known));
+    }
+
+    fn typed<'a>(&self, text: Option<Cow<'a, str>>) -> Cell<'a> {
+        match self.subtype {
+            Some(subtype) => Cell::Subtyped(text, subtype),
+            None => Cell::Typed(text, self.kind.clone().unwrap_or(Type::String)),
+        }
+    }
+}
+
+enum Decoded {
+    AsItIs,
+    Text(String),
+    Null,
+    Unfit,
+    Ambiguous,
+}
+
+impl From<Option<String>> for Decoded {
+    fn from(text: Option<String>) -> Self {
+        text.map_or(Self::Unfit, Self::Text)
+    }
+}
+
+impl Encoding {
+    fn of_stored(kind: &Type, subtype: Option<Subtype>, format: InputFormat) -> Self {
+        use InputFormat::{Canal, Debezium, Maxwell};
+        let is_instant = *kind == Type::TimestampTz || subtype == Some(Subtype::PastedTimestamp);
+        match (format, kind, subtype) {
+            (Canal | Maxwell, Type::Date | Type::Timestamp | Type::TimestampTz, _) => {
+                let is_utc = format == Maxwell && is_instant;
+                Self::MysqlTime { is_utc }
+            }
+            (Canal, Type::Binary, _) => Self::Latin1,
+            (Maxwell, Type::Binary, _) => Self::Bytes(Some(true)),
+            (Maxwell, Type::String, Some(Subtype::Json)) => Self::Verbatim,
+            (Maxwell, Type::String, _) => Self::Names,
+            (Maxwell | Debezium, kind, _) if kind.is_integer() => Self::Integer,
+            (Debezium, Type::Binary, _) => Self::Bytes(None),
+            (Debezium, Type::Date, _) => Self::Date,
+            (Debezium, Type::Timestamp, Some(_)) => Self::TimestampOrInstant(None),
+            (Debezium, Type::Timestamp, _) => Self::Timestamp(None),
+            (Debezium, Type::TimestampTz, _) => Self::Instant,
+            (Debezium, Type::Decimal(20, 0), _) => Self::Unsigned,
+            (Debezium, Type::Decimal(_, scale), _) => Self::Decimal((*scale).into(), None),
+            (Debezium, Type::List(item), _) => {
+                Self::List(Self::of_stored(item, None, format).into())
+            }
+            (Debezium, Type::String, subtype) => match subtype {
+                Some(Subtype::Time(digits)) => {
+                    let unit = if digits > 3 { Unit::Micro } else { Unit::Milli };
+                    Self::Time(
+                        unit,
+                        Some(if digits == Subtype::ANY_DIGITS {
+                            0
+                        } else {
+                            digits
+                        }),
+                    )
+                }
+                Some(Subtype::ZonedTime) => Self::ZonedTime,
+                Some(Subtype::Interval) => Self::Interval,
+                Some(Subtype::Money) => Self::Money,
+                Some(Subtype::Bits(length)) => Self::Bits(length),
+                Some(Subtype::Numeric(scale)) => Self::Decimal(scale.into(), None),
+                Some(Subtype::Json) => Self::Json,
+                _ => Self::Geometry { is_text: true },
+            },
+            _ => Self::Json,
+        }
+    }
+
+    /// Notes what a value shows of how its column is encoded.
+    fn learn(&mut self, value: &RawValue) {
+        let json = value.get();
+        let string = json
+            .strip_prefix('"')
+            .and_then(|text| text.strip_suffix('"'));
+        match (self, string) {
+            (Self::Timestamp(unit @ None) | Self::TimestampOrInstant(unit @ None), None) => {
+                *unit = json
+                    .parse()
+                    .ok()
+                    .filter(|_| spelling::infinity(json).is_none())
+                    .and_then(evident_unit)
+            }
+            (Self::Decimal(_, is_base64 @ None), Some(text)) => {
+                *is_base64 = either(text, Number::read(text).is_some())
+            }
+            (Self::Decimal(_, is_base64), None) if json.starts_with('{') => *is_base64 = Some(true),
+            (Self::Bytes(is_base64 @ None), Some(text)) => *is_base64 = either(text, is_hex(text)),
+            (Self::List(item), None) => {
+                let items = json::parse::<Vec<&RawValue>>(json).unwrap_or_default();
+                items.into_iter().for_each(|value| item.learn(value));
+            }
+            _ => {}
+        }
+    }
+
+    /// `text` is the value's string, or else its JSON.
+    fn decode(&self, value: &RawValue, text: &str, dialect: Dialect) -> Decoded {
+        let first = value.get().as_bytes()[0];
+        let is_string = first == b'"';
+        let count = || text.parse::<i64>().ok().filter(|_| !is_string);
+        let nanos = |count: i64, unit: Unit| i128::from(count) * unit as i128;
+        let without_zone = || {
+            text.strip_suffix('Z')
+                .map_or(Decoded::AsItIs, |text| Decoded::Text(text.into()))
+        };
+        let infinity = || spelling::infinity(text);
+        // Some producers give the names already.
+        let number = || text.parse::<u64>().ok();
+        match self {
+            Self::Json | Self::Plain => Decoded::AsItIs,
+            Self::Unpadded => Decoded::Text(text.trim_end_matches(' ').into()),
+            Self::Verbatim if is_string && json::parse::<&RawValue>(text).is_err() => {
+                Decoded::Text(value.get().into())
+            }
+            Self::List(item) if first == b'[' => item.decode_items(text, dialect),
+            Self::Date | Self::Timestamp(_) | Self::TimestampOrInstant(_) | Self::Instant
+                if let Some(date) = infinity() =>
+            {
+                Decoded::Text(date.into())
+            }
+            Self::TimestampOrInstant(_) if is_string && dialect != Dialect::Postgres => {
+                Decoded::AsItIs
+            }
+            Self::Date | Self::Timestamp(_) | Self::TimestampOrInstant(_) if is_string => {
+                without_zone()
+            }
+            Self::Date => count()
+                .and_then(|days| spelling::date(days.try_into().ok()?))
+                .into(),
+            Self::Timestamp(unit) | Self::TimestampOrInstant(unit) => {
+                let Some(count) = count() else {
+                    return Decoded::Unfit;
+                };
+                let unit = unit.or_else(|| likely_unit(count));
+                unit.map_or(Decoded::Ambiguous, |unit| {
+                    spelling::timestamp(nanos(count, unit)).into()
+                })
+            }
+            Self::Instant if !is_string => Self::Timestamp(None).decode(value, text, dialect),
+            Self::MysqlTime { .. } if text.starts_with("0000-00-00") => Decoded::Null,
+            Self::MysqlTime { is_utc: true }
+                if text.len() > 10 && !text[10..].contains(['Z', '+', '-']) =>
+            {
+                Decoded::Text(format!("{text}Z"))
+            }
+            Self::Time(..) if is_string => without_zone(),
+            Self::Time(unit, digits) => {
+                let is_mysql = dialect == Dialect::Mysql;
+                // MySQL's connector counts microseconds whatever the column's precision is.
+                let unit = if is_mysql && digits.is_some() {
+                    Unit::Micro
+                } else {
+                    *unit
+                };
+                let digits = digits.filter(|_| is_mysql).unwrap_or(0);
+                count()
+                    .map(|count| spelling::time_of_day(nanos(count, unit), digits))
+                    .into()
+            }
+            Self::ZonedTime if text.ends_with('Z') => Decoded::Text(text.replace('Z', "+00")),
+            Self::Interval if !is_string || text.starts_with('P') => {
+                spelling::interval(text).into()
+            }
+            Self::Decimal(..) if first == b'{' => spelling::scaled_decimal(text).into(),
+            Self::Decimal(scale, is_base64) if is_string => {
+                // Digits without a point are seldom the text of a number that has decimals.
+                let is_likely = *scale > 0 && *scale != 18;
+                let is_base64 = is_base64.or_else(|| either(text, Number::read(text).is_some()));
+                match is_base64.unwrap_or(is_likely) {
+                    true => base64(text)
+                        .and_then(|bytes| spelling::decimal(bytes, *scale))
+                        .into(),
+                    false => Decoded::AsItIs,
+                }
+            }
+            Self::Money => match Self::Decimal(2, None).decode(value, text, dialect) {
+                Decoded::Text(amount) => Decoded::Text(spelling::money(&amount)),
+                _ => Number::read(text).map(|_| spelling::money(text)).into(),
+            },
+            Self::Unsigned => match count() {
+                Some(wrapped @ ..0) if dialect == Dialect::Mysql => {
+                    Decoded::Text((wrapped as u64).to_string())
+                }
+                _ => Self::Decimal(0, None).decode(value, text, dialect),
+            },
+            Self::Integer | Self::Bits(_) if matches!(first, b't' | b'f') => {
+                Decoded::Text(u8::from(first == b't').to_string())
+            }
+            Self::Integer
+                if is_string && dialect == Dialect::Mysql && Number::read(text).is_none() =>
+            {
+                Self::Bits(0).decode(value, text, dialect)
+            }
+            Self::Bits(0) => {
+                let unsigned =
+                    |bytes: Vec<u8>| [0].into_iter().chain(bytes.into_iter().rev()).collect();
+                base64(text)
+                    .and_then(|bytes| spelling::decimal(unsigned(bytes), 0))
+                    .into()
+            }
+            Self::Bits(length) => base64(text)
+                .map(|bytes| spelling::bits(&bytes, *length))
+                .into(),
+            Self::Bytes(_) if first == b'{' => spelling::geometry(text, false).into(),
+            Self::Bytes(is_base64) => match is_base64.unwrap_or(!is_hex(text) || text.len() < 8) {
+                true => base64(text).map(hex::encode).into(),
+                false => Decoded::AsItIs,
+            },
+            Self::Latin1 => {
+                let bytes = text.chars().map(|letter| u8::try_from(letter).ok());
+                bytes.collect::<Option<Vec<_>>>().map(hex::encode).into()
+            }
+            Self::Geometry { is_text } if first == b'{' => {
+                spelling::geometry(text, *is_text).into()
+            }
+            Self::Zerofill => {
+                let pairs = text.as_bytes().windows(2);
+                let zeros = pairs.take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit());
+                Decoded::Text(text[zeros.count()..].into())
+            }
+            Self::Enum(names) if let Some(number) = number() => match number.checked_sub(1) {
+                Some(place) => names.get(place as usize).cloned().into(),
+                None => Decoded::Text(String::new()),
+            },
+            Self::Set(names) if let Some(bits) = number() => {
+                let chosen = (0..u64::BITS as usize).filter(|bit| bits >> bit & 1 == 1);
+                let chosen: Option<Vec<_>> = chosen.map(|bit| names.get(bit).cloned()).collect();
+                chosen.map(|chosen| chosen.join(",")).into()
+            }
+            Self::Names if first == b'[' => json::parse::<Vec<String>>(text)
+                .ok()
+                .map(|names| names.join(","))
+                .into(),
+            _ => Decoded::AsItIs,
+        }
+    }
+
+    fn decode_items(&self, list: &str, dialect: Dialect) -> Decoded {
+        let mut items = Vec::<Cow<'_, str>>::new();
+        let mut is_changed = false;
+        for value in json::parse::<Vec<&RawValue>>(list).unwrap_or_default() {
+            let text = json::text(value).ok().flatten();
+            items.push(match text.map(|text| self.decode(value, &text, dialect)) {
+                None | Some(Decoded::AsItIs) => value.get().into(),
+                Some(Decoded::Text(text)) => {
+                    is_changed = true;
+                    serde_json::Value::from(text).to_string().into()
+                }
+                Some(other) => return other,
+            });
+        }
+        match is_changed {
+            true => Decoded::Text(format!("[{}]", items.join(","))),
+            false => Decoded::AsItIs,
+        }
+    }
+}
+
+fn is_hex(text: &str) -> bool {
+    let is_digit = |byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+    text.len().is_multiple_of(2) && text.bytes().all(is_digit)
+}
+
+/// Whether text is Base64, unless it may be that and plain too.
+fn either(text: &str, may_be_plain: bool) -> Option<bool> {
+    let may_be_base64 = base64(text).is_some();
+    (may_be_base64 != may_be_plain).then_some(may_be_base64)
+}
+
+/// The unit of a timestamp, if any other would put it past the year 9999, or in the first weeks of 1970.
+fn evident_unit(count: i64) -> Option<Unit> {
+    const YEAR_10000: u64 = 253_402_300_800_000;
+    const YEAR_2200: u64 = 7_258_118_400_000;
+    const DAYS_TO_10000: u64 = 2_932_897;
+    match count.unsigned_abs() {
+        size if size >= YEAR_10000 * 1000 => Some(Unit::Nano),
+        YEAR_10000.. => Some(Unit::Micro),
+        DAYS_TO_10000..YEAR_2200 => Some(Unit::Milli),
+        _ => None,
+    }
+}
+
+/// A count that is left is a far year's first or last second in milliseconds, or of the years around 1970.
+fn likely_unit(count: i64) -> Option<Unit> {
+    let is_round = DateTime::from_timestamp_millis(count).is_some_and(|time| {
+        matches!((time.month(), time.day()), (1, 1) | (12, 31))
+            && matches!(time.num_seconds_from_midnight(), 0 | 86_399)
+    });
+    let is_whole_second = count % 1_000_000 == 0;
+    evident_unit(count)
+        .or(is_round.then_some(Unit::Milli))
+        .or(is_whole_second.then_some(Unit::Micro))
+}

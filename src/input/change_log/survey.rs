@@ -1,0 +1,183 @@
+//! What the first pass learns of a log as a whole.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::codec::{Codec, Encoding};
+use super::ddl::{AddedColumn, Effect, Statement};
+use super::debezium::is_filler;
+use super::message::{Change, Dialect};
+use super::rows::Row;
+use super::snapshots::{LogSnapshot, SnapshotEdge};
+use super::{Decoder, LogOptions, check_one_table, matches};
+use crate::error::{Result, refusal};
+use crate::input::InputFormat;
+use crate::input::files::InputFile;
+use crate::input::json_value as json;
+use crate::input::raw::ExpectedColumns;
+use crate::model::is_among;
+use crate::model::types::{Subtype, Type};
+
+#[derive(Default)]
+pub(super) struct Survey {
+    /// With their lines. Whether they matter is clear once the whole log has been seen.
+    pub statements: Vec<(u64, Statement)>,
+    /// The columns that have a default in the log's types, and may be new.
+    defaults: Vec<(u64, AddedColumn)>,
+    first_columns: Option<Vec<String>>,
+    transactions: Option<[u32; 2]>,
+    has_moves: bool,
+    lacks_clock: bool,
+    outline: Outline,
+}
+
+/// What a load must know of a log beside its rows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Outline {
+    /// The one table that it speaks of, unless a glob picks them.
+    table: Option<Vec<String>>,
+    edges: Vec<SnapshotEdge>,
+    /// The earliest clock of any line.
+    pub earliest: Option<i64>,
+}
+
+impl Outline {
+    /// Adds another file of the same load.
+    pub(in crate::input) fn join(&mut self, other: &Self) -> Result<()> {
+        if let Some(table) = &other.table {
+            check_one_table(self.table.get_or_insert_with(|| table.clone()), table)?;
+        }
+        self.edges.extend(other.edges.iter().cloned());
+        self.earliest = self.earliest.into_iter().chain(other.earliest).min();
+        Ok(())
+    }
+
+    pub(crate) fn snapshots(&self) -> Vec<LogSnapshot> {
+        LogSnapshot::all(self.edges.clone())
+    }
+}
+
+impl Survey {
+    pub(super) fn see(&mut self, change: &Change<'_>, rows: &[Row<'_>], transaction: u32) {
+        self.has_moves |= rows.iter().any(|row| row.moves);
+        self.lacks_clock |= change.instant.is_none();
+        self.transactions.get_or_insert([transaction; 2])[1] = transaction;
+        let outline = &mut self.outline;
+        outline.edges.extend(SnapshotEdge::of(change));
+        outline.earliest = outline.earliest.into_iter().chain(change.instant).min();
+    }
+
+    pub(super) fn see_types(
+        &mut self,
+        codecs: &[Codec],
+        dialect: Dialect,
+        options: &LogOptions,
+        line: u64,
+    ) {
+        let names = || codecs.iter().map(|codec| codec.name.clone()).collect();
+        let first = self.first_columns.get_or_insert_with(names);
+        for codec in codecs {
+            let is_new = match options.stored.is_empty() {
+                true => !is_among(&codec.name, &*first),
+                false => options.stored(&codec.name).is_none(),
+            };
+            let Some(value) = codec.default.as_deref().filter(|_| is_new) else {
+                continue;
+            };
+            let value = json::parse::<&RawValue>(value).unwrap_or(RawValue::NULL);
+            // Debezium writes zero for what `now()` or a function that makes a UUID computes.
+            let is_computed = is_filler(value)
+                && (codec.subtype == Some(Subtype::Uuid)
+                    || matches!(
+                        codec.encoding,
+                        Encoding::Date | Encoding::Timestamp(_) | Encoding::Instant
+                    ));
+            let cell = codec.cell(value, dialect).ok().filter(|_| !is_computed);
+            let column = AddedColumn {
+                name: codec.name.clone(),
+                kind: codec.kind.clone().unwrap_or(Type::String),
+                default: cell.and_then(|cell| Some(cell.text().ok()??.into_owned())),
+                is_planned: true,
+            };
+            if !self
+                .defaults
+                .iter()
+                .any(|(_, known)| known.name == column.name)
+            {
+                self.defaults.push((line, column));
+            }
+        }
+    }
+}
+
+impl Decoder {
+    /// Ends the first pass. Returns the options for later ones, and the columns that are new to the table
+    /// and give its rows a value.
+    pub(in crate::input) fn finish(
+        mut self,
+        file: &InputFile,
+        expected: &ExpectedColumns,
+    ) -> Result<(LogOptions, Outline, Vec<AddedColumn>)> {
+        let mut survey = self.survey.take().unwrap_or_default();
+        let mut added = Vec::new();
+        survey
+            .statements
+            .retain(|(_, statement)| self.is_of_source(statement));
+        for (line, statement) in survey.statements {
+            match statement.effect {
+                Effect::Adds(column) => added.push((line, column)),
+                Effect::Removes(what) => {
+                    let error = refusal!(
+                        "the table {what} here, which says nothing of single keys; apply the lines before and \
+                         after it, and a snapshot between"
+                    );
+                    return Err(file.place(line, error));
+                }
+            }
+        }
+        added.extend(survey.defaults);
+        let mut new = Vec::<AddedColumn>::new();
+        for (line, column) in added {
+            let name = &column.name;
+            let unstored = expected
+                .excluded
+                .iter()
+                .chain(expected.dropped.iter().map(|(name, _)| name));
+            let fault = match expected.stored(name) {
+                _ if is_among(name, unstored.chain(new.iter().map(|new| &new.name))) => continue,
+                Some(own) if own.added_by.is_none() || own.default.is_some() || column.is_planned => continue,
+                Some(own) => format!(
+                    "a default, but load {} brought it without one; undo that load, and apply it after this one",
+                    own.added_by.unwrap_or_default()
+                ),
+                None if column.default.is_none() => "values that the log does not have; add it with \
+                    `zipper alter` and [`add`], and load a snapshot after these lines, or pass [`exclude`]".into(),
+                None => {
+                    new.push(column);
+                    continue;
+                }
+            };
+            let error = refusal!("the column '{name}' is added here with {fault}");
+            return Err(file.place(line, error.in_column(name)));
+        }
+        let mut options = self.options;
+        Codec::share_evidence(&mut options.untyped);
+        options.has_moves = survey.has_moves;
+        options.cut_transactions = survey.transactions.unwrap_or_default();
+        options.needs_order =
+            survey.lacks_clock || (survey.has_moves && options.format == InputFormat::Debezium);
+        survey.outline.table = self.tables.pop().filter(|_| self.wanted_table.is_none());
+        Ok((options, survey.outline, new))
+    }
+
+    fn is_of_source(&self, statement: &Statement) -> bool {
+        let is_of_seen = self.tables.iter().any(|path| statement.hits(path));
+        match (&self.wanted_table, &statement.table) {
+            (Some(pattern), Some(table)) => {
+                let path: Vec<_> = statement.database.iter().chain([table]).cloned().collect();
+                is_of_seen || matches(pattern, &path)
+            }
+            _ => is_of_seen || self.tables.is_empty(),
+        }
+    }
+}

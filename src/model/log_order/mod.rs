@@ -1,0 +1,434 @@
+//! Log order beats the clock, so that a key ends as its last change left it.
+//!
+//! A change that follows another in the log, yet has an earlier clock, is *postponed* to the other's
+//! time, where its position makes it the later one:
+//!
+//! ```text
+//! position     100        900
+//! clock        10:00:03   10:00:00
+//! counts at    10:00:03   10:00:03
+//! ```
+//!
+//! What was read beside the log, and may be older than a change with an earlier clock, *gives way*. It
+//! counts as said just before that change, so a partial change still finds the other columns:
+//!
+//! ```text
+//!              a row without a position     a change
+//! clock        10:00:30                     10:00:10
+//! counts at    10:00:10, and first          10:00:10
+//! ```
+//!
+//! The changes of one load come and go together, so a load moves its own for good. Between loads it is
+//! the fold's work, each time anew, and the journal keeps the time that the load gave. Both ask [`shifts`].
+
+pub(crate) mod place;
+pub(crate) mod reach;
+
+use std::collections::{BTreeSet, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use self::place::{GIVEN_WAY, LogPlace, Origin, Server};
+use super::clock::{Grain, Tick};
+use super::fact::{Fact, Rank, Says};
+use super::time::{DAY, SECOND};
+
+/// A clock that is further behind is believed.
+const MAX_STEP_BACK: i64 = 3600 * SECOND;
+/// How far a position beats the clock of a snapshot that may be of another server.
+const FARTHEST: i64 = DAY - SECOND;
+/// How long a connector may take from its snapshot's position to the reading of the clock.
+const SNAPSHOT_START: i64 = 5 * SECOND;
+
+/// An exact time, with its tick.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Moment {
+    pub time: i64,
+    pub tick: Tick,
+}
+
+/// A change or a snapshot's row in a log.
+#[derive(Clone, Copy)]
+pub(crate) struct Line<'a> {
+    pub moment: Moment,
+    pub sequence: &'a [u8],
+    pub place: LogPlace<'a>,
+    pub is_delete: bool,
+    /// Within a load, the number of its file and a hash of what it says.
+    pub input: Option<(usize, u64)>,
+}
+
+/// Where a line counts, if not at its own time.
+#[derive(Clone, Copy)]
+pub(crate) struct Shift {
+    pub to: Moment,
+    cause: Cause,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    FollowsChange,
+    FollowsRow,
+    GivesWay,
+}
+
+impl Shift {
+    /// The sequence of a line that is moved for good.
+    pub(crate) fn sequence(self, mut place: LogPlace<'_>) -> Vec<u8> {
+        match self.cause {
+            Cause::FollowsChange => {}
+            Cause::FollowsRow => place.holds_back = true,
+            Cause::GivesWay => (place.position, place.origin) = (&[], Origin::SnapshotRow),
+        }
+        place.to_bytes()
+    }
+
+    fn giving_way(to: Moment) -> Option<Self> {
+        let cause = Cause::GivesWay;
+        Some(Self { to, cause })
+    }
+}
+
+/// How each of one key's lines moves. They come as they were loaded.
+pub(crate) fn shifts(lines: &[Line<'_>]) -> Vec<Option<Shift>> {
+    let mut shifts = vec![None; lines.len()];
+    postpone_by_position(lines, &mut shifts);
+    if lines.iter().any(|line| !line.place.has_position()) {
+        follow_files(lines, &mut shifts);
+    }
+    let may_give_way = |line: &Line<'_>| line.place.is_row() || line.place.image.is_some();
+    if lines.iter().any(may_give_way) {
+        let order = Order::new(lines, &shifts);
+        for (row, shift) in lines.iter().zip(&mut shifts) {
+            if row.place.is_row() && shift.is_none() {
+                let first = order.first(row.moment.time - MAX_STEP_BACK, row.moment, |change| {
+                    is_unseen(change, row.moment.time, &row.place)
+                });
+                *shift = first.and_then(Shift::giving_way);
+            }
+        }
+        order.keep_swapped_rows(&mut shifts);
+    }
+    shifts
+}
+
+/// The lines that came earlier in the log.
+#[derive(Default)]
+struct Predecessors {
+    changes: BTreeSet<Moment>,
+    rows: BTreeSet<Moment>,
+}
+
+impl Predecessors {
+    fn add(&mut self, line: &Line<'_>) {
+        match line.place.is_row() || line.place.holds_back {
+            true => self.rows.insert(line.moment),
+            false => self.changes.insert(line.moment),
+        };
+    }
+
+    /// Postpones a change that follows them, unless it is postponed further already.
+    fn hold_back(&self, own: Moment, rows_within: i64, shift: &mut Option<Shift>) {
+        for (moments, within, cause) in [
+            (&self.changes, MAX_STEP_BACK, Cause::FollowsChange),
+            (&self.rows, rows_within, Cause::FollowsRow),
+        ] {
+            let limit = Moment {
+                time: own.time.saturating_add(within),
+                tick: Tick::MAX,
+            };
+            if let Some(&to) = moments.range(..=limit).next_back()
+                && to.time > own.time
+                && shift.is_none_or(|shift| (shift.to, shift.cause) < (to, cause))
+            {
+                *shift = Some(Shift { to, cause });
+            }
+        }
+    }
+}
+
+fn postpone_by_position(lines: &[Line<'_>], shifts: &mut [Option<Shift>]) {
+    let positioned = (0..lines.len()).filter(|line| lines[*line].place.has_position());
+    let mut order: Vec<_> = positioned.collect();
+    order.sort_by_key(|line| (lines[*line].place.position, lines[*line].place.origin));
+    if order.is_sorted_by_key(|line| lines[*line].moment.time) {
+        return;
+    }
+    let mut servers = Vec::<(Server, Predecessors)>::new();
+    for index in order {
+        let line = &lines[index];
+        let own = line.place.server;
+        for (server, predecessors) in &servers {
+            if server.may_be(own) && !line.place.is_row() {
+                let within = if *server == own { i64::MAX } else { FARTHEST };
+                predecessors.hold_back(line.moment, within, &mut shifts[index]);
+            }
+        }
+        let known = servers.iter().position(|(server, _)| *server == own);
+        let known = known.unwrap_or_else(|| {
+            servers.push((own, Predecessors::default()));
+            servers.len() - 1
+        });
+        servers[known].1.add(line);
+    }
+}
+
+/// Where positions are lacking, the order within a file is the log's.
+fn follow_files(lines: &[Line<'_>], shifts: &mut [Option<Shift>]) {
+    let file = |line: &Line<'_>| line.input.map(|(file, _)| file);
+    let mut rest = shifts;
+    for lines in lines.chunk_by(|a, b| file(a) == file(b)) {
+        let shifts;
+        (shifts, rest) = rest.split_at_mut(lines.len());
+        if file(&lines[0]).is_none() || lines.is_sorted_by_key(|line| line.moment.time) {
+            continue;
+        }
+        let mut predecessors = Predecessors::default();
+        let mut seen = HashSet::new();
+        // A line that is delivered again does not follow those that came between.
+        let is_new = |line: &Line<'_>| seen.insert((line.moment.time, line.input));
+        let is_new: Vec<_> = lines.iter().map(is_new).collect();
+        let changes = || (0..lines.len()).filter(|at| is_new[*at] && !lines[*at].place.is_row());
+        for at in changes().filter(|at| !lines[*at].place.has_position()) {
+            predecessors.hold_back(lines[at].moment, 0, &mut shifts[at]);
+            predecessors.add(&lines[at]);
+        }
+        let mut first_later: Option<Moment> = None;
+        for (at, line) in lines.iter().enumerate().rev() {
+            let counts_at = shifts[at].map_or(line.moment, |shift| shift.to);
+            if !line.place.is_row() && is_new[at] {
+                first_later = first_later.into_iter().chain([counts_at]).min();
+            } else if line.place.is_row() && !line.place.has_position() {
+                let too_early = |first: &Moment| first.time < counts_at.time - MAX_STEP_BACK;
+                shifts[at] = first_later.filter(too_early).and_then(Shift::giving_way);
+            }
+        }
+    }
+}
+
+/// Whether a snapshot that was read at `time` may not show a change, though no position says so.
+fn is_unseen(change: &Line<'_>, time: i64, snapshot: &LogPlace<'_>) -> bool {
+    let within = match (snapshot.has_position(), change.place.opens_stream) {
+        (false, _) => MAX_STEP_BACK,
+        (true, true) if change.place.position < snapshot.position => SNAPSHOT_START,
+        (true, _) => return false,
+    };
+    !change.place.is_row() && change.moment.time >= time - within
+}
+
+/// Lines in the order in which they count, each with its index, at the moment at which it does.
+struct Order<'a>(Vec<(usize, Line<'a>)>);
+
+impl<'a> Order<'a> {
+    fn new(lines: &[Line<'a>], shifts: &[Option<Shift>]) -> Self {
+        let shifted = lines.iter().zip(shifts).map(|(line, shift)| Line {
+            moment: shift.map_or(line.moment, |shift| shift.to),
+            ..*line
+        });
+        let mut order: Vec<_> = shifted.enumerate().collect();
+        order.sort_by_key(|(_, line)| Rank {
+            time: line.moment.time,
+            sequence: line.sequence,
+        });
+        Self(order)
+    }
+
+    /// The moment of the first line from a time up to a moment that meets a condition.
+    fn first(&self, from: i64, to: Moment, meets: impl Fn(&Line<'_>) -> bool) -> Option<Moment> {
+        let start = self.0.partition_point(|(_, line)| line.moment.time < from);
+        let lines = self.0[start..].iter().map(|(_, line)| line);
+        let mut within = lines.take_while(|line| line.moment <= to);
+        within.find(|line| meets(line)).map(|line| line.moment)
+    }
+
+    /// Within a transaction, two rows may hold one key for a moment:
+    ///
+    /// ```text
+    /// update  (1, a) -> (2, a)     a takes the key 2, which b still has
+    /// update  (2, b) -> (1, b)     b leaves it, and that delete gives way to a
+    /// ```
+    fn keep_swapped_rows(&self, shifts: &mut [Option<Shift>]) {
+        let mut holder: Option<(Moment, place::Image)> = None;
+        for (index, line) in &self.0 {
+            let Some(mut image) = line.place.image else {
+                holder = None;
+                continue;
+            };
+            holder = holder.filter(|(_, held)| held.transaction == image.transaction);
+            image.moves |= holder.is_some_and(|(_, held)| held.moves);
+            match holder {
+                _ if !line.is_delete => holder = Some((line.moment, image)),
+                Some((moment, held)) if image.moves && held.values != image.values => {
+                    shifts[*index] = Shift::giving_way(moment)
+                }
+                _ => holder = None,
+            }
+        }
+    }
+
+    /// The moment to which a fact that is from no log moves, to rank below the changes that beat it.
+    fn overriding(&self, fact: &Fact<'_>, read: Option<&Reading>, grain: Grain) -> Option<Moment> {
+        let place = read.and_then(|read| LogPlace::of(&read.place));
+        let own_time = fact
+            .rank
+            .map(|rank| rank.time)
+            .or(read.and_then(|read| read.time));
+        let time = own_time.or((grain == Grain::Timestamp).then_some(fact.tick));
+        let is_of_log = read.is_some_and(|read| read.time.is_some());
+        let earliest =
+            fact.tick - reach::ticks(grain, if read.is_some() { FARTHEST } else { SECOND });
+        let start = self
+            .0
+            .partition_point(|(_, line)| line.moment.tick < earliest);
+        let beats = |line: &Line<'_>| {
+            let is_comparable = |own: &&LogPlace<'_>| {
+                let (own, other) = (own.server, line.place.server);
+                own.log == other.log && own.may_be(other) && line.place.has_position()
+            };
+            let is_later = place
+                .as_ref()
+                .filter(|own| own.has_position())
+                .filter(is_comparable);
+            let is_later = is_later.map(|own| line.place.position >= own.position);
+            match (time, &place) {
+                (Some(time), Some(place)) if is_of_log => {
+                    is_later == Some(true) || is_unseen(line, time, place)
+                }
+                _ if read
+                    .and_then(|read| read.unseen_from)
+                    .is_some_and(|from| is_later.is_some() && line.moment.time >= from) =>
+                {
+                    true
+                }
+                // A clock in whole seconds covers its whole second.
+                _ => is_later.unwrap_or_else(|| {
+                    let own = line.moment.time;
+                    time.is_some_and(|time| own % SECOND == 0 && own + SECOND > time)
+                }),
+            }
+        };
+        let lines = self.0[start..].iter().map(|(_, line)| line);
+        let mut within = lines.take_while(|line| line.moment.tick <= fact.tick);
+        let is_earlier = |line: &&Line<'_>| time.is_none_or(|time| line.moment.time <= time);
+        let first = within
+            .clone()
+            .take_while(is_earlier)
+            .find(|line| beats(line));
+        // Among the lines of its day, a log's own snapshot counts by its time and not by its load.
+        let in_place =
+            time.filter(|_| is_of_log && within.any(|line| line.moment.tick == fact.tick));
+        let tick = fact.tick;
+        let in_place = in_place.map(|time| Moment { time, tick });
+        first.map(|line| line.moment).or(in_place)
+    }
+}
+
+/// Where the source's log stood when a load that is no log read the source.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reading {
+    /// The bytes of a [`LogPlace`].
+    pub place: Vec<u8>,
+    /// The source's own clock, if the load is the keys of a snapshot in the log.
+    pub time: Option<i64>,
+    /// When the load connected, if a transaction that was open then may have an earlier position.
+    pub unseen_from: Option<i64>,
+}
+
+/// What moves the facts of one load by those of another.
+#[derive(Clone, Copy)]
+pub(crate) struct LogRules<'a> {
+    pub grain: Grain,
+    /// By load number.
+    pub readings: &'a [(u64, Reading)],
+}
+
+impl LogRules<'_> {
+    fn reading(&self, load: u64) -> Option<&Reading> {
+        let found = self.readings.binary_search_by_key(&load, |(load, _)| *load);
+        found.ok().map(|found| &self.readings[found].1)
+    }
+
+    /// Whether a change of a tick before `first` may have overridden a fact.
+    pub(super) fn may_be_beaten_before(&self, fact: &Fact<'_>, first: Tick) -> bool {
+        let is_logged = fact
+            .rank
+            .is_some_and(|rank| LogPlace::of(rank.sequence).is_some());
+        let reach = match (is_logged, self.reading(fact.load)) {
+            (false, None) if fact.rank.is_some() || self.grain == Grain::Day => return false,
+            (false, None) => SECOND,
+            _ => MAX_STEP_BACK,
+        };
+        fact.tick - first < reach::ticks(self.grain, reach)
+    }
+
+    /// Moves a key's facts, and keeps them sorted by tick and load. Returns, for each fact in the new
+    /// order, the fact as it was if it moved; or nothing at all if none did.
+    pub(super) fn apply<'a>(&self, facts: &mut Vec<Fact<'a>>) -> Vec<Option<Fact<'a>>> {
+        let line = |(index, fact): (usize, &Fact<'a>)| {
+            let Rank { time, sequence } = fact.rank?;
+            let tick = fact.tick;
+            let line = Line {
+                moment: Moment { time, tick },
+                sequence,
+                place: LogPlace::of(sequence)?,
+                is_delete: fact.says == Says::Absent,
+                input: None,
+            };
+            Some((index, line))
+        };
+        let (indices, lines): (Vec<_>, Vec<_>) = facts.iter().enumerate().filter_map(line).unzip();
+        if lines.is_empty() {
+            return Vec::new();
+        }
+        let of_lines = shifts(&lines);
+        let mut moves = vec![None; facts.len()];
+        let mut order = None;
+        for (fact, shift) in facts.iter().zip(&mut moves) {
+            let reading = self.reading(fact.load);
+            if reading.is_some() || (fact.rank.is_none() && self.grain == Grain::Timestamp) {
+                let order = order.get_or_insert_with(|| Order::new(&lines, &of_lines));
+                let to = order.overriding(fact, reading, self.grain);
+                *shift = to.and_then(Shift::giving_way);
+            }
+        }
+        for (index, shift) in indices.into_iter().zip(of_lines) {
+            moves[index] = shift;
+        }
+        if moves.iter().all(Option::is_none) {
+            return Vec::new();
+        }
+        let moved = |(own, shift): (&Fact<'a>, Option<Shift>)| {
+            let Some(Shift { to, cause }) = shift else {
+                return (*own, None);
+            };
+            let sequence = match own.rank {
+                Some(rank) if cause != Cause::GivesWay => rank.sequence,
+                _ => GIVEN_WAY,
+            };
+            let (time, tick) = (to.time, to.tick);
+            let rank = Some(Rank { time, sequence });
+            (Fact { tick, rank, ..*own }, Some(*own))
+        };
+        let mut placed: Vec<_> = facts.iter().zip(moves).map(moved).collect();
+        placed.sort_by_key(|(fact, _)| (fact.tick, fact.load));
+        let originals;
+        (*facts, originals) = placed.into_iter().unzip();
+        originals
+    }
+}
+
+/// The names of two source tables that have a key at once. The key's lines come in the order in which
+/// they count, each as its sequence and whether it is a delete.
+pub(crate) fn rival_shards<'a>(
+    lines: impl Iterator<Item = (&'a [u8], bool)>,
+) -> Option<[String; 2]> {
+    let mut holder = None;
+    for (sequence, is_delete) in lines {
+        let shard = LogPlace::of(sequence)?.shard;
+        if let Some(holder) = holder.filter(|holder| *holder != shard) {
+            return Some([holder, shard].map(|name| String::from_utf8_lossy(name).into()));
+        }
+        holder = (!is_delete).then_some(shard);
+    }
+    None
+}

@@ -1,0 +1,226 @@
+//! Where a change stands in its log. This is all that is known of a producer once a line is read.
+//!
+//! A place is written in front of the [sequence](crate::model::sequence), so it is part of the format:
+//!
+//! ```text
+//! the position's parts, if any
+//! SNAPSHOT_ROW or CHANGE
+//! SERVER  log (4 bytes)  id (4 bytes)                            and each of these only if it applies
+//! OPENS_STREAM
+//! HOLDS_BACK
+//! IMAGE   moved (1 byte)  transaction (4 bytes)  values (4 bytes)
+//! SHARD   UTF-8  0
+//! ```
+
+use std::borrow::Cow;
+use std::cmp::Ordering;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::model::sequence::{self, HOLDS_BACK, IMAGE, OPENS_STREAM, SERVER, SHARD};
+
+/// How a row came into a change log. At one position, a snapshot's row is the earlier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Origin {
+    SnapshotRow = 3,
+    #[default]
+    Change = 4,
+}
+
+/// Whose positions these are. A part that is not known is 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Server {
+    /// A hash of the log's name.
+    pub log: u32,
+    pub id: u32,
+}
+
+impl Server {
+    pub(super) fn may_be(self, other: Self) -> bool {
+        let agree = |a, b| a == b || a == 0 || b == 0;
+        agree(self.log, other.log) && agree(self.id, other.id)
+    }
+}
+
+/// A position as bytes that sort, and the server among whose positions they do.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Position {
+    pub bytes: Vec<u8>,
+    pub server: Server,
+}
+
+impl Position {
+    /// The start of the log of this name, to which parts are added.
+    pub(crate) fn in_log(name: &str) -> Self {
+        let log = xxh3_64(name.as_bytes()) as u32;
+        Self {
+            bytes: Vec::with_capacity(96),
+            server: Server { log, id: 0 },
+        }
+    }
+
+    /// PostgreSQL's log sequence numbers.
+    pub(crate) fn lsn(numbers: &[u64]) -> Self {
+        let mut position = Self::in_log("lsn");
+        for number in numbers {
+            sequence::push_integer(&mut position.bytes, (*number).into());
+        }
+        position
+    }
+
+    /// A file such as `mysql-bin.000012`, and an offset in it.
+    pub(crate) fn binlog(file: &str, offset: &str) -> Self {
+        let (name, number) = file.rsplit_once('.').unwrap_or(("", file));
+        let mut position = Self::in_log(name);
+        sequence::push_decimal(&mut position.bytes, number);
+        sequence::push_decimal(&mut position.bytes, offset);
+        position
+    }
+
+    pub(crate) fn place(&self, origin: Origin) -> LogPlace<'_> {
+        LogPlace {
+            position: &self.bytes,
+            server: self.server,
+            origin,
+            ..LogPlace::default()
+        }
+    }
+}
+
+/// A row by hashes, which tell it from another that holds its key for part of a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Image {
+    /// Whether the row comes from another key, or leaves for one.
+    pub moves: bool,
+    pub transaction: u32,
+    pub values: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct LogPlace<'a> {
+    /// Empty if the log gives none.
+    pub position: &'a [u8],
+    pub origin: Origin,
+    pub server: Server,
+    /// Whether it is of the first transaction after a snapshot, whatever its position says.
+    pub opens_stream: bool,
+    /// Whether it took the place of a snapshot's row, and must hold back later changes as that would.
+    pub holds_back: bool,
+    pub image: Option<Image>,
+    /// The name of its source table, where a load may have several.
+    pub shard: &'a [u8],
+    /// The value of the sequence column.
+    pub rest: &'a [u8],
+}
+
+/// The sequence of what has given way to a change. Nothing of its time ranks lower.
+pub(crate) const GIVEN_WAY: &[u8] = &[Origin::SnapshotRow as u8];
+
+impl<'a> LogPlace<'a> {
+    /// `None` for a change that is from no log.
+    pub(crate) fn of(bytes: &'a [u8]) -> Option<Self> {
+        let mut parts = sequence::parts(bytes);
+        let mut length = 0;
+        let mut place = parts.find_map(|part| {
+            let position = &bytes[..length];
+            length += part.len();
+            let mut origins = [Origin::SnapshotRow, Origin::Change].into_iter();
+            Some(Self {
+                position,
+                origin: origins.find(|origin| part == [*origin as u8])?,
+                ..Self::default()
+            })
+        })?;
+        for part in parts {
+            match *part {
+                [SERVER, a, b, c, d, e, f, g, h] => {
+                    let [log, id] = [[a, b, c, d], [e, f, g, h]].map(u32::from_be_bytes);
+                    place.server = Server { log, id };
+                }
+                [OPENS_STREAM] => place.opens_stream = true,
+                [HOLDS_BACK] => place.holds_back = true,
+                [IMAGE, moves, a, b, c, d, e, f, g, h] => {
+                    place.image = Some(Image {
+                        moves: moves != 0,
+                        transaction: u32::from_be_bytes([a, b, c, d]),
+                        values: u32::from_be_bytes([e, f, g, h]),
+                    })
+                }
+                [SHARD, ref name @ .., 0] => place.shard = name,
+                _ => break,
+            }
+            length += part.len();
+        }
+        place.rest = &bytes[length..];
+        Some(place)
+    }
+
+    pub(crate) fn to_bytes(self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(self.position.len() + self.shard.len() + 24);
+        out.extend(self.position);
+        out.push(self.origin as u8);
+        if self.server != Server::default() {
+            out.push(SERVER);
+            out.extend(
+                [self.server.log, self.server.id]
+                    .map(u32::to_be_bytes)
+                    .as_flattened(),
+            );
+        }
+        out.extend(self.opens_stream.then_some(OPENS_STREAM));
+        out.extend(self.holds_back.then_some(HOLDS_BACK));
+        if let Some(image) = self.image {
+            out.extend([IMAGE, image.moves.into()]);
+            out.extend(
+                [image.transaction, image.values]
+                    .map(u32::to_be_bytes)
+                    .as_flattened(),
+            );
+        }
+        if !self.shard.is_empty() {
+            out.push(SHARD);
+            out.extend(self.shard.iter().filter(|byte| **byte != 0));
+            out.push(0);
+        }
+        out.extend(self.rest);
+        out
+    }
+
+    pub(super) fn is_row(&self) -> bool {
+        self.origin == Origin::SnapshotRow
+    }
+
+    pub(super) fn has_position(&self) -> bool {
+        !self.position.is_empty()
+    }
+}
+
+/// Orders two sequences of one time: by position, origin and the sequence column.
+pub(crate) fn compare(one: &[u8], other: &[u8]) -> Ordering {
+    fn ranked(bytes: &[u8]) -> (bool, impl Iterator<Item = &u8>) {
+        let (is_least, head, rest) = match LogPlace::of(bytes) {
+            None => (false, &[][..], bytes),
+            Some(place) if place.has_position() => {
+                (false, &bytes[..=place.position.len()], place.rest)
+            }
+            Some(place) => (place.is_row(), &[][..], place.rest),
+        };
+        (!is_least, head.iter().chain(rest))
+    }
+    if one == other {
+        return Ordering::Equal;
+    }
+    let (one, other) = (ranked(one), ranked(other));
+    one.0.cmp(&other.0).then_with(|| one.1.cmp(other.1))
+}
+
+/// The position and the sequence column alone, which is what tells a repeat.
+pub(crate) fn bare(bytes: &[u8]) -> Cow<'_, [u8]> {
+    match LogPlace::of(bytes) {
+        Some(place) if place.rest.is_empty() => place.position.into(),
+        Some(place) => [place.position, place.rest].concat().into(),
+        None => bytes.into(),
+    }
+}
