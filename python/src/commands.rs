@@ -16,12 +16,17 @@ use crate::call::{Answer, Call, Reply};
 use crate::fault::{cancelled, raised};
 use crate::incoming::Provider;
 use crate::keywords::Keywords;
+use crate::lake;
 use crate::rows::Body;
 use crate::spelling::spell;
 
 pub fn run<'py>(command: &str, call: Call<'py>) -> PyResult<Reply<'py>> {
     let keywords = &call.keywords;
+    if keywords.one::<Option<bool>>("lake")?.is_some() {
+        return lake::run(command, call);
+    }
     match command {
+        "follow" => lake::follow_table(call),
         "snapshot" => {
             let options: SnapshotOptions = keywords.options()?;
             call.load(async move |table, input| table.snapshot(input, options).await)
@@ -61,8 +66,11 @@ pub fn run<'py>(command: &str, call: Call<'py>) -> PyResult<Reply<'py>> {
         }
         "erase" => {
             let (keys, mode) = (keywords.one::<Vec<Vec<String>>>("key")?, mode(keywords)?);
-            let source = call.source()?;
+            let (condition, source) = (keywords.one::<Option<String>>("where")?, call.source()?);
             call.revise(async move |table, place| {
+                if let Some(condition) = condition {
+                    return table.erase_where(&condition, mode).await;
+                }
                 if source.is_some() {
                     return table.erase(place.input(source).await?, mode).await;
                 }

@@ -8,6 +8,7 @@ mod fault;
 mod incoming;
 mod job;
 mod keywords;
+mod lake;
 mod outgoing;
 mod rows;
 mod spelling;

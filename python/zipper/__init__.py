@@ -8,6 +8,7 @@ Each command of `zipper` is a method of `Table`, and each option is a keyword of
 """
 
 from ._errors import Conflict, Damaged, Error, Failed, Refused
+from ._lake import Lake
 from ._native import VERSION
 from ._reports import LoadReport, Report, Revision, Status
 from ._rows import Rows
@@ -20,6 +21,7 @@ __all__ = [
     "Damaged",
     "Error",
     "Failed",
+    "Lake",
     "LoadReport",
     "Refused",
     "Report",

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from . import options as o
 
 # The commands that can create a table, and so take its settings.
-CREATING = ("init", "snapshot", "apply", "import", "sync")
+CREATING = ("init", "snapshot", "apply", "import", "sync", "follow")
 RESOURCES = ("memory", "threads", "file_rows", "cluster", "quiet")
 
 
@@ -65,10 +65,19 @@ class Table:
         """Loads new, changed and deleted rows, from one frame or from paths."""
         return self._load("apply", inputs, options)
 
-    @documented("sync")
+    @documented("sync", "tables", "skip")
     def sync(self, url: str, **options: Unpack[o.Sync]) -> LoadReport:
         """Brings the table level with a table of PostgreSQL or MySQL, by reading what changed there."""
         return self._load("sync", [expanded(url)], options)
+
+    @documented("follow", "tables", "skip", "drop")
+    def follow(self, url: str, source_table: str, **options: Unpack[o.Following]) -> LoadReport:
+        """Keeps every state of a live table, from the server's own log. Without `once` it does not return."""
+        return self._call("follow", options, url=url, source_table=source_table).load_report()
+
+    def unfollow(self, url: str) -> Report:
+        """Removes from the server the slot and the publication that `follow` has made."""
+        return Call("follow", self.location, {"drop": True}, url=url).report()
 
     @documented("import")
     def import_(self, *inputs: o.Input, **options: Unpack[o.Import]) -> LoadReport:
@@ -148,10 +157,10 @@ class Table:
         """Removes keys for good, and later loads skip them.
 
         Each argument is one key: a value, or a tuple with a value for each key column. Or else `keys` is
-        a frame or a file that has the key columns.
+        a frame or a file that has the key columns, or `where` is a condition that some version meets.
         """
-        if bool(key) == (keys is not None):
-            raise Refused("give the keys either as arguments or as `keys`")
+        if [bool(key), keys is not None, options.get("where") is not None].count(True) != 1:
+            raise Refused("give the keys either as arguments or as `keys`, or else pass `where`")
         source = None if keys is None else lambda: paths_or_frame([keys])
         return self._revise("erase", options, key=[_key_texts(one) for one in key], source=source)
 

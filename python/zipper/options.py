@@ -125,6 +125,15 @@ class Sync(Landing, Nightly, total=False):
     no_deletes: bool
 
 
+class Following(Init, total=False):
+    once: bool
+    every: Duration | None
+    publish_every: Duration | None
+    exclude: Names | None
+    evolve: bool
+    retain: Duration | None
+
+
 class Import(Landing, Reading, total=False):
     repair: bool
 
@@ -202,4 +211,4 @@ class Alter(Consent, Tidy, total=False):
 
 
 class Erase(Consent, Reading, total=False):
-    pass
+    where: str | None
