@@ -15,6 +15,10 @@ import servers
 from clients import workload
 
 ROUNDS = int(os.environ.get("ZIPPER_TEST_ROUNDS", "1"))
+LOGGING = {
+    "postgres": ["--fsync=off", "--timezone=Asia/Shanghai", "--wal_level=logical"],
+    "mariadb": ["--log-bin=bin", "--binlog-format=ROW", "--binlog-row-metadata=FULL"],
+}
 
 
 def admit(server):
@@ -29,13 +33,13 @@ def admit(server):
 
 @pytest.fixture(scope="module")
 def logging_postgres():
-    with servers.postgres(settings=["--fsync=off", "--timezone=Asia/Shanghai", "--wal_level=logical"]) as server:
+    with servers.postgres(settings=LOGGING["postgres"]) as server:
         yield admit(server)
 
 
 @pytest.fixture(scope="module")
 def logging_mariadb():
-    with servers.mariadb(settings=["--log-bin=bin", "--binlog-format=ROW", "--binlog-row-metadata=FULL"]) as server:
+    with servers.mariadb(settings=LOGGING["mariadb"]) as server:
         yield admit(server)
 
 
@@ -255,6 +259,33 @@ def test_it_reconnects_picks_up_a_table_and_publishes_on_sigterm(follow):
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 0
     assert [row["waiting_loads"] for row in follow.zipper.rows("status lake")] == [0, 0]
+
+
+@contextmanager
+def crashed_and_restarted(server):
+    is_postgres = server.scheme == "postgres"
+    pid_file = server.folder / "data/postmaster.pid" if is_postgres else Path(server("SELECT @@pid_file")[0][0])
+    pid = int(pid_file.read_text().split()[0])
+    command = Path(f"/proc/{pid}/cmdline").read_text().split("\0")[:-1]
+    os.kill(pid, signal.SIGQUIT if is_postgres else signal.SIGKILL)
+    os.waitpid(pid, 0)
+    with servers.running(server.folder, ["true"], command, server.command("SELECT 1")):
+        yield
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
+def test_it_outlasts_a_crash_of_the_source(zipper, kind):
+    with getattr(servers, kind)(tls=False, settings=LOGGING[kind]) as server:
+        follow = Follow(zipper, admit(server)).members()
+        follow()
+        with follow.running(follow.line("--every 200ms")):
+            server("UPDATE source SET v = 'b' WHERE id = 1")
+            until(lambda: follow.states(1) == ["a", "b"])
+            server("UPDATE source SET v = 'c' WHERE id = 1")
+            with crashed_and_restarted(server):
+                server("UPDATE source SET v = 'd' WHERE id = 1")
+                until(lambda: follow.states(1)[-1] == "d")
+        assert (follow.states(1), follow.gaps()) == (["a", "b", "c", "d"], [])
 
 
 def test_a_transaction_larger_than_the_memory(follow):
