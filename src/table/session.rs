@@ -49,12 +49,8 @@ impl Session {
         as_loaded: Option<AsLoaded>,
         resources: &Resources,
     ) -> Result<Self> {
-        let (mut names, mut tables, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut tables, mut others) = (Vec::new(), Vec::new());
         for (name, relation) in with_lakes_opened(relations).await? {
-            if is_among(&name, &names) {
-                refuse!("two tables are named '{name}'; give one of them another name");
-            }
-            names.push(name.clone());
             let table = match &relation {
                 Relation::Path(path) => Table::open_if_there(path.as_str()).await?,
                 Relation::Provider(_) if resources.remote.is_some() => refuse!(
@@ -148,18 +144,23 @@ impl Session {
 }
 
 async fn with_lakes_opened(relations: Vec<(String, Relation)>) -> Result<Vec<(String, Relation)>> {
-    let mut all = Vec::new();
+    let mut all: Vec<(String, Relation)> = Vec::new();
     for (name, relation) in relations {
         let lake = match &relation {
             Relation::Path(path) => Lake::open_if_there(path.as_str()).await?,
             Relation::Provider(_) => None,
         };
-        let Some(lake) = lake else {
-            all.push((name, relation));
-            continue;
-        };
-        let tables = lake.tables().await?.into_iter();
-        all.extend(tables.map(|(name, place)| (name, Relation::Path(place.to_string()))));
+        let mut own = vec![(name, relation)];
+        if let Some(lake) = lake {
+            let tables = lake.tables().await?.into_iter();
+            own = (tables.map(|(name, place)| (name, Relation::Path(place.to_string())))).collect();
+        }
+        // The tables of one lake may differ in case alone, and are then told apart by quotes.
+        let known = all.iter().map(|(name, _)| name);
+        if let Some((name, _)) = own.iter().find(|(name, _)| is_among(name, known.clone())) {
+            refuse!("two tables are named '{name}'; give one of them another name");
+        }
+        all.extend(own);
     }
     Ok(all)
 }

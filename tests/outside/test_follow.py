@@ -394,6 +394,15 @@ def test_a_large_value_stays_through_changes_of_key(on_postgres, identity):
     assert not follow.gaps()
 
 
+def test_a_folder_has_one_slot_however_it_is_spelled(on_postgres):
+    Path("real").mkdir()
+    Path("link").symlink_to("real")
+    on_postgres.members()
+    for path in ("link/t/", "real/t", "./link/t"):
+        on_postgres.zipper(on_postgres.line("--once").replace("follow t", f"follow {path}"))
+    assert len(on_postgres.server("SELECT 1 FROM pg_replication_slots")) == 1
+
+
 def test_partitions_are_followed_as_their_table(on_postgres):
     follow = on_postgres
     follow.server("""CREATE TABLE source (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);

@@ -79,3 +79,10 @@ def test_a_table_that_fails_half_way_costs_no_other(zipper, postgres):
     assert "NaN" in said and "security" in said
     assert len(zipper.rows("show lake/sales.c")) == 1
     assert "no table" in zipper(f"sync lake {postgres.url()} --tables a", status=2)
+
+
+def test_names_that_differ_in_case_are_two_tables(zipper, postgres):
+    postgres("""CREATE TABLE "Twin" (id int PRIMARY KEY); CREATE TABLE twin (id int PRIMARY KEY);
+        INSERT INTO "Twin" VALUES (1); INSERT INTO twin VALUES (2)""")
+    zipper(f"sync lake {postgres.url()} --tables '?win'")
+    assert zipper.rows("""sql --table lake 'SELECT a.id a, b.id b FROM "Twin" a, twin b'""") == [{"a": 1, "b": 2}]

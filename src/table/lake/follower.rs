@@ -277,7 +277,14 @@ impl<'a> Follower<'a> {
             let is_lost = |(_, last): &(u64, Followed)| {
                 last.feed != member.feed || !log.holds(&member.definition, &last.place)
             };
-            if member.last.as_ref().is_some_and(is_lost) {
+            if let Some((_, last)) = member.last.as_ref().filter(|last| is_lost(last)) {
+                let [old, new] = [&last.feed, &member.feed].map(|feed| feed.split('/').next());
+                if let Some(slot) = old.filter(|own| old != new && own.starts_with("slot")) {
+                    let name = member.source_table.name();
+                    (self.on_note)(&format!(
+                        "{name}: it was followed in another folder, by the {slot}; if that is out of use, drop it, or the server keeps its log for ever"
+                    ));
+                }
                 member.lose_place();
             }
         }

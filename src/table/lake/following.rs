@@ -1,5 +1,7 @@
 //! The methods that follow a database, for a lake and for one table.
 
+use std::path::{Path, PathBuf};
+
 use super::filling::Tables;
 use super::follower::{Follower, Target};
 use super::{Lake, LakeReport};
@@ -20,7 +22,7 @@ impl Lake {
     ) -> Result<LakeReport> {
         self.check_fillable(chosen).await?;
         let target = Target::Lake(self, chosen);
-        let follower = Follower::new(url, self.absolute()?, target, options, on_note);
+        let follower = Follower::new(url, reader_at(&self.absolute()?), target, options, on_note);
         let mut report = LakeReport::default();
         for (name, outcome) in follower.run(&self.resources).await? {
             let row = outcome.and_then(|(table, done)| Ok((table.tabulate(&done)?, Vec::new())));
@@ -31,7 +33,7 @@ impl Lake {
 
     /// As [`Table::unfollow`].
     pub async fn unfollow(&self, url: &str) -> Result<Vec<String>> {
-        unfollow(url, &self.absolute()?).await
+        unfollow(url, &reader_at(&self.absolute()?)).await
     }
 }
 
@@ -50,7 +52,13 @@ impl Table {
         on_note: &(dyn Fn(&str) + Sync),
     ) -> Result<LoadReport> {
         let target = Target::Table(self, source_table);
-        let follower = Follower::new(url, self.storage.absolute("")?, target, options, on_note);
+        let follower = Follower::new(
+            url,
+            reader_at(&self.storage.absolute("")?),
+            target,
+            options,
+            on_note,
+        );
         let outcome = follower.run(&self.resources).await?.pop();
         let (_, outcome) = outcome.ok_or_else(|| refusal!("it was stopped before it had begun"))?;
         let (_, report) = outcome?;
@@ -61,7 +69,7 @@ impl Table {
     /// Removes from the database at `url` the slot and the publication that following has made there,
     /// and gives notes on that. The history stays.
     pub async fn unfollow(&self, url: &str) -> Result<Vec<String>> {
-        unfollow(url, &self.storage.absolute("")?).await
+        unfollow(url, &reader_at(&self.storage.absolute("")?)).await
     }
 }
 
@@ -76,4 +84,23 @@ async fn unfollow(url: &str, reader: &str) -> Result<Vec<String>> {
         .map(|what| format!("dropped {what}"))
         .chain(nothing)
         .collect())
+}
+
+/// A slot is named after this, so it must be the same before and after the folder is made, and however
+/// its path is spelled.
+fn reader_at(absolute: &str) -> String {
+    if absolute.contains("://") {
+        return absolute.trim_end_matches('/').into();
+    }
+    let path = Path::new(absolute);
+    let resolved = |folder: &Path| {
+        Some(
+            folder
+                .canonicalize()
+                .ok()?
+                .join(path.strip_prefix(folder).ok()?),
+        )
+    };
+    let path = path.ancestors().find_map(resolved).unwrap_or(path.into());
+    PathBuf::from_iter(path.components()).display().to_string()
 }
