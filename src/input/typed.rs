@@ -24,6 +24,8 @@ pub(super) const UUID: &str = "arrow.uuid";
 pub(super) const JSON: &str = "arrow.json";
 /// Arrow has no such type, but ORC has.
 pub(super) const CHAR: &str = "zipper.char";
+/// What a database says of a column's text, as JSON.
+pub(super) const SUBTYPE: &str = "zipper.subtype";
 pub(super) const PANDAS: &str = "pandas";
 
 /// The columns to offer, and where the values of each come from.
@@ -59,7 +61,10 @@ pub(super) fn columns(
             Some(UUID) => Some(Subtype::Uuid),
             Some(JSON) => Some(Subtype::Json),
             Some(CHAR) => Some(Subtype::Char),
-            _ => None,
+            _ => field
+                .metadata()
+                .get(SUBTYPE)
+                .and_then(|json| serde_json::from_str(json).ok()),
         };
         let source = spelling.map_or(Source::Own(place), |spelling| {
             Source::Spelled(place, spelling)

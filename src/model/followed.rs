@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::log_order::Reading;
+use super::log_order::place::{Origin, Position};
+
 /// A place in a source's log. A run has seen every transaction that committed before its position, and
 /// may have seen a few later ones.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -11,6 +14,20 @@ pub(crate) enum SourcePosition {
     Lsn(u64),
     /// The name of the binlog's file, such as `bin.000007`, and an offset in it.
     Binlog { file: String, offset: u64 },
+}
+
+impl SourcePosition {
+    pub(crate) fn reading(&self, unseen_from: Option<i64>) -> Reading {
+        let position = match self {
+            Self::Lsn(lsn) => Position::lsn(&[*lsn]),
+            Self::Binlog { file, offset } => Position::binlog(file, &offset.to_string()),
+        };
+        Reading {
+            place: position.place(Origin::SnapshotRow).to_bytes(),
+            time: None,
+            unseen_from,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

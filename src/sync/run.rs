@@ -102,6 +102,11 @@ impl<'a> Run<'a> {
             load: LoadOptions {
                 at: Some(at),
                 is_live: true,
+                reading: source
+                    .moment
+                    .position
+                    .as_ref()
+                    .map(|position| position.reading(source.moment.unseen_from)),
                 ..load.clone()
             },
             columns: source.columns_without(is_unread),

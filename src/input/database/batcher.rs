@@ -19,8 +19,8 @@ use crate::error::{Error, Result, refusal};
 use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::input::notes::{Notepad, Topic};
 use crate::input::raw::BATCH_BYTES;
-use crate::input::typed::{CHAR, EXTENSION, JSON, UUID};
-use crate::model::types::{Subtype, Type};
+use crate::input::typed::SUBTYPE;
+use crate::model::types::Type;
 
 /// How far the server may run ahead of the load.
 const QUEUED_BYTES: u64 = 16 << 20;
@@ -210,13 +210,10 @@ impl Batcher {
 }
 
 fn field(column: &SourceColumn) -> Field {
-    let extension = match column.subtype {
-        Some(Subtype::Uuid) => Some(UUID),
-        Some(Subtype::Json) => Some(JSON),
-        Some(Subtype::Char) => Some(CHAR),
-        _ => None,
-    };
-    let metadata = extension.map(|name| (EXTENSION.to_owned(), name.to_owned()));
+    let subtype = column
+        .subtype
+        .and_then(|subtype| serde_json::to_string(&subtype).ok());
+    let metadata = subtype.map(|subtype| (SUBTYPE.to_owned(), subtype));
     let metadata: std::collections::HashMap<_, _> = metadata.into_iter().collect();
     Field::new(&column.name, column.kind.to_arrow("UTC"), true).with_metadata(metadata)
 }

@@ -19,6 +19,8 @@ pub(super) type Answer = Vec<Vec<String>>;
 #[derive(Clone, Default)]
 pub(crate) struct Moment {
     pub position: Option<SourcePosition>,
+    /// An instant before it, if a transaction that commits after it may have an earlier position.
+    pub unseen_from: Option<i64>,
     /// On PostgreSQL, the transaction before which all had ended.
     pub oldest_open: Option<u64>,
 }

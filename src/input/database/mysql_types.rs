@@ -42,6 +42,10 @@ pub(super) fn column(sent: &Column, definition: &str) -> SourceColumn {
         || is_defined(format!("CHECK (json_valid({name}))"))
     {
         Some(Subtype::Json)
+    } else if sent.column_type() == C::MYSQL_TYPE_TIME {
+        Some(Subtype::Time(sent.decimals().min(6)))
+    } else if sent.column_type() == C::MYSQL_TYPE_NEWDECIMAL && kind == Type::String {
+        Some(Subtype::Numeric(sent.decimals().into()))
     } else if is_defined(format!("\n  {name} uuid")) {
         Some(Subtype::Uuid)
     } else {

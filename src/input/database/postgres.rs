@@ -199,6 +199,7 @@ impl Driver for Postgres {
     async fn begin(&mut self, relations: &[Relation]) -> Result<Moment> {
         let mut locked: Vec<_> = relations.iter().filter_map(Relation::table).collect();
         for _ in 0..MOST_SNAPSHOTS {
+            let unseen_from = Some(chrono::Utc::now().timestamp_millis() * 1000);
             // Other servers that speak this protocol may have no such log.
             let position = self.number(POSITION).await.unwrap_or_default();
             let replaced = self.snapshot(&locked, relations).await?;
@@ -209,6 +210,7 @@ impl Driver for Postgres {
                 self.is_begun = true;
                 return Ok(Moment {
                     position: position.map(SourcePosition::Lsn),
+                    unseen_from,
                     oldest_open,
                 });
             }

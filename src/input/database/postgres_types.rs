@@ -35,6 +35,17 @@ pub(super) fn column(sent: &tokio_postgres::Column) -> SourceColumn {
         Sent::UUID => Some(Subtype::Uuid),
         Sent::JSON | Sent::JSONB => Some(Subtype::Json),
         Sent::BPCHAR => Some(Subtype::Char),
+        Sent::TIME => Some(Subtype::Time(
+            modifier.try_into().unwrap_or(Subtype::ANY_DIGITS),
+        )),
+        Sent::TIMETZ => Some(Subtype::ZonedTime),
+        Sent::INTERVAL => Some(Subtype::Interval),
+        Sent::MONEY => Some(Subtype::Money),
+        Sent::BIT => Some(Subtype::Bits(modifier.try_into().unwrap_or(1))),
+        Sent::VARBIT => Some(Subtype::Bits(1)),
+        Sent::NUMERIC if kind == Type::String => {
+            Some(Subtype::Numeric((modifier - 4) as u16 & 0x7FF))
+        }
         _ => None,
     };
     SourceColumn {
