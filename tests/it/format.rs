@@ -64,7 +64,7 @@ fn format_1_is_migrated_by_its_first_write_and_by_no_read() {
     }
     assert_eq!((sandbox.files("t"), format()), (before, 1.into()));
     sandbox.ok("undo t 3 --yes");
-    assert_eq!(format(), 2);
+    assert_eq!(format(), 3);
 }
 
 /// It has a page of loads, a checkpoint, an erased key, a spliced file and a load that waits.
@@ -112,12 +112,81 @@ fn a_newer_format_is_refused() {
         .into_iter()
         .find(|file| file.contains("state-"))
         .unwrap();
-    sandbox.write(&state, r#"{"format": 3, "everything else": "may differ"}"#);
+    sandbox.write(&state, r#"{"format": 4, "everything else": "may differ"}"#);
     for arguments in [
         "show t",
         "compact t",
         "snapshot t data/shops --dated --key id",
     ] {
-        sandbox.fails(arguments, 2, &["format version 3", "upgrade"]);
+        sandbox.fails(arguments, 2, &["format version 4", "upgrade"]);
     }
+}
+
+/// The first write migrates a table. It must do to it what it does to one that is migrated already.
+#[test]
+fn every_writing_command_meets_a_table_of_an_older_format() {
+    let commands = [
+        "snapshot TABLE new.csv --at 2024-01-11 --evolve",
+        "apply TABLE new.csv --at 2024-01-05 --partial --defer",
+        "correct TABLE 2 --delete --from 2024-01-03 --to 2024-01-04",
+        "undo TABLE 1 --yes",
+        "rollback TABLE --to 2024-01-05 --yes",
+        "erase TABLE 2 --yes",
+        "expire TABLE --before 2024-01-12 --yes",
+        "alter TABLE --rename city=town --add 'tier int'",
+        "alter TABLE --ignore city --yes",
+        "alter TABLE --drop city --yes",
+        "publish TABLE",
+    ];
+    for (format, command) in [1, 2].into_iter().flat_map(|format| commands.map(|command| (format, command))) {
+        let sandbox = with_table_of_format(format);
+        sandbox.write("new.csv", "id,city\n2,Oslo\n");
+        let steps = [
+            "cp -R t migrated".into(),
+            "zipper compact migrated --file-rows 2".into(),
+            format!("for t in t migrated; do zipper {} || exit; done", command.replace("TABLE", "$t")),
+            "zipper verify t".to_owned(),
+        ];
+        let outcome = Outcome::of(sandbox.shell(&steps.join(" && ")));
+        assert_eq!(outcome.status, Some(0), "{command} in format {format}: {outcome:?}");
+        assert_eq!(sandbox.history("t"), sandbox.history("migrated"), "{command}");
+    }
+}
+
+fn with_fixture(name: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    let copied = Outcome::of(sandbox.shell(&format!("cp -R '{PROJECT}/tests/fixtures/{name}' t")));
+    assert_eq!(copied.status, Some(0));
+    sandbox
+}
+
+/// `tests/fixtures/format_2.sh` made this table and the next.
+#[test]
+fn format_2_knows_a_repeat_and_names_what_it_did_not_keep() {
+    let sandbox = with_fixture("replaced");
+    sandbox.write("3.csv", "id,v,w\n1,good,x\n");
+    sandbox.fails("snapshot t 3.csv --at 2024-01-02", 0, &["repeats load 3"]);
+    sandbox.fails("show t --as-loaded 2", 2, &["load 2", "not kept", "format 3"]);
+    sandbox.fails("redo t 2", 2, &["load 2", "not kept"]);
+    sandbox.write("mended.csv", "id,v,w\n1,good,y\n");
+    sandbox.ok("snapshot t mended.csv --at 2024-01-02 --replace");
+    assert_eq!(sandbox.ok("show t --format csv"), "id,v,w\n1,good,y\n");
+    assert_eq!(sandbox.ok("show t --as-loaded 3 --format csv"), "id,v,w\n1,good,x\n");
+    sandbox.ok("undo t 4 --yes");
+    sandbox.fails("undo t 3 --yes", 0, &["load 2", "does not come back"]);
+}
+
+#[test]
+fn recover_joins_the_versions_that_alter_doubled_or_says_that_it_cannot() {
+    let sandbox = with_fixture("doubled");
+    sandbox.fails("verify t", 1, &["id = "]);
+    sandbox.fails("recover t", 0, &["stored twice"]);
+    sandbox.ok("verify t");
+    let history = "1,a1,b1,2024-01-01,2024-01-02\n1,A1,B1,2024-01-02,9999-12-31\n2,a2,b2,2024-01-01,9999-12-31\n";
+    assert_eq!(sandbox.history("t"), format!("id,a,b,start_time,end_time\n{history}"));
+
+    let sandbox = with_fixture("doubled");
+    sandbox.write("later.csv", "id,a,b\n1,x,y\n");
+    sandbox.ok("apply t later.csv --at 2024-01-03");
+    sandbox.fails("recover t", 1, &["id = 1", "cannot tell", "backup"]);
 }

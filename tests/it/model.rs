@@ -1,6 +1,7 @@
-//! Random loads, imports, repeats, undos, rollbacks, erasures, expiries, alterations and compactions,
-//! deferred or not, against a history that is worked out from all the loads each time.
+//! Every writing command in every state of a table, deferred or not, against a history that is worked out
+//! from all the loads each time.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -10,9 +11,9 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 use rand::Rng;
 use rand::rngs::StdRng;
-use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
+use rand::seq::{IndexedRandom, SliceRandom};
 use zipper::{
-    Alteration, ErrorKind, Grain, Limit, LoadOptions, Mode, OpenEnd, Table, TableOptions,
+    Alteration, AsLoaded, ErrorKind, Grain, Limit, LoadOptions, Mode, OpenEnd, Table, TableOptions,
     WithdrawOptions,
 };
 
@@ -25,12 +26,65 @@ use crate::support::rows;
 const KEYS: i64 = 12;
 const STEPS: usize = 20;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Command {
+    Snapshot,
+    Apply,
+    Repeat,
+    Correct,
+    Undo,
+    Redo,
+    Rollback,
+    Erase,
+    EraseLoad,
+    Expire,
+    Compact,
+    Publish,
+    Rename,
+    Add,
+    Drop,
+    Ignore,
+    Track,
+}
+
+/// Each with its odds.
+const COMMANDS: [(Command, u32); 17] = [
+    (Command::Snapshot, 12),
+    (Command::Apply, 20),
+    (Command::Repeat, 6),
+    (Command::Correct, 5),
+    (Command::Undo, 8),
+    (Command::Redo, 6),
+    (Command::Rollback, 4),
+    (Command::Erase, 2),
+    (Command::EraseLoad, 2),
+    (Command::Expire, 2),
+    (Command::Compact, 5),
+    (Command::Publish, 2),
+    (Command::Rename, 1),
+    (Command::Add, 1),
+    (Command::Drop, 1),
+    (Command::Ignore, 1),
+    (Command::Track, 1),
+];
+
+/// `format::` meets the commands with a table that has yet to be migrated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum State {
+    Waiting,
+    JustAltered,
+    Expired,
+}
+
+/// The pairs that have not come up yet.
+type Unmet = BTreeSet<(Command, State)>;
+
 fn moment(random: &mut StdRng) -> i64 {
     (FIRST_DAY + random.random_range(0..8)) * DAY + [0, 1, DAY - 1].choose(random).unwrap()
 }
 
-fn random_load(random: &mut StdRng, has_second_column: bool) -> Load {
-    let (is_snapshot, at) = (random.random_bool(0.35), moment(random));
+fn random_load(random: &mut StdRng, is_snapshot: bool, has_second_column: bool) -> Load {
+    let at = moment(random);
     let mut keys: Vec<_> = (0..KEYS).collect();
     keys.shuffle(random);
     keys.truncate(random.random_range(6..=KEYS as usize));
@@ -97,7 +151,7 @@ fn say_less(load: &mut Load, random: &mut StdRng) {
     }
 }
 
-/// The key is also in a column `n` that is not compared, by which versions are read back.
+/// The key is also in a column `n`, by which versions are read back.
 fn batch(rows: &[Row], extent: Extent, random: &mut StdRng, evolves: bool) -> RecordBatch {
     let rows = || rows.iter();
     let integers = |pick: &dyn Fn(&Row) -> Option<i64>| {
@@ -170,8 +224,13 @@ fn settings(seed: u64) -> TableOptions {
     options.end_inclusive = Some(seed / 2 % 2 == 1);
     options.compat = (seed % 5 == 1).then_some(zipper::Compat::Hive);
     options.open_end = (seed / 4 % 2 == 1).then_some(OpenEnd::Null);
-    (options.time, options.sequence, options.ignore) =
-        (Some("at".into()), Some("position".into()), vec!["n".into()]);
+    (options.time, options.sequence) = (Some("at".into()), Some("position".into()));
+    match seed % 7 {
+        0 | 1 => options.ignore.push("n".into()),
+        2 => options.ignore.push("w".into()),
+        3 => options.latest.push("w".into()),
+        _ => {}
+    }
     options
 }
 
@@ -187,6 +246,11 @@ struct Trial {
     saying_less: f64,
     /// The loads that may be sent again.
     sent: Vec<Load>,
+    /// The model right after each load.
+    moments: Vec<Model>,
+    /// Whether the last command was taken, and whether it altered the table.
+    was_taken: bool,
+    was_altered: bool,
     /// What has been done, for a failure's message.
     story: String,
 }
@@ -221,12 +285,18 @@ impl Trial {
             "{error:?}, {}",
             self.story
         );
-        result.ok().inspect(|_| self.model.apply(change))
+        self.was_taken = result.is_ok();
+        self.was_altered = matches!(change, Change::Alter | Change::Recast | Change::ForgetColumn);
+        let result = result.ok().inspect(|_| self.model.apply(change));
+        if self.model.last_number > self.moments.len() as u64 {
+            self.moments.push(self.model.clone());
+        }
+        result
     }
 
     async fn import(&mut self) {
         // Key 0 has versions that touch, by which the import knows its ends for what they are.
-        let mut rows = random_load(&mut self.random, !self.evolves).rows;
+        let mut rows = random_load(&mut self.random, false, !self.evolves).rows;
         rows.retain(|row| row.key > 0);
         rows.extend([1, 2].map(|day| Row {
             key: 0,
@@ -289,8 +359,8 @@ impl Trial {
         };
         let skipped = report.skipped.then_some(report.load);
         assert_eq!(skipped, before.repeated(&load), "{}", self.story);
-        // Rows that differ only in a forgotten column count as copies.
-        if !report.skipped && report.replaced.is_empty() && !self.model.is_blind {
+        let is_plain = !(self.model.is_blind || self.model.has_detail()) && self.model.corrections().next().is_none();
+        if !report.skipped && report.replaced.is_empty() && is_plain {
             let (counts, late) = before.counts(&load);
             let reported = [
                 report.inserted,
@@ -301,7 +371,7 @@ impl Trial {
             assert_eq!(reported, counts, "{}", self.story);
             assert!(late.contains(&report.late), "{report:?}, {}", self.story);
         }
-        self.sent.push(load);
+        self.sent.extend((load.kind != Kind::Correct).then_some(load));
     }
 
     async fn erase(&mut self) {
@@ -329,13 +399,12 @@ impl Trial {
         let count = kept.len();
         kept.retain(|version| !is_new || version.end > self.model.tick(before));
         let result = self.table.expire(time(before), Mode::Write).await;
-        let removed = self
-            .follow(&Change::Expire(before), result)
-            .unwrap()
-            .removed;
+        let Some(revision) = self.follow(&Change::Expire(before), result) else {
+            return;
+        };
         let stored = self.model.stored(&self.table).await.unwrap();
         assert_eq!(
-            (removed as usize, stored),
+            (revision.removed as usize, stored),
             (count - kept.len(), kept),
             "{}",
             self.story
@@ -343,18 +412,24 @@ impl Trial {
     }
 
     /// Later inputs keep the old names, and the column that is gone.
-    async fn alter(&mut self) {
+    async fn alter(&mut self, command: Command) {
         let mut alteration = Alteration::default();
-        let change = match self.random.random_range(0..4) {
-            0 if !self.evolves && !self.model.is_blind => {
+        let change = match command {
+            Command::Drop => {
                 alteration.drop.push("w".into());
                 Change::ForgetColumn
             }
-            1 if !self.evolves && !self.model.is_blind => {
+            Command::Ignore => {
                 alteration.ignore.push("w".into());
                 Change::ForgetColumn
             }
-            2 => {
+            Command::Track => {
+                alteration.track.push("n".into());
+                // A load that is sent again may say something new now.
+                self.sent.clear();
+                Change::Recast
+            }
+            Command::Add => {
                 (alteration.add, alteration.default) = (Some("tier int".into()), Some("7".into()));
                 Change::Alter
             }
@@ -370,39 +445,131 @@ impl Trial {
         self.follow(&change, result);
     }
 
-    async fn step(&mut self, step: usize) {
-        let number = self.model.loads.keys().copied().choose(&mut self.random);
+    fn random_correction(&mut self) -> Load {
+        let random = &mut self.random;
+        let (one, other) = (moment(random), moment(random));
+        let values = [None, Some([None; 2]), Some([Some(1), None]), Some([Some(9), None])];
+        let row = Row {
+            key: random.random_range(0..3),
+            time: one.max(other),
+            sequence: 0,
+            values: *values.choose(random).unwrap(),
+        };
+        Load {
+            kind: Kind::Correct,
+            at: one.min(other),
+            rows: vec![row],
+            extent: Extent::default(),
+        }
+    }
+
+    fn withdrawn(&self) -> impl Iterator<Item = u64> + use<'_> {
+        let numbers = self.model.said.keys().copied();
+        numbers.filter(|number| !self.model.has_done(&Change::Redo(*number)))
+    }
+
+    fn can(&self, command: Command, step: usize) -> bool {
+        let model = &self.model;
+        match command {
+            Command::Snapshot | Command::Apply => true,
+            Command::Repeat => !self.sent.is_empty(),
+            Command::Redo | Command::EraseLoad => self.withdrawn().next().is_some(),
+            _ if model.loads.is_empty() => false,
+            // What a version showed of its expired rows is not in the model.
+            Command::Expire => step > STEPS / 3 && !model.has_detail(),
+            Command::Drop | Command::Ignore => !(self.evolves || model.is_blind || model.has_detail()),
+            Command::Track => model.options.ignore == ["n"],
+            _ => true,
+        }
+    }
+
+    async fn states(&self) -> Vec<State> {
+        let waits = self.table.exists() && self.table.status().await.unwrap().waiting_loads > 0;
+        let states = [
+            (State::Waiting, waits),
+            (State::JustAltered, self.was_altered),
+            (State::Expired, self.model.earliest.is_some()),
+        ];
+        states.into_iter().filter_map(|(state, holds)| holds.then_some(state)).collect()
+    }
+
+    /// Half of the time it takes a command that has not met the table's state yet.
+    async fn step(&mut self, step: usize, unmet: &mut Unmet) {
+        if step == 0 && self.random.random_bool(0.3) {
+            return self.import().await;
+        }
+        let states = self.states().await;
+        let mut commands = COMMANDS.to_vec();
+        commands.retain(|(command, _)| self.can(*command, step));
+        let is_new = |command: Command| states.iter().any(|state| unmet.contains(&(command, *state)));
+        if commands.iter().any(|(command, _)| is_new(*command)) && self.random.random() {
+            commands.retain(|(command, _)| is_new(*command));
+        }
+        let (command, _) = *commands.choose_weighted(&mut self.random, |(_, odds)| *odds).unwrap();
+        self.take(command, step).await;
+        unmet.retain(|(other, state)| !(self.was_taken && *other == command && states.contains(state)));
+    }
+
+    async fn take(&mut self, command: Command, step: usize) {
         let mode = self.mode();
-        let again = self.sent.choose(&mut self.random).cloned();
-        match (self.random.random_range(0..20), number, again) {
-            (0..6, ..) if step == 0 => self.import().await,
-            (0 | 1, Some(number), _) => {
-                let result = self.table.undo(number, mode).await;
-                self.follow(&Change::Undo(number), result);
+        let numbers: Vec<_> = match command {
+            Command::Undo => self.model.loads.keys().copied().collect(),
+            _ => self.withdrawn().collect(),
+        };
+        let number = *numbers.choose(&mut self.random).unwrap_or(&0);
+        let to = moment(&mut self.random).max(moment(&mut self.random));
+        let table = &mut self.table;
+        let (change, result) = match command {
+            Command::Undo => (Change::Undo(number), table.undo(number, mode).await),
+            Command::Redo => (Change::Redo(number), table.redo(number, mode).await),
+            Command::EraseLoad => (Change::EraseLoad(number), table.erase_load(number, Mode::Write).await),
+            Command::Rollback => (Change::Rollback(to), table.rollback(time(to), mode).await),
+            Command::Compact => (Change::Tidy, table.compact(None).await),
+            Command::Publish => (Change::Tidy, table.publish(None).await),
+            Command::Erase => return self.erase().await,
+            Command::Expire => return self.expire().await,
+            Command::Snapshot | Command::Apply | Command::Repeat | Command::Correct => {
+                let load = self.choose_load(command, step);
+                return self.load(load).await;
             }
-            (2 | 3, Some(_), _) => {
-                let to = moment(&mut self.random).max(moment(&mut self.random));
-                let result = self.table.rollback(time(to), mode).await;
-                self.follow(&Change::Rollback(to), result);
+            _ => return self.alter(command).await,
+        };
+        self.follow(&change, result);
+    }
+
+    fn choose_load(&mut self, command: Command, step: usize) -> Load {
+        match command {
+            Command::Repeat => return self.sent.choose(&mut self.random).unwrap().clone(),
+            Command::Correct => return self.random_correction(),
+            _ => {}
+        }
+        let is_snapshot = command == Command::Snapshot;
+        let mut load = random_load(&mut self.random, is_snapshot, !self.evolves || step > 5);
+        if !self.model.is_new() && self.random.random_bool(self.saying_less) {
+            say_less(&mut load, &mut self.random);
+        }
+        load
+    }
+
+    /// Checks the table now, and as it was right after one of its loads.
+    async fn check(&mut self) {
+        let (model, story) = (&self.model, &self.story);
+        let stored = model.stored(&self.table).await.unwrap();
+        assert_eq!(model.kept(stored), model.history(), "{story}");
+        let then = self.moments.choose(&mut self.random);
+        let Some(then) = then.filter(|_| self.random.random_bool(0.3)) else {
+            return;
+        };
+        let load = then.last_number;
+        match self.table.as_loaded(AsLoaded::Load(load)).await {
+            Ok((past, _)) => {
+                let stored = model.kept(model.stored(&past).await.unwrap());
+                assert_eq!(stored, model.as_it_was(then).history(), "as loaded {load}, {story}");
             }
-            (4 | 5, Some(_), _) => {
-                let result = self.table.compact(None).await;
-                self.follow(&Change::Tidy, result);
-            }
-            (6, Some(_), _) => self.erase().await,
-            (7, Some(_), _) if step > STEPS / 3 => self.expire().await,
-            (10, Some(_), _) => {
-                let result = self.table.publish(None).await;
-                self.follow(&Change::Tidy, result);
-            }
-            (11, Some(_), _) => self.alter().await,
-            (8 | 9, _, Some(load)) => self.load(load).await,
-            _ => {
-                let mut load = random_load(&mut self.random, !self.evolves || step > 5);
-                if !self.model.is_new() && self.random.random_bool(self.saying_less) {
-                    say_less(&mut load, &mut self.random);
-                }
-                self.load(load).await;
+            Err(error) => {
+                let is_erased = then.loads.keys().any(|load| !model.said.contains_key(load));
+                let is_forgotten = is_erased || error.to_string().contains("has expired");
+                assert!(error.kind() == ErrorKind::Refused && is_forgotten, "{error}, {story}");
             }
         }
     }
@@ -410,31 +577,32 @@ impl Trial {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn history_is_a_function_of_the_loads_in_force() {
-    for (seed, mut random) in rounds(36) {
+    let states = [State::Waiting, State::JustAltered, State::Expired];
+    let pairs = COMMANDS.iter().flat_map(|(command, _)| states.map(|state| (*command, state)));
+    let mut unmet: Unmet = pairs.collect();
+    for (seed, mut random) in rounds(42) {
         let file_rows = *[2, 5, 16, 1000].choose(&mut random).unwrap();
         let table = rows::in_memory(settings(seed)).await;
+        let model = Model::new(settings(seed));
         let mut trial = Trial {
             table: table.with_resources(rows::files_of(file_rows)),
-            model: Model::new(settings(seed)),
-            evolves: random.random_bool(0.5),
+            evolves: random.random_bool(0.5) && !model.has_detail(),
+            model,
             deferred: *[0.0, 0.5, 0.9].choose(&mut random).unwrap(),
             saying_less: *[0.0, 0.4, 0.8].choose(&mut random).unwrap(),
             random,
             sent: Vec::new(),
+            moments: Vec::new(),
+            was_taken: false,
+            was_altered: false,
             story: format!("seed {seed}:"),
         };
         for step in 0..STEPS {
-            trial.step(step).await;
-            let Trial {
-                table,
-                model,
-                story,
-                ..
-            } = &trial;
-            let stored = model.stored(table).await.unwrap();
-            assert_eq!(model.kept(stored), model.history(), "{story}");
+            trial.step(step, &mut unmet).await;
+            trial.check().await;
         }
         let faults = trial.table.verify().await.unwrap().faults;
         assert_eq!(faults, [""; 0], "{}", trial.story);
     }
+    assert_eq!(unmet, Unmet::new(), "these never came up");
 }

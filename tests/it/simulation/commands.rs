@@ -77,7 +77,7 @@ impl Command {
         };
         let choices = match mood {
             Mood::Create => 0..6,
-            Mood::Any => 2..24,
+            Mood::Any => 2..29,
             Mood::ClearTheLog => 13..17,
         };
         let change = match random.random_range(choices) {
@@ -97,6 +97,10 @@ impl Command {
             20 => return Self::Change(Change::Alter),
             21 => Change::Load(less(Kind::Apply, Some(Held::Columns([true, false])), None)),
             22 => Change::Replace(less(Kind::Snapshot, None, Some(value - 2))),
+            23 | 24 => Change::Redo(random.random_range(1..4)),
+            25 => Change::Load(self::load(Kind::Correct, day, first_key..first_key + 1, [Some(value), None])),
+            26 => return Self::Change(Change::EraseLoad(random.random_range(1..4))),
+            27 => return Self::Change(Change::Recast),
             _ => Change::Replace(Load {
                 extent: Extent {
                     keys_only: true,
@@ -159,6 +163,8 @@ async fn make(change: &Change, location: Location, defer: bool) -> Result<()> {
                 .map(drop)
         }
         Change::Undo(number) => table.undo(*number, withdraw).await.map(drop),
+        Change::Redo(number) => table.redo(*number, withdraw).await.map(drop),
+        Change::EraseLoad(number) => table.erase_load(*number, Mode::Write).await.map(drop),
         Change::Rollback(to) => table.rollback(time(*to), withdraw).await.map(drop),
         Change::Erase(key) => {
             let keys = Arc::new(Int64Array::from(vec![*key])) as ArrayRef;
@@ -166,10 +172,11 @@ async fn make(change: &Change, location: Location, defer: bool) -> Result<()> {
             table.erase(keys, Mode::Write).await.map(drop)
         }
         Change::Expire(before) => table.expire(time(*before), Mode::Write).await.map(drop),
-        Change::Alter => {
+        Change::Alter | Change::Recast => {
             let alteration = Alteration {
                 add: Some("tier int".into()),
                 default: Some("7".into()),
+                drop: Vec::from_iter((*change == Change::Recast).then(|| "tier".into())),
                 ..Default::default()
             };
             table.alter(&alteration, Mode::Write).await.map(drop)

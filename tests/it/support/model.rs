@@ -8,7 +8,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use chrono::DateTime;
 use zipper::{
-    ApplyOptions, Grain, LoadOptions, LoadReport, OpenEnd, Partial, SnapshotOptions, Table,
+    ApplyOptions, Correction, Grain, LoadOptions, LoadReport, OpenEnd, Partial, SnapshotOptions, Table,
     TableOptions, Time,
 };
 
@@ -43,6 +43,8 @@ pub(crate) enum Kind {
     Apply,
     /// Its rows are its starts and ends, as changes.
     Import,
+    /// Its one row has `v` or is a delete, and holds from the load's `at` to the row's time.
+    Correct,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -119,6 +121,17 @@ impl Load {
                 table.apply(input, options).await
             }
             Kind::Import => table.import(input, &load).await,
+            Kind::Correct => {
+                let Row { time: to, values, .. } = self.rows[0];
+                let sql = |[v, _]: Values| v.map_or("NULL".into(), |v| v.to_string());
+                let correction = Correction {
+                    set: Vec::from_iter(values.map(|values| ("v".into(), sql(values)))),
+                    delete: values.is_none(),
+                    defer: load.defer,
+                    ..Correction::default()
+                };
+                table.correct(input, time(self.at), time(to), &correction).await
+            }
         }
     }
 }
@@ -129,6 +142,8 @@ pub(crate) enum Change {
     Load(Load),
     Replace(Load),
     Undo(u64),
+    Redo(u64),
+    EraseLoad(u64),
     Rollback(i64),
     Erase(i64),
     Expire(i64),
@@ -136,6 +151,8 @@ pub(crate) enum Change {
     ForgetColumn,
     /// Renames or adds a column.
     Alter,
+    /// Changes what is compared, in a column that never differs.
+    Recast,
     /// Whatever changes no answer.
     Tidy,
 }
@@ -149,10 +166,15 @@ pub(crate) struct Model {
     pub earliest: Option<i64>,
     /// Whether the column `w` has been dropped or ignored.
     pub is_blind: bool,
-    last_number: u64,
-    /// Loads that a rollback cut short, and that therefore may run again.
-    cut: BTreeSet<u64>,
+    /// Every load as it was made, but for those that are erased.
+    pub said: BTreeMap<u64, Load>,
+    pub last_number: u64,
+    /// Loads that a rollback cut short, and that therefore may run again, with their last ticks.
+    cut: BTreeMap<u64, i64>,
     undone: BTreeSet<u64>,
+    /// The loads that would come back, by their own numbers and those of the loads that replaced them.
+    replaced: BTreeMap<(u64, u64), Option<Load>>,
+    ever_replaced: BTreeSet<(u64, u64)>,
     erased: BTreeSet<i64>,
 }
 
@@ -171,7 +193,10 @@ impl Model {
             earliest: None,
             is_blind: false,
             last_number: 0,
-            cut: BTreeSet::new(),
+            said: BTreeMap::new(),
+            cut: BTreeMap::new(),
+            replaced: BTreeMap::new(),
+            ever_replaced: BTreeSet::new(),
             undone: BTreeSet::new(),
             erased: BTreeSet::new(),
         }
@@ -192,6 +217,26 @@ impl Model {
         self.last_number == 0
     }
 
+    /// The model as it was `then`, less what has been forgotten since.
+    pub(crate) fn as_it_was(&self, then: &Self) -> Self {
+        Self {
+            loads: then.loads.clone(),
+            cut: then.cut.clone(),
+            ..self.clone()
+        }
+    }
+
+    /// Whether `w` is stored, but not compared.
+    pub(crate) fn has_detail(&self) -> bool {
+        let mut uncompared = self.options.ignore.iter().chain(&self.options.latest);
+        uncompared.any(|name| name == "w")
+    }
+
+    pub(crate) fn corrections(&self) -> impl Iterator<Item = (i64, Row)> {
+        let loads = self.loads.values().filter(|load| load.kind == Kind::Correct);
+        loads.map(|load| (self.tick(load.at), load.rows[0]))
+    }
+
     fn keys(&self) -> BTreeSet<i64> {
         let rows = self.loads.values().flat_map(|load| &load.rows);
         &rows.map(|row| row.key).collect::<BTreeSet<_>>() - &self.erased
@@ -202,7 +247,8 @@ impl Model {
         let rows = self.loads.values().flat_map(|load| &load.rows);
         let times = rows.filter(|row| row.key == key).map(|row| row.time);
         let copies = self.loads.values().filter(|load| load.kind != Kind::Apply);
-        let times = times.chain(copies.map(|load| load.at));
+        let turns = self.corrections().map(|(_, row)| self.time_of(self.tick(row.time) + 1));
+        let times = times.chain(copies.map(|load| load.at)).chain(turns);
         let mut states = States::new();
         let mut copies = States::new();
         let mut state = None;
@@ -227,12 +273,12 @@ impl Model {
             |[v, w, exists]: [Option<i64>; 3]| exists.map(|_| [v, w.filter(|_| !self.is_blind)]);
         let mut cells = cells_of(before);
         let mut best = [None; 3];
-        for (number, load) in &self.loads {
+        for (number, load) in self.loads.iter().filter(|(_, load)| load.kind != Kind::Correct) {
             let rows = load.rows.iter().filter(|row| row.key == key);
             let is_copy = match load.kind {
                 Kind::Snapshot => true,
-                Kind::Import => !self.cut.contains(number),
-                Kind::Apply => false,
+                Kind::Import => !self.cut.contains_key(number),
+                Kind::Apply | Kind::Correct => false,
             };
             if is_copy && self.tick(load.at) == tick {
                 match rows.clone().max_by_key(|row| row.time) {
@@ -276,18 +322,29 @@ impl Model {
         };
         let mut versions = Vec::new();
         let mut since = 0;
-        let mut held = None;
+        let mut held: Option<Values> = None;
+        let mut before = None;
+        let compared = |row: Option<Values>| row.map(|[v, w]| [v, w.filter(|_| !self.has_detail())]);
         for (tick, state) in states.into_iter().chain([(OPEN, None)]) {
+            let mut shown = state;
+            for (first, row) in self.corrections() {
+                if row.key == key && (first..=self.tick(row.time)).contains(&tick) {
+                    shown = row.values.zip(shown).map(|([v, _], [_, w])| [v, w]);
+                }
+            }
             let copy = copies.get(&tick).copied().flatten();
-            let overridden = copy.filter(|copy| ![held, state].contains(&Some(*copy)));
+            let around = [before, state, shown].map(compared);
+            let overridden = copy.filter(|_| !around.contains(&compared(copy)));
             if self.options.end_inclusive != Some(true) {
                 versions.extend(overridden.map(|copy| version(tick, tick, copy)));
             }
-            if state != held {
+            if compared(shown) != compared(held) {
                 versions.extend(held.map(|values| version(since, tick, values)));
-                since = tick;
-                held = state;
+                (since, held) = (tick, shown);
+            } else if !self.options.latest.is_empty() {
+                held = shown;
             }
+            before = state;
         }
         versions
     }
@@ -345,7 +402,7 @@ impl Model {
                 .retain(|row| (row.key, self.tick(row.time)) != (key, tick));
             let was = match load.kind {
                 Kind::Snapshot => self.values_at(key, tick),
-                Kind::Apply | Kind::Import => with(&others).values_at(key, tick),
+                _ => with(&others).values_at(key, tick),
             };
             let now = after.values_at(key, tick);
             // A snapshot does not count the rows that it does not speak of.
@@ -411,19 +468,63 @@ impl Model {
                 load.extent.scope,
             )
         };
-        let is_rival = move |other: &Load| slot(other) == slot(load);
+        let is_rival = move |other: &Load| slot(other) == slot(load) && load.kind != Kind::Correct;
         let rivals = self.loads.iter().filter(move |(_, other)| is_rival(other));
         rivals.map(|(number, _)| *number)
     }
 
+    fn is_copy(&self, load: &Load, of: u64) -> bool {
+        let speaks = |(_, later): (_, &Load)| later.kind != Kind::Correct && later.at == load.at;
+        // Rows in memory are never the same file.
+        let is_said_anew = self.options.time.is_none()
+            && load.kind == Kind::Apply
+            && self.loads.range(of + 1..).any(speaks);
+        self.loads[&of] == *load && !self.cut.contains_key(&of) && !is_said_anew
+    }
+
     /// The load in force that this one repeats.
     pub(crate) fn repeated(&self, load: &Load) -> Option<u64> {
-        self.rivals(load)
-            .find(|rival| self.loads[rival] == *load && !self.cut.contains(rival))
+        self.rivals(load).find(|rival| self.is_copy(load, *rival))
     }
 
     fn first_tick(&self, load: &Load) -> i64 {
-        self.tick(load.rows.iter().map(|row| row.time).min().unwrap())
+        match load.kind {
+            Kind::Correct => self.tick(load.at),
+            _ => self.tick(load.rows.iter().map(|row| row.time).min().unwrap()),
+        }
+    }
+
+    /// What a rollback leaves of a load.
+    fn cut_short(&self, load: &Load, to: i64) -> Option<Load> {
+        let mut left = load.clone();
+        if load.kind == Kind::Correct && self.tick(load.rows[0].time) > self.tick(to) {
+            left.rows[0].time = to;
+        }
+        left.rows.retain(|row| self.tick(row.time) <= self.tick(to));
+        (self.first_tick(load) <= self.tick(to)).then_some(left)
+    }
+
+    fn coming_back(&self, undone: u64) -> impl Iterator<Item = &Load> {
+        let replaced = self.replaced.iter();
+        replaced.filter_map(move |((_, by), load)| load.as_ref().filter(|_| *by == undone))
+    }
+
+    fn refuses_redo(&self, number: u64) -> bool {
+        let Some(load) = self.said.get(&number) else {
+            return true;
+        };
+        let is_in_its_place = |(other, rival): (&u64, &Load)| {
+            *other != number
+                && (self.replaced.contains_key(&(number, *other))
+                    || self.ever_replaced.contains(&(*other, number))
+                    || (load.kind, rival.kind) == (Kind::Import, Kind::Import)
+                    || (load.kind == Kind::Snapshot && self.rivals(load).any(|n| n == *other)))
+        };
+        let before = match self.cut.get(&number).filter(|_| self.loads.contains_key(&number)) {
+            Some(last) => *last,
+            None => self.first_tick(load) - 1,
+        };
+        Some(before) < self.earliest || self.loads.iter().any(is_in_its_place)
     }
 
     /// Whether a load that says less than everything spans this tick.
@@ -441,24 +542,40 @@ impl Model {
         // Without a load, the table at its first tick follows from the tick before.
         let must_stay = |number: u64| has_expired(self.first_tick(&self.loads[&number]) - 1);
         match change {
+            Change::Load(load) | Change::Replace(load) if load.kind == Kind::Correct => {
+                let (first, Row { key, time, .. }) = (self.tick(load.at), load.rows[0]);
+                let meets = |version: &Version| {
+                    version.key == key && version.start.max(first) < version.end.min(self.tick(time) + 1)
+                };
+                has_expired(first - 1) || !self.history().iter().any(meets)
+            }
             Change::Load(load) | Change::Replace(load) => {
                 let repeated = self.repeated(load);
-                let mut replaced = self.rivals(load).filter(|rival| Some(*rival) != repeated);
+                let replaced: Vec<_> = self.rivals(load).filter(|n| !self.is_copy(load, *n)).collect();
                 let replaces = matches!(change, Change::Replace(_)) && load.kind == Kind::Apply;
                 let is_blank =
                     self.loads.is_empty() && self.earliest.is_none() && self.erased.is_empty();
                 let first = self.first_tick(load);
-                let changes = repeated.is_none() || (replaces && self.rivals(load).count() > 1);
+                let changes = repeated.is_none() || (matches!(change, Change::Replace(_)) && !replaced.is_empty());
                 (changes && has_expired(first - i64::from(self.says_less_at(first))))
                     || (load.extent.keys_only && self.is_new())
-                    || (replaces && replaced.any(must_stay))
+                    || (replaces && replaced.into_iter().any(must_stay))
                     || (load.kind == Kind::Import && !is_blank)
             }
-            Change::Undo(number) if self.loads.contains_key(number) => must_stay(*number),
+            Change::Undo(number) if self.loads.contains_key(number) => {
+ let mut back = self.coming_back(*number);
+ must_stay(*number) || back.any(|load| has_expired(self.first_tick(load) - 1))
+ }
             Change::Undo(number) => !self.undone.contains(number),
             Change::Rollback(to) => has_expired(self.tick(*to)),
-            Change::Alter => self.is_new(),
-            Change::Erase(_) | Change::Expire(_) | Change::ForgetColumn | Change::Tidy => false,
+            Change::Redo(number) => !self.has_done(change) && self.refuses_redo(*number),
+            Change::EraseLoad(number) => *number > self.last_number || self.loads.contains_key(number),
+            Change::Expire(before) => {
+                let needs_past = |(first, row): (i64, Row)| (first..=self.tick(row.time) + 1).contains(&self.tick(*before));
+                !self.has_done(change) && self.corrections().any(needs_past)
+            }
+            Change::Alter | Change::Recast => self.is_new(),
+            Change::Erase(_) | Change::ForgetColumn | Change::Tidy => false,
         }
     }
 
@@ -471,10 +588,12 @@ impl Model {
                 let mut rows = self.loads.values().flat_map(|load| &load.rows);
                 rows.all(|row| self.tick(row.time) <= self.tick(*to))
             }
+            Change::Redo(number) => self.loads.contains_key(number) && !self.cut.contains_key(number),
+            Change::EraseLoad(number) => *number <= self.last_number && !self.said.contains_key(number),
             Change::Erase(key) => self.erased.contains(key),
             Change::Expire(before) => Some(self.tick(*before)) <= self.earliest,
             Change::ForgetColumn => self.is_blind,
-            Change::Alter | Change::Tidy => true,
+            Change::Alter | Change::Recast | Change::Tidy => true,
         }
     }
 
@@ -482,31 +601,53 @@ impl Model {
         match change {
             Change::Load(load) | Change::Replace(load) => {
                 let number = self.repeated(load).unwrap_or(self.last_number + 1);
-                if let Change::Replace(_) = change {
-                    let rivals: Vec<_> = self.rivals(load).collect();
-                    self.loads.retain(|number, _| !rivals.contains(number));
+                let rivals = self.rivals(load).filter(|rival| !self.is_copy(load, *rival));
+                let replaces = matches!(change, Change::Replace(_));
+                for rival in Vec::from_iter(rivals.filter(|_| replaces)) {
+                    self.replaced.insert((rival, number), self.loads.remove(&rival));
+                    self.ever_replaced.insert((rival, number));
                 }
                 self.loads.insert(number, load.clone());
+                self.said.insert(number, load.clone());
                 self.last_number = self.last_number.max(number);
             }
-            Change::Undo(number) => {
+            Change::Undo(number) if self.loads.contains_key(number) => {
                 self.loads.remove(number);
                 self.undone.insert(*number);
+                for ((back, _), load) in self.replaced.extract_if(.., |(_, by), _| by == number) {
+                    self.loads.extend(load.map(|load| (back, load)));
+                }
+            }
+            Change::Undo(_) => {}
+            Change::Redo(number) => {
+                self.loads.insert(*number, self.said[number].clone());
+                self.replaced.retain(|(replaced, _), _| replaced != number);
+                self.cut.remove(number);
+                self.undone.remove(number);
+            }
+            Change::EraseLoad(number) => {
+                self.said.remove(number);
+                self.replaced.retain(|(replaced, _), _| replaced != number);
             }
             Change::Rollback(to) => {
-                for (number, mut load) in std::mem::take(&mut self.loads) {
-                    let rows = load.rows.len();
-                    load.rows
-                        .retain(|row| self.tick(row.time) <= self.tick(*to));
-                    self.cut.extend((load.rows.len() < rows).then_some(number));
-                    self.loads
-                        .extend((!load.rows.is_empty()).then_some((number, load)));
+                let before = self.clone();
+                let mut cut_short = |number: u64, load: &Load| {
+                    let left = before.cut_short(load, *to);
+                    if left.as_ref() != Some(load) {
+                        self.cut.insert(number, before.tick(*to));
+                    }
+                    left
+                };
+                let loads = before.loads.iter();
+                self.loads = loads.filter_map(|(n, load)| Some((*n, cut_short(*n, load)?))).collect();
+                for ((number, _), load) in &mut self.replaced {
+                    *load = load.as_ref().and_then(|load| cut_short(*number, load));
                 }
             }
             Change::Erase(key) => self.erased.extend([key]),
             Change::Expire(before) => self.earliest = self.earliest.max(Some(self.tick(*before))),
             Change::ForgetColumn => self.is_blind = true,
-            Change::Alter | Change::Tidy => {}
+            Change::Alter | Change::Recast | Change::Tidy => {}
         }
     }
 
