@@ -72,6 +72,7 @@ pub use crate::input::{Input, InputFormat, ReadOptions};
 pub use crate::inspect::ddl::Engine;
 pub use crate::inspect::status::Status;
 pub use crate::inspect::verify::Verification;
+pub use crate::load::correct::Correction;
 pub use crate::load::options::{
     ApplyOptions, ImportOptions, Limit, LoadOptions, LoadReport, Partial, Resnapshot, Revision,
     SnapshotOptions,

@@ -166,11 +166,14 @@ impl Transaction<'_> {
     }
 
     fn may_wait(&self, turn: Turn) -> bool {
-        use Command::{Apply, Rollback, Snapshot, Sync, Undo};
+        use Command::{Apply, Correct, Redo, Rollback, Snapshot, Sync, Undo};
         // Publishing changes no count, so a dry run spares it unless its plan is to be shown.
         let spares_it = self.manner.is_dry_run
             && self.manner.explain.is_none()
-            && matches!(self.command, Snapshot | Apply | Sync | Undo | Rollback);
+            && matches!(
+                self.command,
+                Snapshot | Apply | Sync | Correct | Undo | Redo | Rollback
+            );
         let has_files = !self.draft.state.files.is_empty();
         self.manner.defers || (has_files && (turn == Turn::Early || spares_it))
     }

@@ -50,12 +50,40 @@ pub fn run<'py>(command: &str, call: Call<'py>) -> PyResult<Reply<'py>> {
                 Ok(Answer::Nothing)
             })
         }
-        "undo" => {
+        "undo" | "redo" => {
             let (load, options) = (
                 keywords.one("load")?,
                 keywords.options::<WithdrawOptions>()?,
             );
-            call.revise(async move |table, _| table.undo(load, options).await)
+            match command {
+                "undo" => call.revise(async move |table, _| table.undo(load, options).await),
+                _ => call.revise(async move |table, _| table.redo(load, options).await),
+            }
+        }
+        "correct" => {
+            let (from, to): (Time, Time) = (keywords.one("from_")?, keywords.one("to")?);
+            let (keys, correction) = (
+                keywords.one::<Vec<Vec<String>>>("key")?,
+                keywords.options()?,
+            );
+            let source = call.source()?;
+            call.run(async move |place| {
+                let mut table = place.open().await?;
+                let typed = keys.iter().map(|key| table.key_from(key));
+                let typed = typed.collect::<Result<Vec<_>>>()?;
+                let keys = match source {
+                    Some(_) => place.input(source).await?,
+                    None => typed.into(),
+                };
+                let mut report = table.correct(keys, from, to, &correction).await?;
+                place.notes.append(&mut report.notes);
+                let rows = table.tabulate(&report)?;
+                Ok(Answer::Load(report, rows))
+            })
+        }
+        "erase" if keywords.0.contains("load")? => {
+            let (load, mode) = (keywords.one("load")?, mode(keywords)?);
+            call.revise(async move |table, _| table.erase_load(load, mode).await)
         }
         "rollback" => {
             let (to, options) = (
@@ -120,6 +148,13 @@ pub fn run<'py>(command: &str, call: Call<'py>) -> PyResult<Reply<'py>> {
                 let key = (!key.is_empty()).then(|| table.key_from(&key));
                 let versions = table.history(key.transpose()?, from, to).await?;
                 Ok(Answer::Rows(selection.apply(versions)?.into()))
+            })
+        }
+        "changes" if keywords.0.contains("load")? => {
+            let (load, selection) = (keywords.one("load")?, keywords.options::<Selection>()?);
+            call.run(async move |place| {
+                let changes = place.open().await?.changes_of_load(load).await?;
+                Ok(Answer::Rows(selection.apply(changes)?.into()))
             })
         }
         "changes" | "diff" => {

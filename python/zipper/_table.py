@@ -100,9 +100,12 @@ class Table:
         return self._call("history", options, key=_key_texts(key[0] if len(key) == 1 else key)).rows()
 
     @documented("changes")
-    def changes(self, from_: o.Time, to: o.Time, **options: Unpack[o.Narrowing]) -> Rows:
-        """Every insert, update and delete of a period, which includes both of its ends."""
-        return self._call("changes", options, from_=from_, to=to).rows()
+    def changes(self, from_: o.Time | None = None, to: o.Time | None = None, **options: Unpack[o.Changes]) -> Rows:
+        """Every insert, update and delete of a period, which includes both of its ends, or of one `load`."""
+        if (options.get("load") is None) == (from_ is None or to is None):
+            raise Refused("give either both ends of a period or `load`")
+        period = {} if from_ is None else {"from_": from_, "to": to}
+        return self._call("changes", options, **period).rows()
 
     @documented("diff")
     def diff(self, from_: o.Time, to: o.Time, **options: Unpack[o.Narrowing]) -> Rows:
@@ -147,9 +150,19 @@ class Table:
         """Withdraws a load, as if it had never happened."""
         return self._revise("undo", options, load=load)
 
+    @documented("redo", "yes")
+    def redo(self, load: int, **options: Unpack[o.Withdraw]) -> Revision:
+        """Puts a load that was undone or rolled back in force again, in its old place."""
+        return self._revise("redo", options, load=load)
+
+    @documented("correct")
+    def correct(self, *key: object, keys: o.Frame | o.Path | None = None, **options: Unpack[o.Correct]) -> LoadReport:
+        """Says what was so of some keys from `from_` to `to`, whatever other loads say. Keys are as for `erase`."""
+        return self._call("correct", options, **_named_keys(key, keys)).load_report()
+
     @documented("rollback", "yes")
     def rollback(self, to: o.Time, **options: Unpack[o.Withdraw]) -> Revision:
-        """Forgets everything that is dated after a time."""
+        """Withdraws everything that is dated after a time."""
         return self._revise("rollback", options, to=to)
 
     @documented("erase", "yes")
@@ -157,10 +170,14 @@ class Table:
         """Removes keys for good, and later loads skip them.
 
         Each argument is one key: a value, or a tuple with a value for each key column. Or else `keys` is
-        a frame or a file that has the key columns, or `where` is a condition that some version meets.
+        a frame or a file that has the key columns, or `where` is a condition that some version meets, or
+        `load` is a withdrawn load to forget.
         """
-        if [bool(key), keys is not None, options.get("where") is not None].count(True) != 1:
-            raise Refused("give the keys either as arguments or as `keys`, or else pass `where`")
+        others = [keys, options.get("where"), options.get("load")]
+        if bool(key) + sum(other is not None for other in others) != 1:
+            raise Refused("give the keys either as arguments or as `keys`, or else pass `where` or `load`")
+        if options.get("load") is not None:
+            return self._revise("erase", options)
         source = None if keys is None else lambda: paths_or_frame([keys])
         return self._revise("erase", options, key=[_key_texts(one) for one in key], source=source)
 
@@ -202,6 +219,13 @@ class Table:
         if not options.pop("yes", True) and not options.get("dry_run"):
             raise Refused("no method asks first; pass dry_run=True to see what it would do, or pass yes=True")
         return self._call(command, options, **arguments).revision()
+
+
+def _named_keys(key: Sequence[object], keys: o.Frame | o.Path | None) -> dict[str, object]:
+    if bool(key) == (keys is not None):
+        raise Refused("give the keys either as arguments or as `keys`")
+    source = None if keys is None else lambda: paths_or_frame([keys])
+    return {"key": [_key_texts(one) for one in key], "source": source}
 
 
 def _key_texts(key: object) -> list[str]:

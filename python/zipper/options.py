@@ -152,6 +152,10 @@ class Show(Narrowing, total=False):
     versions: bool
 
 
+class Changes(Narrowing, total=False):
+    load: int | None
+
+
 class History(Narrowing, total=False):
     from_: Time | None
     to: Time | None
@@ -212,3 +216,13 @@ class Alter(Consent, Tidy, total=False):
 
 class Erase(Consent, Reading, total=False):
     where: str | None
+    load: int | None
+
+
+class Correct(Trial, Tidy, Reading, total=False):
+    set: Mapping[str, str] | None
+    delete: bool
+    from_: Time
+    to: Time
+    allow_future: bool
+    defer: bool

@@ -8,7 +8,7 @@ use crate::{AsLoaded, Lake, Result, Table};
 
 #[derive(Args)]
 pub(super) struct AsLoadedFlag {
-    /// Answer as if no later load had been made: what was known after that load, or at that time
+    /// Answer as the table did right after that load, or at that time
     #[arg(long, value_name = "LOAD|TIME")]
     pub as_loaded: Option<AsLoaded>,
 }

@@ -27,15 +27,36 @@ pub(super) struct Period {
     selection: SelectionFlags,
 }
 
-impl Period {
-    pub(super) async fn changes(self, console: &mut Console) -> Result<()> {
+#[derive(Args)]
+pub(super) struct Changes {
+    #[command(flatten)]
+    table: Asked,
+    /// The first time, such as 2024-04-01
+    #[arg(required_unless_present = "load", requires = "to")]
+    from: Option<Time>,
+    /// The last time, which is included
+    to: Option<Time>,
+    /// In place of a period: what the history had right after this load, and lacked right before it
+    #[arg(long, value_name = "N", conflicts_with = "from")]
+    load: Option<u64>,
+    #[command(flatten)]
+    selection: SelectionFlags,
+}
+
+impl Changes {
+    pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let table = self.table.open(console).await?;
-        let changes = table.changes(self.from, self.to).await?;
+        let changes = match self.from.zip(self.to) {
+            Some((from, to)) => table.changes(from, to).await?,
+            None => table.changes_of_load(self.load.unwrap_or_default()).await?,
+        };
         console
             .frame(self.selection.options().apply(changes)?)
             .await
     }
+}
 
+impl Period {
     pub(super) async fn diff(self, console: &mut Console) -> Result<()> {
         let table = self.table.open(console).await?;
         let selection = self.selection.options();

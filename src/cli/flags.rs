@@ -139,7 +139,7 @@ pub(super) struct RowFlags {
     exclude: Vec<String>,
 }
 
-fn assignment(text: &str) -> Result<(String, String)> {
+pub(super) fn assignment(text: &str) -> Result<(String, String)> {
     let parts = text
         .split_once('=')
         .map(|(name, expression)| (unquoted(name), expression.trim().to_owned()));

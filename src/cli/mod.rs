@@ -5,6 +5,7 @@ mod asked;
 mod changes;
 mod cluster;
 mod console;
+mod correct;
 pub mod embedded;
 mod everywhere;
 mod explain;
@@ -100,9 +101,11 @@ enum Command {
     /// Print versions with their start and end, of one key or of all
     #[command(after_help = "Example:\n  zipper history members 42 --from 2024-01-01")]
     History(history::HistoryFlags),
-    /// Print every insert, update and delete of a period
-    #[command(after_help = "Example:\n  zipper changes members 2024-04-01 2024-04-30")]
-    Changes(changes::Period),
+    /// Print every insert, update and delete of a period, or those that one load made
+    #[command(
+        after_help = "Example:\n  zipper changes members 2024-04-01 2024-04-30\n  zipper changes members --load 17"
+    )]
+    Changes(changes::Changes),
     /// Print how the state at one time differs from that at another
     #[command(after_help = "Example:\n  zipper diff members 2024-04-06 2024-04-07")]
     Diff(changes::Period),
@@ -132,13 +135,21 @@ enum Command {
         after_help = "Example:\n  zipper verify members\n  zipper verify members --against full.csv --at 2024-04-07"
     )]
     Verify(verify::Verify),
+    /// Say what was so of a key for a period, whatever other loads say
+    #[command(
+        after_help = "Example:\n  zipper correct members 42 --set \"tier = 'gold'\" --from 2024-04-03 --to 2024-04-08"
+    )]
+    Correct(correct::Correct),
     /// Withdraw a load, as if it had never happened
     #[command(after_help = "Example:\n  zipper undo members 17")]
     Undo(revise::Undo),
-    /// Forget everything that is dated after a time
+    /// Put a load that was undone or rolled back in force again
+    #[command(after_help = "Example:\n  zipper redo members 17")]
+    Redo(revise::Undo),
+    /// Withdraw everything that is dated after a time
     #[command(after_help = "Example:\n  zipper rollback members --to 2024-04-04")]
     Rollback(revise::Rollback),
-    /// Remove a key for good; later loads skip it
+    /// Remove a key for good, so that later loads skip it; or forget a withdrawn load
     #[command(
         after_help = "Example:\n  zipper erase members 42\n  zipper erase members --keys forget.csv --yes"
     )]
@@ -187,7 +198,7 @@ impl Command {
             Self::Init(init) => init.run(console).await,
             Self::Show(show) => show.run(console).await,
             Self::History(history) => history.run(console).await,
-            Self::Changes(period) => period.changes(console).await,
+            Self::Changes(changes) => changes.run(console).await,
             Self::Diff(period) => period.diff(console).await,
             Self::Sql(sql) => sql.run(console).await,
             Self::Serve(serve) => serve.run(console).await,
@@ -195,7 +206,9 @@ impl Command {
             Self::Status(status) => status.run(console).await,
             Self::Log(table) => status::log(&table, console).await,
             Self::Verify(verify) => verify.run(console).await,
+            Self::Correct(correct) => correct.run(console).await,
             Self::Undo(undo) => undo.run(console).await,
+            Self::Redo(redo) => redo.redo(console).await,
             Self::Rollback(rollback) => rollback.run(console).await,
             Self::Erase(erase) => erase.run(console).await,
             Self::Expire(expire) => expire.run(console).await,

@@ -11,7 +11,7 @@ use clap::Args;
 use super::console::{Console, tell};
 use super::flags::{ReadFlags, Target};
 use crate::error::{counted, listed, refuse};
-use crate::{Error, Input, Mode, Result, Revision, Time, WithdrawOptions};
+use crate::{Error, Input, Mode, Result, Revision, Table, Time, WithdrawOptions};
 
 #[derive(Args)]
 pub(super) struct Consent {
@@ -37,7 +37,7 @@ impl Retain {
 }
 
 #[derive(Args)]
-struct WithdrawFlags {
+pub(super) struct WithdrawFlags {
     /// Commit without rewriting any data file; other engines see it after `zipper publish`
     #[arg(long, conflicts_with = "retain")]
     defer: bool,
@@ -46,7 +46,7 @@ struct WithdrawFlags {
 }
 
 impl WithdrawFlags {
-    fn options(&self, mode: Mode) -> WithdrawOptions {
+    pub(super) fn options(&self, mode: Mode) -> WithdrawOptions {
         WithdrawOptions {
             defer: self.defer,
             retain: self.retain.time(),
@@ -137,6 +137,14 @@ pub(super) struct Undo {
 }
 
 impl Undo {
+    /// It loses nothing, and so does not ask.
+    pub(super) async fn redo(mut self, console: &mut Console) -> Result<()> {
+        let mut table = self.target.open(console).await?;
+        self.consent.yes = true;
+        let redo = async |mode| table.redo(self.load, self.landing.options(mode)).await;
+        self.consent.run("redo", console, redo).await
+    }
+
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let mut table = self.target.open(console).await?;
         self.consent
@@ -179,7 +187,7 @@ pub(super) struct Erase {
     #[arg(
         value_name = "KEY_VALUE",
         allow_negative_numbers = true,
-        required_unless_present_any = ["keys", "filter"]
+        required_unless_present_any = ["keys", "filter", "load"]
     )]
     key: Vec<String>,
     /// A file that has the key columns
@@ -188,10 +196,29 @@ pub(super) struct Erase {
     /// The keys of which any version meets this condition; in a lake, in each table that has its columns
     #[arg(long = "where", value_name = "SQL", conflicts_with_all = ["key", "keys"])]
     filter: Option<String>,
+    /// In place of keys: forget what this withdrawn load said
+    #[arg(long, value_name = "N", conflicts_with_all = ["key", "keys", "filter"])]
+    load: Option<u64>,
     #[command(flatten)]
     consent: Consent,
     #[command(flatten)]
     read: ReadFlags,
+}
+
+/// The keys in a file, or else those that were typed.
+pub(super) fn named_keys(
+    table: &Table,
+    typed: &[String],
+    file: Option<PathBuf>,
+    read: ReadFlags,
+) -> Result<Input> {
+    let typed = typed
+        .chunks(table.key().len())
+        .map(|values| table.key_from(values));
+    Ok(match file {
+        Some(path) => Input::files([path], read.options()),
+        None => typed.collect::<Result<Vec<_>>>()?.into(),
+    })
 }
 
 impl Erase {
@@ -232,16 +259,12 @@ impl Erase {
             return self.run_where(condition, console).await;
         }
         let mut table = self.target.open(console).await?;
+        if let Some(load) = self.load {
+            let erase = async |mode| table.erase_load(load, mode).await;
+            return self.consent.run("erase", console, erase).await;
+        }
         let is_typed = self.keys.is_none();
-        let keys = match self.keys {
-            Some(path) => Input::files([path], self.read.options()),
-            None => self
-                .key
-                .chunks(table.key().len())
-                .map(|values| table.key_from(values))
-                .collect::<Result<Vec<_>>>()?
-                .into(),
-        };
+        let keys = named_keys(&table, &self.key, self.keys, self.read)?;
         self.consent
             .run("erase", console, async |mode| match is_typed {
                 true => table.erase_held(keys.clone(), mode).await,

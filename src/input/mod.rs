@@ -30,6 +30,7 @@ mod orc;
 mod origin;
 mod parquet;
 mod postgres;
+mod provenance;
 pub(crate) mod raw;
 pub(crate) mod reader;
 pub(crate) mod recipe;

@@ -9,7 +9,7 @@ use arrow::array::{
 use chrono::{DateTime, NaiveDate, Utc};
 
 use crate::error::Result;
-use crate::model::clock::{Clock, Tick};
+use crate::model::clock::Clock;
 use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Ledger, Load, Signature, Standing};
 
@@ -35,11 +35,13 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
         };
         let is_first = load.sync.as_ref().is_some_and(|run| run.run == load.number);
         let gap = (load.followed()).and_then(|followed| followed.gap.as_ref().filter(|_| is_first));
+        let erased = load.is_erased.then(|| "erased".into());
         let note = load
             .extent
             .words()
             .chain(gap.map(|why| format!("a new snapshot, since {why}")))
             .chain(standing)
+            .chain(erased)
             .chain(gaps.remove(&load.number))
             .reduce(|a, b| format!("{a}; {b}"));
         (
@@ -47,7 +49,7 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
             LogRow {
                 load: Some(load),
                 kind: load.kind,
-                at: meant_at(load, clock),
+                at: load.meant_at(clock),
                 ran_at: load.ran_at,
                 millis: load.millis,
                 note,
@@ -97,9 +99,12 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
         ),
         (
             "kind",
-            Arc::new(StringArray::from_iter_values(
-                lines().map(|line| line.kind.to_string()),
-            )),
+            Arc::new(StringArray::from_iter_values(lines().map(
+                |line| match line.load {
+                    Some(load) if load.extent.corrects => "correct".into(),
+                    _ => line.kind.to_string(),
+                },
+            ))),
         ),
         ("at", clock.column(lines().map(|line| line.at).collect())),
         (
@@ -143,20 +148,14 @@ pub(crate) fn rows(ledger: &Ledger, clock: &Clock) -> Result<RecordBatch> {
     ])?)
 }
 
-/// A load's `at`, unless it is only the day on which an increment of other days happened to run.
-fn meant_at(load: &Load, clock: &Clock) -> Option<Tick> {
-    let is_day_of_run = clock.day(load.at) == clock.day(clock.tick(load.ran_at.into()));
-    let has_own_times = load.kind == Kind::Apply && load.span != (load.at, load.at);
-    (!(is_day_of_run && has_own_times)).then_some(load.at)
-}
-
 /// If most loads speak of the day after the one before, a note for each that does not, by load number.
 fn missing_days(ledger: &Ledger, clock: &Clock) -> HashMap<u64, String> {
     let mut periods = BTreeMap::<(NaiveDate, NaiveDate), u64>::new();
-    for load in ledger.in_force() {
+    for load in ledger.in_force().filter(|load| !load.extent.corrects) {
         let last = load.last_tick().unwrap_or(load.span.1);
         // A job that fetched the changes up to its `at` speaks of the quiet days at the end too.
-        let last = meant_at(load, clock)
+        let last = load
+            .meant_at(clock)
             .filter(|_| last == load.span.1)
             .map_or(last, |at| at.max(last));
         periods.insert((clock.day(load.span.0), clock.day(last)), load.number);

@@ -12,6 +12,7 @@ use crate::model::layout::Layout;
 use crate::store::commit::delta;
 use crate::store::commit::erased::Erased;
 use crate::store::commit::log::{self, Author, Commit, ForeignChange, Versions};
+use crate::store::commit::state::State;
 use crate::store::commit::sweep;
 use crate::store::file::entry::FileEntry;
 use crate::store::names::{self, Area, LOG_FOLDER, Stamp};
@@ -72,6 +73,22 @@ pub(crate) fn run(workspace: &Workspace, commit: &Commit) -> Result<Verification
         counted(versions, "version")
     ));
     Ok(found)
+}
+
+/// What is wrong with the first key whose versions make no chain.
+pub(crate) fn first_chain_fault(workspace: &Workspace, state: &State) -> Result<Option<String>> {
+    let layout = Layout::new(&state.settings)?;
+    let visit = |first: &mut Option<String>, chain: &[(Tick, Tick)], key: &dyn Fn() -> String| {
+        if first.is_none() {
+            *first = chain_fault(layout.clock(), chain)
+                .map(|fault| format!("the key {} {fault}", key()));
+        }
+    };
+    let files: Vec<_> = state.history_files().cloned().collect();
+    Ok(chains::walk(workspace, &layout, &files, visit)?
+        .into_iter()
+        .flatten()
+        .next())
 }
 
 /// Tells damage, which is a finding, from a failure to look.
@@ -236,7 +253,6 @@ mod tests {
     use crate::storage::Storage;
     use crate::store::commit::command::Command;
     use crate::store::commit::draft::{Decision, Draft};
-    use crate::store::commit::state::State;
     use crate::store::sink::Sink;
 
     /// No command writes such rows, so they are put in through the store.

@@ -2,11 +2,12 @@
 
 use super::merge::{Merged, NewLoad};
 use super::options::LoadOptions;
+use super::staged::StagedInput;
 use crate::error::{Error, Result, listed, refusal, refuse};
 use crate::model::clock::{Clock, Tick};
 use crate::model::extent::Extent;
 use crate::model::fold::Counts;
-use crate::model::ledger::{Kind, Ledger, Load, Standing, check_kept};
+use crate::model::ledger::{Kind, Ledger, Load, check_kept};
 
 /// By default a snapshot may not lack both more rows and a greater percentage than any of these.
 const PLAUSIBLE_DELETES: [(u64, u64); 2] = [(100, 10), (10, 50)];
@@ -36,34 +37,50 @@ pub(super) fn rivals(ledger: &Ledger, kind: Kind, at: Tick) -> impl Iterator<Ite
         .filter(move |load| load.kind == kind && load.at == at)
 }
 
-/// Without a load, the table at its first tick follows from the tick before.
-pub(crate) fn check_withdrawable(ledger: &Ledger, clock: &Clock, load: &Load) -> Result<()> {
-    check_kept(ledger.earliest, clock, load.span.0 - 1)
-        .map_err(|error| error.within(format!("load {}", load.number)))
+/// Without what a load says from the tick `first` on, the table there follows from the tick before.
+pub(crate) fn check_withdrawable(
+    ledger: &Ledger,
+    clock: &Clock,
+    load: u64,
+    first: Tick,
+) -> Result<()> {
+    check_kept(ledger.earliest, clock, first - 1)
+        .map_err(|error| error.within(format!("load {load}")))
 }
 
 impl Admission<'_> {
-    /// Weighs it against its rivals. `lack` is a refusal that only a repeat escapes, and `digest`
-    /// gives the input's digest as it would have been at a load of that number, if it would have had one.
-    pub(super) fn before_merge(
-        &self,
-        mut digest: impl FnMut(u64) -> Result<Option<String>>,
-        lack: Option<Error>,
-    ) -> Result<Verdict> {
-        let NewLoad { kind, at, .. } = self.new;
-        let mut rivals: Vec<_> = rivals(self.ledger, kind, at).collect();
-        rivals.retain(|load| load.extent.rivals(self.extent) && !self.options.is_live);
-        let mut verdict = Verdict::default();
-        for load in rivals
-            .iter()
-            .filter(|load| load.standing == Standing::InForce)
-        {
-            if digest(load.number)?.as_ref() == Some(&load.digest) {
-                verdict.repeats = Some(load.number);
-                break;
-            }
+    pub(super) fn is_rival(&self, load: &Load) -> bool {
+        (load.kind, load.at) == (self.new.kind, self.new.at)
+            && load.extent.rivals(self.extent)
+            && !self.options.is_live
+    }
+
+    /// The loads in force that it may repeat or replace.
+    pub(super) fn rivals(&self) -> impl Iterator<Item = &Load> {
+        self.ledger.in_force().filter(|load| self.is_rival(load))
+    }
+
+    /// Whether nothing but the order of loads tells its changes from others of their time.
+    pub(super) fn is_ordered_by_loads(&self, staged: &StagedInput) -> bool {
+        self.new.kind == Kind::Apply
+            && !staged.is_ordered
+            && !self.extent.corrects
+            && !self.options.is_live
+    }
+
+    /// Weighs it against its rivals, of which it repeats those in `repeated`. `lack` is a refusal that
+    /// only a repeat escapes.
+    pub(super) fn before_merge(&self, repeated: &[u64], lack: Option<Error>) -> Result<Verdict> {
+        let kind = self.new.kind;
+        let mut verdict = Verdict {
+            repeats: repeated.first().copied(),
+            replaces: Vec::new(),
+        };
+        let mut rivals: Vec<_> = self.rivals().collect();
+        rivals.retain(|load| !repeated.contains(&load.number));
+        if self.options.replace && self.rivals().next().is_none() {
+            self.check_nothing_missed()?;
         }
-        rivals.retain(|load| Some(load.number) != verdict.repeats);
         if verdict.repeats.is_none() || (self.options.replace && !rivals.is_empty()) {
             check_kept(self.ledger.earliest, self.clock, self.first_needed())?;
         }
@@ -84,8 +101,7 @@ impl Admission<'_> {
     /// the tick before it.
     fn first_needed(&self) -> Tick {
         let first = self.new.span.0;
-        let says_less =
-            |load: &Load| !load.extent.is_whole() && (load.span.0..=load.span.1).contains(&first);
+        let says_less = |load: &Load| !load.extent.is_whole() && load.speaks_of((first, first));
         let needs_past =
             Some(first) == self.ledger.earliest && self.ledger.in_force().any(says_less);
         first - i64::from(needs_past)
@@ -101,7 +117,9 @@ impl Admission<'_> {
             );
         }
         let mut changes = rivals.iter().filter(|load| load.kind == Kind::Apply);
-        changes.try_for_each(|load| check_withdrawable(self.ledger, self.clock, load))
+        changes.try_for_each(|load| {
+            check_withdrawable(self.ledger, self.clock, load.number, load.span.0)
+        })
     }
 
     /// Refuses what the merge has shown to be implausible. `open_rows` is the table's size before it.
@@ -196,35 +214,24 @@ impl Admission<'_> {
         )
     }
 
-    /// A job that forgets the condition of the night before brings the deleted rows back.
-    pub(super) fn note_forgotten_deletes(&self) -> Option<String> {
-        let is_alike = |load: &&Load| {
-            load.kind == self.new.kind && load.extent.keys_only == self.extent.keys_only
-        };
-        let last = self.ledger.in_force().filter(is_alike).last()?;
-        let condition = last
-            .deleted_when
-            .as_ref()
-            .filter(|_| self.options.deleted_when.is_none())?;
-        Some(format!(
-            "load {} had [`deleted_when`] \"{condition}\", and this one has none; if that is a slip, undo this load, and keep the option with [`remember`]",
-            last.number
-        ))
-    }
-
     /// An increment that was loaded without a time has the day that it ran, which is seldom the day
-    /// of its rows. So whoever means to replace it may miss it.
-    pub(super) fn note_unreplaced(&self) -> Option<String> {
-        let at = self.new.at;
-        let spans_it = |load: &&Load| {
-            load.kind == Kind::Apply && load.span.0 <= at && Some(at) <= load.last_tick()
+    /// of its rows. So whoever means to replace it would miss it.
+    fn check_nothing_missed(&self) -> Result<()> {
+        let NewLoad { kind, at, .. } = self.new;
+        let is_missed = |load: &&Load| {
+            (load.kind, kind) == (Kind::Apply, Kind::Apply)
+                && !load.extent.corrects
+                && load.meant_at(self.clock).is_none()
+                && load.speaks_of((at, at))
         };
-        let load = self.ledger.in_force().filter(spans_it).last()?;
-        Some(format!(
-            "nothing was replaced: load {} spans {}, but its [`at`] is {}; if it is the bad one, withdraw it with `zipper undo`",
-            load.number,
+        let Some(load) = self.ledger.in_force().filter(is_missed).last() else {
+            return Ok(());
+        };
+        refuse!(
+            "[`replace`] finds no load of {}, but load {} spans that time and had no [`at`]; \
+             if it is the bad one, withdraw it with `zipper undo`, and if not, leave out [`replace`]",
             self.clock.show(at),
-            self.clock.show(load.at)
-        ))
+            load.number
+        )
     }
 }

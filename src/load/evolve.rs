@@ -17,13 +17,15 @@ use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::input::ReadOptions;
 use crate::input::convert::Converter;
 use crate::load::staged::StagedInput;
-use crate::model::clock::Tick;
+use crate::model::clock::{OPEN, Tick};
 use crate::model::is_among;
 use crate::model::keys::sorted_places;
 use crate::model::layout::Layout;
 use crate::model::settings::Settings;
+use crate::model::types::Type;
 use crate::plan::{self, Batches, Figure, Finding, Operator, Source, Task};
 use crate::store::commit::draft::Draft;
+use crate::store::commit::state::State;
 use crate::store::file::data_file::DataFile;
 use crate::store::file::encode;
 use crate::store::file::entry::FileEntry;
@@ -33,6 +35,27 @@ use crate::store::workspace::Workspace;
 /// Makes the staged columns the table's. Those that are new came at `since`.
 pub(crate) fn adopt(draft: &mut Draft, staged: &mut StagedInput, since: Tick) -> Result<()> {
     staged.settings.check()?;
+    for (old, new) in draft
+        .state
+        .settings
+        .columns
+        .iter()
+        .zip(&staged.settings.columns)
+    {
+        if old.kind != new.kind
+            && new.kind == Type::String
+            && let Some(load) = draft.state.ledger.scoped_by(old)
+        {
+            let error = refusal!(
+                "{} has values that do not fit the column '{}', which must stay {} because the scope of load {load} reads it; \
+                 mend them with [`set`], or drop such rows with [`filter`]",
+                staged.summary,
+                old.name,
+                old.kind
+            );
+            return Err(error.in_column(&old.name));
+        }
+    }
     if let width @ 1.. = draft.state.settings.columns.len() {
         for column in &mut staged.settings.columns[width..] {
             (column.since, column.added_by) = (Some(since), Some(draft.state.ledger.next_number()));
@@ -41,12 +64,33 @@ pub(crate) fn adopt(draft: &mut Draft, staged: &mut StagedInput, since: Tick) ->
     reshape(draft, staged.settings.clone())
 }
 
-/// Drops the added columns that no load in force can have filled, and names them.
-pub(crate) fn drop_orphans(draft: &mut Draft) -> Result<Vec<String>> {
-    let (mut settings, latest) = (
-        draft.state.settings.clone(),
-        draft.state.ledger.in_force().last().map(|load| load.number),
-    );
+/// Lets loads lack an added column that no load in force can have filled, until the one that added it
+/// is back. Returns notes.
+pub(crate) fn follow_loads(state: &mut State) -> Vec<String> {
+    let latest = state.ledger.in_force().last().map(|load| load.number);
+    let mut notes = Vec::new();
+    for column in &mut state.settings.columns {
+        let Some(load) = column
+            .added_by
+            .and_then(|load| state.ledger.load(load).ok())
+        else {
+            continue;
+        };
+        if load.is_in_force() {
+            column.since = Some(load.span.0);
+        } else if column.added_by > latest && column.since.replace(OPEN) != Some(OPEN) {
+            notes.push(format!(
+                "the column '{}' is empty now, and loads may lack it; `zipper alter` with [`drop`] removes it",
+                column.name
+            ));
+        }
+    }
+    notes
+}
+
+/// Drops the columns that were added after the load `latest`, and names them.
+pub(crate) fn drop_added_after(draft: &mut Draft, latest: Option<u64>) -> Result<Vec<String>> {
+    let mut settings = draft.state.settings.clone();
     // The journal knows a partial row's columns by their places, so none goes from the middle.
     let last_kept = settings
         .columns

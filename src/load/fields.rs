@@ -24,8 +24,8 @@ pub(crate) const SEQUENCE: &str = "zipper_sequence";
 pub(crate) const DELETED: &str = "zipper_deleted";
 /// The columns that a partial row holds. It is empty for a whole row and for a delete.
 pub(crate) const HELD: &str = "zipper_held";
-/// The hash of the row's latest columns, if the table has any.
-pub(crate) const LATEST_HASH: &str = "zipper_latest_hash";
+/// The hash of the row's details, if the table has any.
+pub(crate) const DETAIL_HASH: &str = "zipper_detail_hash";
 /// Whether a version meets the scope of a snapshot that has one.
 pub(crate) const IN_SCOPE: &str = "zipper_in_scope";
 pub(crate) const END_TICK: &str = "zipper_end_tick";
@@ -35,18 +35,18 @@ pub(crate) const PLACE: &str = "zipper_place";
 
 /// What staging adds to each row of a load.
 pub(crate) fn added(layout: &Layout, kind: Kind) -> &'static [&'static str] {
-    match (kind, layout.has_latest()) {
+    match (kind, layout.hashes_details()) {
         (Kind::Apply, false) => &[HASH, TICK, TIME, SEQUENCE, DELETED, HELD],
-        (Kind::Apply, true) => &[HASH, LATEST_HASH, TICK, TIME, SEQUENCE, DELETED, HELD],
+        (Kind::Apply, true) => &[HASH, DETAIL_HASH, TICK, TIME, SEQUENCE, DELETED, HELD],
         (Kind::Import, _) => &[HASH, TICK, TIME, END_TICK, END_TIME],
         (_, false) => &[HASH],
-        (_, true) => &[HASH, LATEST_HASH],
+        (_, true) => &[HASH, DETAIL_HASH],
     }
 }
 
 pub(crate) fn field(name: &str) -> FieldRef {
     let kind = match name {
-        HASH | LATEST_HASH | PLACE => DataType::UInt64,
+        HASH | DETAIL_HASH | PLACE => DataType::UInt64,
         SEQUENCE | HELD => DataType::Binary,
         DELETED | IN_SCOPE => DataType::Boolean,
         _ => DataType::Int64,
@@ -92,14 +92,14 @@ pub(crate) fn numbers<'a, T: ArrowPrimitiveType>(
     Ok(values.values())
 }
 
-/// A hash of all that matters in each row: its compared columns, and its latest ones.
+/// A hash of all that matters in each row: its compared columns, and its details.
 pub(crate) fn contents(batch: &RecordBatch) -> Result<ScalarBuffer<u64>> {
     let hashes = column(batch, HASH)?.as_primitive::<UInt64Type>().values();
-    let Some(latest) = batch.column_by_name(LATEST_HASH) else {
+    let Some(details) = batch.column_by_name(DETAIL_HASH) else {
         return Ok(hashes.clone());
     };
     let both = hashes
         .iter()
-        .zip(latest.as_primitive::<UInt64Type>().values());
+        .zip(details.as_primitive::<UInt64Type>().values());
     Ok(both.map(|(a, b)| a.wrapping_add(*b)).collect())
 }

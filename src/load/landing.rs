@@ -1,32 +1,26 @@
 //! Takes staged rows through admission and the merge, into the draft.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-
 use super::admit::{Admission, Verdict};
 use super::merge::{Goal, Merge, Merged, NewLoad};
 use super::options::{LoadReport, MissingKeys, Outcome};
-use super::stage::{OpenInput, Request, StagedRows};
-use super::{evolve, record, refold};
-use crate::error::{Error, ErrorKind, Result, counted};
+use super::stage::{Request, StagedRows};
+use super::variants::Variants;
+use super::{evolve, left_out, record, refold, repeats};
+use crate::error::{Error, Result, counted, listed};
 use crate::load::staged::StagedInput;
 use crate::model::clock::Tick;
-use crate::model::ledger::{Kind, Ledger, Standing};
-use crate::model::settings::TableOptions;
+use crate::model::ledger::{self, Kind, Ledger, Standing};
 use crate::model::types::Column;
 use crate::store::commit::draft::{Decision, Draft};
 
 pub(super) struct Landing<'a> {
-    request: Request<'a>,
-    /// The input as it is staged under each of the table's former settings that was needed. `None`
-    /// if those refuse it.
-    former: HashMap<usize, Option<(StagedInput, StagedRows)>>,
+    variants: Variants<'a>,
 }
 
 impl<'a> Landing<'a> {
     pub(super) fn new(request: Request<'a>) -> Self {
-        let former = HashMap::new();
-        Self { request, former }
+        let variants = Variants::new(request);
+        Self { variants }
     }
 
     pub(super) fn run_whole(
@@ -48,17 +42,21 @@ impl<'a> Landing<'a> {
         staged: &mut StagedInput,
         rows: StagedRows,
     ) -> Result<Option<Decision<Outcome>>> {
-        let (kind, options) = (self.request.timing.kind, self.request.options);
+        let request = &self.variants.request;
+        let (kind, options, input) = (request.timing.kind, request.options, request.input);
         let before = draft.state.ledger.clone();
         let clock = draft.state.settings.clock.clone();
         let new = NewLoad {
             number: before.next_number(),
             kind,
             at,
-            span: staged
-                .span
-                .filter(|_| kind == Kind::Apply)
-                .unwrap_or((at, at)),
+            span: match options.corrects_until {
+                Some(last) => (at, last),
+                None => staged
+                    .span
+                    .filter(|_| kind == Kind::Apply)
+                    .unwrap_or((at, at)),
+            },
             samples_updates: options.max_updates.is_some(),
         };
         let admission = Admission {
@@ -68,14 +66,18 @@ impl<'a> Landing<'a> {
             new,
             extent: &staged.extent.clone(),
         };
-        let verdict = self.admit(draft, &admission, staged, &rows)?;
+        let mut line = record::line(draft, new, staged, options);
+        if admission.is_ordered_by_loads(staged) {
+            line.fingerprint = input.fingerprint(&draft.workspace.context)?;
+        }
+        let verdict = self.admit(draft, &admission, &line, staged, &rows)?;
         if let Some(number) = verdict.repeats {
             return skip(draft, &before, number, verdict.replaces).map(Some);
         }
 
         let open_rows = draft.state.open_rows();
         evolve::adopt(draft, staged, new.span.0)?;
-        record::begin(draft, new, staged, options);
+        draft.state.ledger.loads.push(line);
         let mut merged = merge(draft, &before, new, staged, rows)?;
         if merged.compared.needs_whole_rows {
             return Ok(None);
@@ -86,7 +88,7 @@ impl<'a> Landing<'a> {
             notes: std::mem::take(&mut staged.notes),
             ..LoadReport::new(new.number, merged.counts())
         };
-        report.notes.extend(notes(&admission, &report, &merged));
+        report.notes.extend(notes(&report, &merged));
         let missing = MissingKeys {
             count: merged.compared.unknown,
             keys: std::mem::take(&mut merged.compared.unknown_keys),
@@ -100,6 +102,7 @@ impl<'a> Landing<'a> {
         &mut self,
         draft: &mut Draft,
         admission: &Admission<'_>,
+        line: &ledger::Load,
         staged: &mut StagedInput,
         rows: &StagedRows,
     ) -> Result<Verdict> {
@@ -115,86 +118,22 @@ impl<'a> Landing<'a> {
             return Ok(Verdict::default());
         }
         let lack = staged.lack.take();
-        let mut digests = HashMap::new();
-        let digest_at = |rival: u64| {
-            let mut former = draft.state.former_settings.iter();
-            let era = former.position(|(last_load, _)| rival <= *last_load);
-            if let Entry::Vacant(slot) = digests.entry(era) {
-                let input = match era {
-                    None => Some((&*staged, rows)),
-                    Some(era) => self.staged_as_before(draft, era)?,
-                };
-                // Rows that the present settings take for copies may have been two different ones.
-                slot.insert(
-                    match input
-                        .map(|input| digest(draft, admission, input))
-                        .transpose()
-                    {
-                        Err(error) if era.is_some() && error.kind() == ErrorKind::Refused => None,
-                        digest => digest?,
-                    },
-                );
-            }
-            Ok(digests[&era].clone())
+        let variants = &mut self.variants;
+        let repeated = repeats::find(draft, admission, variants, line, (staged, rows))?;
+        let verdict = admission.before_merge(&repeated, lack)?;
+        if verdict.repeats.is_none() && !draft.workspace.context.only_plans() {
+            left_out::check(draft, admission, variants, staged, rows)?;
+        }
+        let ledger = &mut draft.state.ledger;
+        let (successor, moment) = match verdict.repeats {
+            Some(repeated) => (repeated, ledger.after_next_event()),
+            None => (admission.new.number, ledger.after_next_load()),
         };
-        let verdict = admission.before_merge(digest_at, lack)?;
-        let successor = verdict.repeats.unwrap_or(admission.new.number);
         for replaced in &verdict.replaces {
-            draft.state.ledger.loads[*replaced as usize - 1].standing =
-                Standing::ReplacedBy(successor);
+            ledger.set_standing(*replaced, Standing::ReplacedBy(successor), moment);
         }
         Ok(verdict)
     }
-
-    fn staged_as_before(
-        &mut self,
-        draft: &Draft,
-        era: usize,
-    ) -> Result<Option<(&StagedInput, &StagedRows)>> {
-        if let Entry::Vacant(slot) = self.former.entry(era) {
-            let (_, settings) = &draft.state.former_settings[era];
-            let repeated = TableOptions {
-                columns: self.request.repeated.columns.clone(),
-                ..TableOptions::default()
-            };
-            let request = Request {
-                repeated: &repeated,
-                may_stream: None,
-                ..self.request.clone()
-            };
-            let input = OpenInput::new(&draft.workspace, settings, request);
-            slot.insert(
-                match input.and_then(|input| input.stage(&draft.workspace, None)) {
-                    Err(error) if error.kind() == ErrorKind::Refused => None,
-                    staged => Some(staged?),
-                },
-            );
-        }
-        Ok(self.former[&era]
-            .as_ref()
-            .map(|(staged, rows)| (staged, rows)))
-    }
-}
-
-fn digest(
-    draft: &Draft,
-    admission: &Admission<'_>,
-    (staged, rows): (&StagedInput, &StagedRows),
-) -> Result<String> {
-    let new = admission.new;
-    let merge = Merge::new(
-        &draft.workspace,
-        &draft.state,
-        admission.ledger,
-        Some((new, staged)),
-        Goal::Digest,
-    )?;
-    let runs = rows
-        .runs()
-        .iter()
-        .filter(|run| run.date.is_none_or(|date| date == new.at));
-    let merged = merge.run(&[], runs.cloned().collect())?;
-    Ok(merged.digest())
 }
 
 /// A repeat adds nothing, but still withdraws what it replaces.
@@ -209,6 +148,14 @@ fn skip(
         return Ok(Decision::Discard(report.into()));
     }
     refold::draft(draft, before)?;
+    let note = format!(
+        "load {repeats} came again, and replaced load {}",
+        listed(&replaced)
+    );
+    draft
+        .state
+        .ledger
+        .record(Kind::Undo, None, note, draft.began);
     Ok(Decision::Commit(LoadReport { replaced, ..report }.into()))
 }
 
@@ -229,10 +176,10 @@ fn merge(
     }
 }
 
-fn notes(admission: &Admission<'_>, report: &LoadReport, merged: &Merged) -> Vec<String> {
+fn notes(report: &LoadReport, merged: &Merged) -> Vec<String> {
     let (unknown, erased) = (merged.compared.unknown, merged.skipped.rows);
     let folded = &merged.folded;
-    let mut notes = Vec::from_iter(admission.note_forgotten_deletes());
+    let mut notes = Vec::new();
     if unknown > 0 {
         notes.push(format!(
             "the input has {} that the table lacks at that time",
@@ -247,8 +194,6 @@ fn notes(admission: &Admission<'_>, report: &LoadReport, merged: &Merged) -> Vec
             "versions: {} added, {} removed, {} with another end",
             folded.added, folded.removed, folded.changed
         ));
-    } else if admission.options.replace && admission.new.kind == Kind::Apply {
-        notes.extend(admission.note_unreplaced());
     }
     notes
 }

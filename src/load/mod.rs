@@ -7,10 +7,12 @@
 
 pub(crate) mod admit;
 pub(crate) mod copies;
+pub(crate) mod correct;
 pub(crate) mod evolve;
 pub(crate) mod fields;
 pub(crate) mod import;
 mod landing;
+mod left_out;
 pub(crate) mod merge;
 pub(crate) mod omissions;
 pub(crate) mod options;
@@ -18,10 +20,12 @@ pub(crate) mod publish;
 mod record;
 pub(crate) mod refold;
 pub(crate) mod remember;
+mod repeats;
 mod resnapshot;
 pub(crate) mod splice;
 pub(crate) mod stage;
 pub(crate) mod staged;
+mod variants;
 
 use self::landing::Landing;
 use self::merge::{Goal, Merge, NewLoad};
@@ -29,7 +33,7 @@ use self::options::{LoadOptions, Outcome};
 use self::stage::sieve::Sieve;
 use self::stage::timing::Timing;
 use self::stage::{OpenInput, Request};
-use crate::error::{Result, refuse};
+use crate::error::{Result, refusal, refuse};
 use crate::input::Input;
 use crate::model::clock::Tick;
 use crate::model::extent::Scope;
@@ -54,9 +58,13 @@ pub(crate) fn run(
     let state = &draft.state;
     let timing = Timing::of(&state.settings.clock, kind, options)?;
     let at = timing.at;
-    let is_blank = state.files.is_empty()
-        && state.ledger.in_force().next().is_none()
-        && state.erased.is_none();
+    let has_own_times =
+        kind == Kind::Apply && (state.settings.time.is_some() || input.is_change_log());
+    if options.at.is_none() && !has_own_times {
+        check_undated(draft, input)?;
+    }
+    let is_blank =
+        state.files.is_empty() && state.ledger.kept().next().is_none() && state.erased.is_none();
     let has_rows = kind == Kind::Snapshot && !options.keys_only;
     let request = Request {
         input,
@@ -86,6 +94,22 @@ pub(crate) fn run(
     }
     let snapshots = resnapshot::doubtful(&input.outline, options, is_blank);
     resnapshot::settle(draft, decision, snapshots, source, options)
+}
+
+/// A file of another day is not taken for today's.
+fn check_undated(draft: &Draft, input: &Input) -> Result<()> {
+    let clock = &draft.state.settings.clock;
+    let today = clock.day(clock.now());
+    for (file, date) in input.named_dates(&draft.workspace.context)? {
+        if (date - today).num_days().abs() > 1 {
+            let error = refusal!(
+                "{file} has the date {date} in its path, and would be loaded as of today; \
+                 pass [`dated`] to take that date, or say which with [`at`]"
+            );
+            return Err(error.in_file(file));
+        }
+    }
+    Ok(())
 }
 
 fn sieve(draft: &Draft, at: Tick, options: &LoadOptions) -> Result<Option<Sieve>> {

@@ -8,7 +8,7 @@ use arrow::compute::kernels::zip::zip;
 
 use crate::error::Result;
 use crate::load::options::Partial;
-use crate::model::extent::Held;
+use crate::model::held::Held;
 use crate::model::types::Column;
 
 /// Puts a column's default, if it has one, into the rows that are deletes or that leave it out.

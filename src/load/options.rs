@@ -15,6 +15,7 @@ use crate::model::from_text::deserialize_from_text;
 use crate::model::keys::KeyText;
 use crate::model::ledger::Kind;
 use crate::model::log_order::Reading;
+use crate::model::row_rules::RowRules;
 use crate::model::time::Time;
 
 /// How many rows a load may delete or update before it is taken for a broken export.
@@ -130,7 +131,7 @@ pub struct LoadOptions {
     pub deleted_when: Option<String>,
     /// Columns that expressions may read, but that are not stored.
     pub exclude: Vec<String>,
-    /// By default a snapshot is refused if it is empty, or lacks both over 10% and over 100 of the rows.
+    /// By default a snapshot is refused if it is empty, or lacks over 10% and 100 of the rows, or over half and 10.
     pub max_deletes: Option<Limit>,
     /// By default there is no limit.
     pub max_updates: Option<Limit>,
@@ -157,6 +158,9 @@ pub struct LoadOptions {
     pub(crate) is_live: bool,
     #[serde(skip)]
     pub(crate) partial: Option<Partial>,
+    /// The last tick of a correction.
+    #[serde(skip)]
+    pub(crate) corrects_until: Option<i64>,
     #[serde(skip)]
     pub(crate) resnapshot: Option<Resnapshot>,
     /// The snapshot whose rows alone are read of a change log.
@@ -251,6 +255,14 @@ impl LoadOptions {
             refuse!("[`keys_only`] says nothing of columns, so leave out [`evolve`]");
         }
         Ok(())
+    }
+
+    pub(crate) fn rules(&self) -> RowRules {
+        RowRules {
+            set: self.set.clone(),
+            filter: self.filter.clone(),
+            deleted_when: self.deleted_when.clone(),
+        }
     }
 
     pub(crate) fn recipe(&self) -> Result<Recipe> {

@@ -12,26 +12,34 @@ use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
 use crate::store::workspace::Workspace;
 
-/// Puts the load in force, as the merge needs it to be.
-pub(super) fn begin(draft: &mut Draft, new: NewLoad, staged: &StagedInput, options: &LoadOptions) {
-    draft.state.ledger.loads.push(Load {
+/// The load's line in the ledger, as the merge needs it to be.
+pub(super) fn line(
+    draft: &Draft,
+    new: NewLoad,
+    staged: &StagedInput,
+    options: &LoadOptions,
+) -> Load {
+    Load {
         number: new.number,
         kind: new.kind,
         at: new.at,
         span: new.span,
         digest: String::new(),
         standing: Standing::InForce,
+        past: Vec::new(),
+        is_erased: false,
         counts: Counts::default(),
         log_origin: staged.log_origin,
         reading: options.reading.clone(),
         extent: staged.extent.clone(),
-        deleted_when: options.deleted_when.clone(),
+        rules: options.rules(),
+        fingerprint: None,
         sync: None,
         inputs: staged.summary.clone(),
         ran_at: draft.began,
         millis: 0,
         signature: Signature::default(),
-    });
+    }
 }
 
 /// Writes the files, and completes the load's line.
@@ -51,12 +59,12 @@ pub(crate) fn write_files(workspace: &Workspace, state: &mut State, sunk: Sunk) 
     let layout = crate::model::layout::Layout::new(&state.settings)?;
     splice::finish(workspace, &layout, &mut state.files, sunk)?;
 
-    // A journal file goes once it has no line in force. Other dead lines go when files are joined.
+    // A journal file goes once it has no line that is kept. Other dead lines go when files are joined.
     let visibility = state.ledger.visibility();
     let is_dead = |file: &FileEntry| {
-        let holds = |load| visibility.holds(load, file.starts.0);
+        let keeps = |load| visibility.keeps(load, file.starts.0);
         file.loads
-            .is_some_and(|(first, last)| !(first..=last).any(holds))
+            .is_some_and(|(first, last)| !(first..=last).any(keeps))
     };
     state.files.retain(|file| !is_dead(file));
     Ok(())

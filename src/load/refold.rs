@@ -1,4 +1,4 @@
-//! Brings the versions in line with a ledger from which loads were withdrawn.
+//! Brings the versions in line with a ledger in which loads stand otherwise.
 
 use super::merge::{Goal, Merge};
 use super::options::Revision;
@@ -9,17 +9,21 @@ use crate::store::commit::draft::Draft;
 use crate::store::commit::state::State;
 use crate::store::workspace::Workspace;
 
-/// The draft's ledger differs from `before` by withdrawals.
+/// The draft's ledger differs from `before` by the standing of some loads.
 pub(crate) fn draft(draft: &mut Draft, before: &Ledger) -> Result<Revision> {
-    let mut revision = state(&draft.workspace, &mut draft.state, before)?;
-    let note = |name| format!("the column '{name}' goes with the load that added it");
-    revision.notes = evolve::drop_orphans(draft)?.into_iter().map(note).collect();
+    let mut revision = state(&draft.workspace, &mut draft.state, before, Goal::Write)?;
+    revision.notes = evolve::follow_loads(&mut draft.state);
     Ok(revision)
 }
 
-/// The same for a state that need not be committed. Its columns stay.
-pub(crate) fn state(workspace: &Workspace, state: &mut State, before: &Ledger) -> Result<Revision> {
-    let merge = Merge::new(workspace, state, before, None, Goal::Write)?;
+/// The same for a state that need not be committed.
+pub(crate) fn state(
+    workspace: &Workspace,
+    state: &mut State,
+    before: &Ledger,
+    goal: Goal,
+) -> Result<Revision> {
+    let merge = Merge::new(workspace, state, before, None, goal)?;
     let merged = merge.run(&state.files, Vec::new())?;
     let loads = before.loads.iter().zip(state.ledger.loads.iter());
     let touched = loads.filter(|(old, new)| old.standing != new.standing);

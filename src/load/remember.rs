@@ -8,6 +8,8 @@ use serde_json::{Map, Value};
 use super::options::LoadOptions;
 use crate::error::Result;
 use crate::input::{Input, ReadOptions};
+use crate::model::row_rules::RowRules;
+use crate::model::settings::Settings;
 use crate::store::commit::state::State;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -65,6 +67,30 @@ pub(crate) fn complete(
     }
     if options.remember && chosen != before {
         state.remembered.insert(command, chosen);
+    }
+    Ok(())
+}
+
+/// Makes the remembered options and the loads' rules name the same columns under `new` settings.
+pub(crate) fn follow(state: &mut State, new: &Settings) -> Result<()> {
+    let old = &state.settings;
+    for options in state.remembered.values_mut() {
+        let mut rules: RowRules = serde_json::from_value(options.clone().into())?;
+        rules.follow(old, new)?;
+        options.extend(serde_json::from_value::<Map<_, _>>(serde_json::to_value(
+            rules,
+        )?)?);
+        let excluded = options.get_mut("exclude").and_then(Value::as_array_mut);
+        for name in excluded.into_iter().flatten() {
+            // A former name that is excluded is another column of the input.
+            let own = name.as_str().filter(|name| old.current_name(name) == *name);
+            if let Some(renamed) = own.and_then(|name| old.name_in(new, name)) {
+                *name = renamed.into();
+            }
+        }
+    }
+    for load in state.ledger.loads.iter_mut() {
+        load.rules.follow(old, new)?;
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! SQL expressions from options such as `--where`, with column names matched without regard to case.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::prelude::SessionConfig;
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, Ident};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
-use datafusion::sql::sqlparser::tokenizer::Token;
+use datafusion::sql::sqlparser::tokenizer::{Location, Token};
 
 use super::clock::Zone;
 use super::dialect::{self, Temporal};
@@ -91,6 +92,25 @@ impl Expression {
         Ok(parsed)
     }
 
+    /// Its text with other names for some columns.
+    pub(super) fn respelled<'a>(&self, rename: impl Fn(&str) -> Option<&'a str>) -> Result<String> {
+        let mut names = BTreeMap::new();
+        each_column(&mut self.parse()?, |name| {
+            names.extend(rename(&name.value).map(|new| (name.span, new)));
+        });
+        let offset = |Location { line, column }| {
+            let earlier = self.text.split_inclusive('\n').take(line as usize - 1);
+            let start: usize = earlier.map(str::len).sum();
+            let earlier = self.text[start..].chars().take(column as usize - 1);
+            start + earlier.map(char::len_utf8).sum::<usize>()
+        };
+        let mut text = self.text.clone();
+        for (span, new) in names.into_iter().rev() {
+            text.replace_range(offset(span.start)..offset(span.end), &spelled(new));
+        }
+        Ok(text)
+    }
+
     /// The columns that it reads.
     pub(crate) fn columns(&self) -> Result<Vec<String>> {
         let mut names = Vec::new();
@@ -156,6 +176,14 @@ impl Expression {
             _ => Ok(false),
         };
         Ok(!logical.exists(varies)?)
+    }
+}
+
+/// A column's name as an expression, in quotes if it needs them.
+pub(crate) fn spelled(name: &str) -> String {
+    match Expression::new("", name).and_then(|bare| bare.parse()) {
+        Ok(ast::Expr::Identifier(bare)) if bare.value == name => bare.value,
+        _ => Ident::with_quote('"', name).to_string(),
     }
 }
 

@@ -25,6 +25,9 @@ pub(crate) struct Extent {
     /// Whether it is a snapshot that says only which keys exist.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keys_only: bool,
+    /// Whether its changes lie over what all other loads come to, until the end of its span.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub corrects: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scope: Option<Scope>,
 }
@@ -38,11 +41,16 @@ impl Extent {
     /// Whether two loads of one kind and time speak of the same thing.
     pub(crate) fn rivals(&self, other: &Self) -> bool {
         let meaning = |extent: &Self| extent.scope.as_ref().map(Scope::meaning);
-        self.keys_only == other.keys_only && meaning(self) == meaning(other)
+        !(self.corrects || other.corrects)
+            && self.keys_only == other.keys_only
+            && meaning(self) == meaning(other)
     }
 
     pub(crate) fn words(&self) -> impl Iterator<Item = String> {
-        let flags = [(self.partial, "partial"), (self.keys_only, "keys only")];
+        let flags = [
+            (self.partial && !self.corrects, "partial"),
+            (self.keys_only, "keys only"),
+        ];
         let flags = flags.into_iter().filter(|(is_set, _)| *is_set);
         let scope = self
             .scope
@@ -202,23 +210,5 @@ impl Condition {
     pub(crate) fn test_rows(&self, rows: &RecordBatch) -> Result<BooleanBuffer> {
         let values = self.columns.iter().map(|place| rows.column(*place).clone());
         self.test(values.collect(), rows.num_rows())
-    }
-}
-
-/// The columns that a partial row holds: a bit for each, without zero bytes at the end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Held<'a>(pub &'a [u8]);
-
-impl Held<'_> {
-    #[inline]
-    pub(crate) fn has(self, column: usize) -> bool {
-        let byte = self.0.get(column / 8);
-        byte.is_some_and(|byte| byte >> (column % 8) & 1 == 1)
-    }
-
-    /// Sets a column's bit in `bytes`.
-    pub(crate) fn add(bytes: &mut Vec<u8>, column: usize) {
-        bytes.resize(bytes.len().max(column / 8 + 1), 0);
-        bytes[column / 8] |= 1 << (column % 8);
     }
 }

@@ -3,7 +3,8 @@
 use std::cmp::Ordering;
 
 use super::clock::Tick;
-use super::extent::{Cover, Held};
+use super::extent::Cover;
+use super::held::Held;
 use super::keys::Place;
 use super::log_order::place;
 use crate::error::Result;
@@ -36,6 +37,35 @@ pub(crate) enum Says<'a> {
     /// From a snapshot with a scope, this deletes only a row that meets it.
     Absent,
     AsStored,
+    /// As stored, but for some of the columns that are not compared.
+    Details(Part<'a>),
+    /// No fact, but a record of the latest columns that a version showed until this load refreshed it.
+    /// The facts of earlier loads from the tick `since` on had those, where they are as stored.
+    Earlier {
+        part: Part<'a>,
+        since: Tick,
+    },
+}
+
+/// What a fact does in the fold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    InForce,
+    /// It is only kept.
+    Withdrawn,
+    /// Up to this tick it lies over what the others come to.
+    CorrectsUntil(Tick),
+}
+
+impl<'a> Part<'a> {
+    pub(crate) fn new(place: Place, held: &'a [u8]) -> Self {
+        let held = Held(held);
+        Self {
+            place,
+            held,
+            order: 0,
+        }
+    }
 }
 
 impl Says<'_> {
@@ -43,6 +73,21 @@ impl Says<'_> {
         match self {
             Self::Row(Row { place, .. }) | Self::Part(Part { place, .. }) => Some(place),
             Self::Key | Self::Absent | Self::AsStored => None,
+            Self::Details(part) | Self::Earlier { part, .. } => Some(part.place),
+        }
+    }
+
+    /// Whether its place has only the columns that are not compared.
+    pub(crate) fn is_of_details(self) -> bool {
+        matches!(self, Self::Details(_) | Self::Earlier { .. })
+    }
+
+    /// How much of it is left to the table. Of a fact's lines, the one that leaves least holds.
+    pub(super) fn brevity(self) -> u8 {
+        match self {
+            Self::AsStored => 2,
+            Self::Details(_) => 1,
+            _ => 0,
         }
     }
 
@@ -107,12 +152,13 @@ impl Fact<'_> {
     }
 }
 
-/// The values behind places. Only partial rows, scopes and latest columns need them.
+/// The values behind places. Only partial rows, scopes and columns that are not compared need them.
 pub(crate) trait Values {
     /// The row that has each column from the row at its place.
     fn compose(&mut self, cells: &[Place]) -> Result<Row>;
-    /// `row` with the latest columns of `newest`.
-    fn refreshed(&mut self, row: Row, newest: Row) -> Row;
+    /// `row` with some columns of another, which change no hash.
+    fn overlaid(&mut self, row: Row, other: Place, columns: Held<'_>) -> Row;
+    fn agree(&mut self, rows: [Row; 2], columns: &[usize]) -> Result<bool>;
     fn meets(&mut self, scope: usize, row: Row) -> Result<bool>;
 }
 

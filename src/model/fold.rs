@@ -12,17 +12,22 @@
 //! versions        A===========B======A=======>
 //! ```
 //!
-//! **Invariant.** A fact in force either is spelled out in the journal, or says exactly what the
-//! table shows at its tick ([`Says::AsStored`]). So when a fold makes such a fact lose, it spells it
-//! out before the versions that held its values are changed.
+//! **Invariant.** A fact that is kept, in force or withdrawn, either is spelled out in the journal or
+//! says exactly what the table shows at its tick ([`Says::AsStored`]), in every stored column. So when
+//! a fold makes the table show something else, it spells the fact out.
 //!
 //! A partial row is always spelled out. So is a fact that [log order](super::log_order) moves, at its
 //! own tick.
 //!
-//! Loads, `undo`, `--replace` and `rollback` differ only in the facts that they hand in.
+//! Loads, corrections, `undo`, `redo` and `rollback` differ only in the facts that they hand in, and in
+//! the [`Role`] of each.
+
+use itertools::Itertools;
 
 use super::clock::{Clock, OPEN, Tick};
-use super::fact::{Fact, Row, Rules, Says, Values};
+use super::fact::{Fact, Part, Role, Row, Rules, Says, Values};
+use super::held::Held;
+use super::layout::Details;
 use super::log_order::LogRules;
 use super::log_order::reach::LoggedTicks;
 use crate::error::Result;
@@ -103,10 +108,13 @@ impl Difference<'_> {
     }
 }
 
-pub(crate) struct Fold<'a> {
-    pub rules: Rules<'a>,
-    pub log: LogRules<'a>,
-    pub has_latest: bool,
+pub(crate) struct Fold<'f, 'a> {
+    pub rules: Rules<'f>,
+    pub log: LogRules<'f>,
+    pub details: &'a Details,
+    pub role: &'f (dyn Fn(&Fact<'_>) -> Role + Sync),
+    /// Whether the journal's [`Says::Earlier`] lines stay.
+    pub keeps_earlier: bool,
     /// The first tick that has not expired. What the table showed before it is unknown.
     pub earliest: Option<Tick>,
     /// The number of the load being added, if any.
@@ -114,7 +122,7 @@ pub(crate) struct Fold<'a> {
     /// Whether a version that a same-day change overrode stays, with its start as its end.
     pub keeps_empty_versions: bool,
     /// Whether an empty version at a tick came by import, so that no facts explain it.
-    pub is_imported: &'a (dyn Fn(Tick) -> bool + Sync),
+    pub is_imported: &'f (dyn Fn(Tick) -> bool + Sync),
 }
 
 fn hash(state: Option<Row>) -> Option<u64> {
@@ -156,14 +164,22 @@ struct Day<'f, 'a> {
     before: Option<Row>,
     /// What the table has shown at this tick so far.
     was: Option<Row>,
-    /// What it is to show.
+    /// What its facts come to, and that under its corrections.
     state: Option<Row>,
+    shown: Option<Row>,
 }
 
-impl Fold<'_> {
+/// A fact whose line, if it has any, leaves something to the table.
+struct Unspelled<'a> {
+    /// With all that it says.
+    fact: Fact<'a>,
+    line: Says<'a>,
+}
+
+impl<'a> Fold<'_, 'a> {
     /// Folds one key. `stored` has at least its versions that touch the window, and `facts` all that
-    /// are in force within it, a spelled-out fact beside its [`Says::AsStored`] twin or not.
-    pub(crate) fn key<'a>(
+    /// are kept within it, a spelled-out fact beside its [`Says::AsStored`] twin or not.
+    pub(crate) fn key(
         &self,
         stored: &mut [Version],
         facts: &mut Vec<Fact<'a>>,
@@ -173,59 +189,130 @@ impl Fold<'_> {
     ) -> Result<()> {
         out.clear();
         stored.sort_unstable_by_key(|version| (version.start, version.end));
-        facts.sort_unstable_by_key(|fact| (fact.identity(), fact.says == Says::AsStored));
-        facts.dedup_by_key(|fact| fact.identity());
         let stored = &*stored;
-        let latest_start = stored.last().map_or(Tick::MIN, |version| version.start);
-        let mut has_lines = self.spell_out(stored, facts, values, out)?.into_iter();
-        let mut run = valid_at(stored, window.from - 1).map(|v| Run::new(v.start, v.row));
-        let mut has_new = false;
+        let is_earlier = |fact: &mut Fact<'_>| matches!(fact.says, Says::Earlier { .. });
+        let mut earlier: Vec<_> = facts.extract_if(.., is_earlier).collect();
+        earlier.sort_unstable_by_key(|fact| fact.load);
+        facts.sort_unstable_by_key(|fact| (fact.identity(), fact.says.brevity()));
+        facts.dedup_by_key(|fact| fact.identity());
+        let is_aside = |fact: &mut Fact<'_>| (self.role)(fact) != Role::InForce;
+        let mut aside: Vec<_> = facts.extract_if(.., is_aside).collect();
+        aside.sort_by_key(|fact| fact.load);
 
-        for facts in facts.chunk_by(|a, b| a.tick == b.tick) {
-            let tick = facts[0].tick;
-            let has_lines = has_lines.by_ref().take(facts.len());
-            if tick < window.from {
-                has_lines.for_each(drop);
+        let mut unspelled = Vec::new();
+        let mut originals = self.log.apply(facts).into_iter();
+        for fact in facts.iter_mut().chain(&mut aside) {
+            let original = originals.next().flatten();
+            let (line, own) = (fact.says, original.unwrap_or(*fact));
+            if line.brevity() > 0 {
+                fact.says = self.implied(&own, stored, &earlier, values)?;
+            } else if !self.is_new(fact) {
                 continue;
             }
-            let before = run.map(|run| run.newest);
+            let fact = Fact {
+                says: fact.says,
+                ..own
+            };
+            match original {
+                Some(_) => out.journal.push(fact),
+                None if fact.tick >= window.from => unspelled.push(Unspelled { fact, line }),
+                None => {}
+            }
+        }
+
+        let opening = valid_at(stored, window.from - 1).map(|version| Run {
+            newest: refreshed_since(version.row, (window.from - 1, 0), &earlier, values),
+            ..Run::new(version.start, version.row)
+        });
+        let corrections = aside.iter().filter_map(|fact| match (self.role)(fact) {
+            Role::CorrectsUntil(last) => Some((*fact, last)),
+            _ => None,
+        });
+        let corrections: Vec<_> = corrections.collect();
+        self.versions(stored, opening, (facts, &corrections), window, values, out)?;
+
+        earlier.retain(|_| self.keeps_earlier);
+        for unspelled in unspelled {
+            let line = self.line(unspelled, &out.added, &earlier, values)?;
+            out.journal.extend(line);
+        }
+        self.subtract(stored, window, values, out)?;
+        if let Some((new, _)) = corrections.iter().find(|(fact, _)| self.is_new(fact)) {
+            let is_same = out.added.is_empty() && out.removed.is_empty() && out.moved.is_empty();
+            *match new.says {
+                _ if is_same => &mut out.counts.unchanged,
+                Says::Absent => &mut out.counts.deleted,
+                _ => &mut out.counts.updated,
+            } += 1;
+        }
+        Ok(())
+    }
+
+    /// Puts into `out.added`, in order, the versions that the facts in force and the corrections make.
+    fn versions(
+        &self,
+        stored: &[Version],
+        mut run: Option<Run>,
+        (facts, corrections): (&[Fact<'a>], &[(Fact<'a>, Tick)]),
+        window: Window,
+        values: &mut impl Values,
+        out: &mut Difference<'a>,
+    ) -> Result<()> {
+        let latest_start = stored.last().map_or(Tick::MIN, |version| version.start);
+        let facts = &facts[facts.partition_point(|fact| fact.tick < window.from)..];
+        let mut days = facts.chunk_by(|a, b| a.tick == b.tick).peekable();
+        let turns = corrections
+            .iter()
+            .flat_map(|(fact, last)| [fact.tick, last + 1]);
+        let turns = turns.filter(|tick| (window.from..=window.until).contains(tick));
+        let mut turns = turns.sorted_unstable().dedup().peekable();
+        let mut before = run.map(|run| run.newest);
+        let mut has_new = false;
+        loop {
+            let next_day = days.peek().map(|facts| facts[0].tick);
+            let Some(tick) = next_day.into_iter().chain(turns.peek().copied()).min() else {
+                break;
+            };
+            turns.next_if_eq(&tick);
+            let facts = days
+                .next_if(|facts| facts[0].tick == tick)
+                .unwrap_or_default();
             let was = valid_at(stored, tick).map(|version| version.row);
             has_new |= facts.iter().any(|fact| self.is_new(fact));
             let state = match !has_new && facts.iter().any(|fact| self.needs_expired(fact)) {
                 true => was,
                 false => self.rules.settle(before, facts.iter(), values)?,
             };
+            let mut shown = state;
+            for (fact, last) in corrections {
+                if shown.is_some() && (fact.tick..=*last).contains(&tick) {
+                    shown = self.rules.settle(shown, [fact].into_iter(), values)?;
+                }
+            }
             let day = Day {
                 facts,
                 before,
                 was,
                 state,
+                shown,
             };
-            for (fact, has_line) in facts.iter().zip(has_lines) {
-                if !has_line {
-                    out.journal.extend(self.line(fact, state, values)?);
-                }
-            }
             self.count(&day, tick < latest_start, values, out)?;
             out.added.extend(self.empty_version(&day));
-            match (&mut run, state) {
+            match (&mut run, shown) {
                 (Some(run), Some(row)) if run.first.hash == row.hash => run.newest = row,
                 _ => {
                     out.added
                         .extend(run.map(|run| self.version(run, tick, values)));
-                    run = state.map(|row| Run::new(tick, row));
+                    run = shown.map(|row| Run::new(tick, row));
                 }
             }
+            before = state;
         }
-        let last = valid_at(stored, window.until);
-        if let Some(mut run) = run {
-            // Rows after the window may have restated it.
-            let goes_on = last.filter(|version| version.row.hash == run.first.hash);
-            run.newest = goes_on.map_or(run.newest, |version| version.row);
-            let end = last.map_or(OPEN, |version| version.end);
-            out.added.push(self.version(run, end, values));
-        }
-        self.subtract(stored, window, out);
+        let end = valid_at(stored, window.until).map_or(OPEN, |version| version.end);
+        out.added
+            .extend(run.map(|run| self.version(run, end, values)));
+        out.added
+            .sort_unstable_by_key(|version| (version.start, version.end));
         Ok(())
     }
 
@@ -241,48 +328,49 @@ impl Fold<'_> {
         })
     }
 
-    /// Moves the facts that log order moves, and puts in place of each [`Says::AsStored`] what
-    /// it stands for. Returns, for each fact, whether the journal spells it out.
-    fn spell_out<'a>(
+    /// All that a fact says by its line, where the table has these versions.
+    fn implied(
         &self,
-        stored: &[Version],
-        facts: &mut Vec<Fact<'a>>,
+        line: &Fact<'a>,
+        versions: &[Version],
+        earlier: &[Fact<'a>],
         values: &mut impl Values,
-        out: &mut Difference<'a>,
-    ) -> Result<Vec<bool>> {
-        let mut originals = self.log.apply(facts).into_iter();
-        let mut has_lines = Vec::with_capacity(facts.len());
-        for fact in facts {
-            let original = originals.next().flatten();
-            let has_line = fact.says != Says::AsStored && !self.is_new(fact);
-            if fact.says == Says::AsStored {
-                let shown = valid_at(stored, original.unwrap_or(*fact).tick);
-                fact.says = self.rules.implied(fact, shown.map(|v| v.row), values)?;
-            }
-            if let Some(original) = original.filter(|_| !has_line) {
-                let says = fact.says;
-                out.journal.push(Fact { says, ..original });
-            }
-            has_lines.push(has_line || original.is_some());
-        }
-        Ok(has_lines)
+    ) -> Result<Says<'a>> {
+        let shown = valid_at(versions, line.tick).map(|version| version.row);
+        let row = match self.rules.implied(line, shown, values)? {
+            Says::Row(row) => refreshed_since(row, (line.tick, line.load), earlier, values),
+            rowless => return Ok(rowless),
+        };
+        Ok(Says::Row(match line.says {
+            Says::Details(part) => values.overlaid(row, part.place, part.held),
+            _ => row,
+        }))
     }
 
-    /// The line that a fact needs, which is not spelled out yet, once the table shows `state`.
-    fn line<'a>(
+    /// The line that a fact needs, once the table has these versions.
+    fn line(
         &self,
-        fact: &Fact<'a>,
-        state: Option<Row>,
+        Unspelled { fact, line }: Unspelled<'a>,
+        versions: &[Version],
+        earlier: &[Fact<'a>],
         values: &mut impl Values,
     ) -> Result<Option<Fact<'a>>> {
-        if !fact
-            .says
-            .agrees_with(self.rules.implied(fact, state, values)?)
-        {
-            return Ok(Some(*fact));
-        }
-        let says = state.map_or(Says::Absent, |_| Says::AsStored);
-        Ok((self.is_new(fact) && fact.rank.is_some()).then_some(Fact { says, ..*fact }))
+        let implied = self.implied(&Fact { says: line, ..fact }, versions, earlier, values)?;
+        let says = match (fact.says, implied) {
+            (said, _) if !said.agrees_with(implied) => said,
+            (Says::Row(said), Says::Row(row))
+                if !values.agree([said, row], &self.details.all)? =>
+            {
+                match line {
+                    Says::Details(_) => fact.says,
+                    _ => Says::Details(Part::new(said.place, &self.details.all_held)),
+                }
+            }
+            _ if !self.is_new(&fact) || fact.rank.is_none() => return Ok(None),
+            (Says::Absent, _) => Says::Absent,
+            _ => Says::AsStored,
+        };
+        Ok(Some(Fact { says, ..fact }))
     }
 
     /// Counts what the new load did. Where it has several facts at one tick, only one of them counts.
@@ -299,12 +387,12 @@ impl Fold<'_> {
         };
         out.counts.unchanged += new.count() as u64;
         let others = day.facts.iter().filter(|fact| !self.is_new(fact));
-        let without = match first.rank {
-            Some(_) => self.rules.settle(day.before, others, values)?,
-            None => day.was,
+        let (without, with) = match first.rank {
+            Some(_) => (self.rules.settle(day.before, others, values)?, day.state),
+            None => (day.was, day.shown),
         };
-        out.counts.count(without, day.state, is_late);
-        let update = without.zip(day.state).filter(|(a, b)| a.hash != b.hash);
+        out.counts.count(without, with, is_late);
+        let update = without.zip(with).filter(|(a, b)| a.hash != b.hash);
         out.updates.extend(update.map(<[Row; 2]>::from));
         Ok(())
     }
@@ -316,7 +404,9 @@ impl Fold<'_> {
         let Says::Row(row) = snapshot.says else {
             return None;
         };
-        let is_shown = [hash(day.before), hash(day.state)].contains(&Some(row.hash));
+        let is_shown = [day.before, day.state, day.shown]
+            .map(hash)
+            .contains(&Some(row.hash));
         (self.keeps_empty_versions && !is_shown).then_some(Version {
             start: snapshot.tick,
             end: snapshot.tick,
@@ -325,41 +415,66 @@ impl Fold<'_> {
     }
 
     fn version(&self, run: Run, end: Tick, values: &mut impl Values) -> Version {
-        let row = match self.has_latest && run.newest != run.first {
-            true => values.refreshed(run.first, run.newest),
-            false => run.first,
+        let row = match self.details.latest.is_empty() || run.newest == run.first {
+            true => run.first,
+            false => values.overlaid(run.first, run.newest.place, Held(&self.details.latest_held)),
         };
         let start = run.start;
         Version { start, end, row }
     }
 
     /// Turns `out.added` from the versions that should be into those that are not stored yet.
-    fn subtract(&self, stored: &[Version], window: Window, out: &mut Difference<'_>) {
-        // Latest first, so that `swap_remove` usually finds its match at the end.
-        for version in stored
-            .iter()
-            .rev()
-            .filter(|v| v.end >= window.from && v.start <= window.until)
-        {
-            match out.added.iter().rposition(|wanted| {
-                (wanted.start, wanted.row.hash) == (version.start, version.row.hash)
-            }) {
-                Some(index) => {
-                    let Version { end, row, .. } = out.added.swap_remove(index);
+    fn subtract(
+        &self,
+        stored: &[Version],
+        window: Window,
+        values: &mut impl Values,
+        out: &mut Difference<'_>,
+    ) -> Result<()> {
+        let near = |version: &&Version| version.end >= window.from && version.start <= window.until;
+        let mut is_stored = vec![false; out.added.len()];
+        for version in stored.iter().filter(near) {
+            let first = out
+                .added
+                .partition_point(|wanted| wanted.start < version.start);
+            let mut twins =
+                (first..out.added.len()).take_while(|i| out.added[*i].start == version.start);
+            let twin = twins.find(|i| !is_stored[*i] && out.added[*i].row.hash == version.row.hash);
+            match twin.map(|index| (index, out.added[index])) {
+                Some((index, Version { end, row, .. }))
+                    if values.agree([row, version.row], &self.details.first)? =>
+                {
+                    is_stored[index] = true;
                     let moved = Version { end, ..*version };
-                    if self.has_latest && row != version.row {
+                    if !values.agree([row, version.row], &self.details.latest)? {
                         out.refreshed.push((moved, row));
                     } else if end != version.end {
                         out.moved.push(moved);
                     }
                 }
                 None if version.start == version.end && (self.is_imported)(version.start) => {}
-                None => out.removed.push(*version),
+                _ => out.removed.push(*version),
             }
         }
-        out.added
-            .sort_unstable_by_key(|version| (version.start, version.end));
+        let mut is_stored = is_stored.into_iter();
+        out.added.retain(|_| is_stored.next() == Some(false));
+        Ok(())
     }
+}
+
+/// A shown row with the latest columns that it had for a load's fact at a tick. `earlier` is by load.
+fn refreshed_since(
+    row: Row,
+    (tick, load): (Tick, u64),
+    earlier: &[Fact<'_>],
+    values: &mut impl Values,
+) -> Row {
+    let later = &earlier[earlier.partition_point(|record| record.load <= load)..];
+    let part = later.iter().find_map(|record| match record.says {
+        Says::Earlier { part, since } if (since..record.tick).contains(&tick) => Some(part),
+        _ => None,
+    });
+    part.map_or(row, |part| values.overlaid(row, part.place, part.held))
 }
 
 impl Counts {
@@ -388,8 +503,12 @@ mod tests {
             unreachable!()
         }
 
-        fn refreshed(&mut self, _: Row, _: Row) -> Row {
+        fn overlaid(&mut self, _: Row, _: Place, _: Held<'_>) -> Row {
             unreachable!()
+        }
+
+        fn agree(&mut self, _: [Row; 2], _: &[usize]) -> Result<bool> {
+            Ok(true)
         }
 
         fn meets(&mut self, _: usize, _: Row) -> Result<bool> {
@@ -439,7 +558,9 @@ mod tests {
                 grain: Grain::Day,
                 readings: &[],
             },
-            has_latest: false,
+            details: Box::leak(Box::default()),
+            role: &|_| Role::InForce,
+            keeps_earlier: true,
             earliest: None,
             new_load: Some(2),
             keeps_empty_versions: true,

@@ -7,13 +7,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt32Array};
+use arrow::compute::take_arrays;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use super::clock::Clock;
 use super::collation::Overlooked;
 use super::hash::{self, Hashes};
-use super::keys::{KeyCodec, Keys};
+use super::held::Held;
+use super::keys::{KeyCodec, Keys, sorted_places};
 use super::settings::Settings;
 use super::{is_among, same_name};
 use crate::error::{Error, Result};
@@ -26,7 +28,7 @@ pub(crate) struct Layout {
     pub settings: Settings,
     pub key_columns: Vec<usize>,
     pub compared_columns: Vec<usize>,
-    pub latest_columns: Vec<usize>,
+    pub details: Details,
     pub codec: Arc<KeyCodec>,
     /// The source's columns.
     pub source: SchemaRef,
@@ -34,6 +36,38 @@ pub(crate) struct Layout {
     pub history: SchemaRef,
     pub data_file: SchemaRef,
     pub journal_file: SchemaRef,
+}
+
+/// The columns that are stored, but are neither compared nor part of the key.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Details {
+    pub all: Vec<usize>,
+    /// Those that a version shows from its first row, and from its newest.
+    pub first: Vec<usize>,
+    pub latest: Vec<usize>,
+    /// The bytes of a [`Held`] for all of them, and for the latest ones.
+    pub all_held: Vec<u8>,
+    pub latest_held: Vec<u8>,
+}
+
+impl Details {
+    fn new(settings: &Settings) -> Self {
+        let mut details = Self::default();
+        for (place, column) in settings.columns.iter().enumerate() {
+            if settings.is_compared(&column.name) || settings.is_key(&column.name) {
+                continue;
+            }
+            details.all.push(place);
+            Held::add(&mut details.all_held, place);
+            if is_among(&column.name, &settings.latest) {
+                details.latest.push(place);
+                Held::add(&mut details.latest_held, place);
+            } else {
+                details.first.push(place);
+            }
+        }
+        details
+    }
 }
 
 impl Layout {
@@ -65,9 +99,7 @@ impl Layout {
             compared_columns: (0..columns.len())
                 .filter(|&i| settings.is_compared(&columns[i].name))
                 .collect(),
-            latest_columns: (0..columns.len())
-                .filter(|&i| is_among(&columns[i].name, &settings.latest))
-                .collect(),
+            details: Details::new(settings),
             codec: KeyCodec::new(key_columns.iter().map(|&i| source[i].clone()).collect())?.into(),
             key_columns,
             source: with(&[]),
@@ -149,6 +181,21 @@ impl Layout {
 
     pub(crate) fn has_latest(&self) -> bool {
         !self.settings.latest.is_empty()
+    }
+
+    /// Whether staged rows have a hash of their details. It is the same for a list of the table's keys.
+    pub(crate) fn hashes_details(&self) -> bool {
+        let settings = &self.settings;
+        self.has_latest() || !settings.ignore.is_empty() || settings.sequence.is_some()
+    }
+
+    /// Key columns in key order, with each key once.
+    pub(crate) fn distinct_keys(&self, columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        let keys = self.codec.keys(columns)?;
+        let mut order = sorted_places(std::slice::from_ref(&keys));
+        order.dedup_by_key(|(_, row)| keys.get(*row));
+        let order = UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row as u32));
+        Ok(take_arrays(columns, &order, None)?)
     }
 
     /// Rows that have each column's default, or else NULL.

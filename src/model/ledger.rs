@@ -7,13 +7,16 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::{Clock, OPEN, Tick};
 use super::extent::{Cover, Extent, Scope};
+use super::fact::{Fact, Role};
 use super::fold::Counts;
 use super::followed::Followed;
 pub(crate) use super::followed::SourcePosition;
 use super::log_order::Reading;
 use super::log_order::place::Origin;
 use super::log_order::reach::LoggedTicks;
+use super::row_rules::RowRules;
 use super::shared_list::SharedList;
+use super::types::Column;
 use crate::error::{Result, refuse};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +26,7 @@ pub(crate) enum Kind {
     Apply,
     Import,
     Undo,
+    Redo,
     Rollback,
     Erase,
     Expire,
@@ -58,6 +62,12 @@ pub(crate) struct Load {
     /// Tells a repeat: a hash of its rows, in hexadecimal.
     pub digest: String,
     pub standing: Standing,
+    /// Each standing that it had before, with the moment at which that ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub past: Vec<(Moment, Standing)>,
+    /// Whether what it said has been forgotten for good.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_erased: bool,
     pub counts: Counts,
     /// Set if it is a change log, and `snapshot_row` if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -66,9 +76,11 @@ pub(crate) struct Load {
     pub reading: Option<Reading>,
     #[serde(default, skip_serializing_if = "Extent::is_whole")]
     pub extent: Extent,
-    /// Its condition for deletes, so that the next load can be told if it has none.
+    #[serde(flatten)]
+    pub rules: RowRules,
+    /// Tells its files from copies of them, if only the order of loads orders its changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub deleted_when: Option<String>,
+    pub fingerprint: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sync: Option<Box<SyncMark>>,
     pub inputs: String,
@@ -113,6 +125,15 @@ pub(crate) struct SyncMark {
     pub followed: Option<Box<Followed>>,
 }
 
+/// A moment, placed among a ledger's loads and events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Moment {
+    /// The number of loads that had been made.
+    pub loads: u64,
+    /// The number of events that had happened.
+    pub events: usize,
+}
+
 /// Something other than a load that changed history.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Event {
@@ -133,20 +154,30 @@ pub(crate) struct Ledger {
     pub events: Vec<Event>,
     /// Set by `expire`: nothing is known of earlier ticks.
     pub earliest: Option<Tick>,
+    /// How many loads were made before format 3.
+    #[serde(default)]
+    pub older_loads: u64,
 }
 
 impl Load {
     /// The last tick of which it still speaks.
     pub(crate) fn last_tick(&self) -> Option<Tick> {
-        match self.standing {
-            Standing::InForce => Some(self.span.1),
-            Standing::CutAfter(tick) => Some(tick),
-            Standing::Undone | Standing::ReplacedBy(_) | Standing::RolledBack => None,
-        }
+        self.reach(self.standing)
     }
 
     pub(crate) fn is_in_force(&self) -> bool {
         self.last_tick().is_some()
+    }
+
+    pub(crate) fn speaks_of(&self, (first, last): (Tick, Tick)) -> bool {
+        self.span.0 <= last && Some(first) <= self.last_tick()
+    }
+
+    /// Its `at`, unless that is only the day on which an increment of other days happened to run.
+    pub(crate) fn meant_at(&self, clock: &Clock) -> Option<Tick> {
+        let is_day_of_run = clock.day(self.at) == clock.day(clock.tick(self.ran_at.into()));
+        let has_own_times = self.kind == Kind::Apply && self.span != (self.at, self.at);
+        (!(is_day_of_run && has_own_times)).then_some(self.at)
     }
 }
 
@@ -162,6 +193,16 @@ impl Ledger {
     /// The last tick that any load speaks of.
     pub(crate) fn horizon(&self) -> Option<Tick> {
         self.loads.iter().filter_map(Load::last_tick).max()
+    }
+
+    /// A load whose scope reads the column, and may be asked again.
+    pub(crate) fn scoped_by(&self, column: &Column) -> Option<u64> {
+        let id = column.id();
+        let reads = |load: &&Load| {
+            let scope = load.extent.scope.as_ref();
+            Some(load.at) >= self.earliest && scope.is_some_and(|scope| scope.reads(&id))
+        };
+        self.kept().find(reads).map(|load| load.number)
     }
 
     pub(crate) fn record(
@@ -217,15 +258,13 @@ impl Ledger {
     }
 
     pub(crate) fn visibility(&self) -> Visibility {
-        let is_copy = |load: &&Load| {
-            load.kind != Kind::Apply && load.last_tick().is_some_and(|last| load.at <= last)
-        };
-        let mut snapshots = Vec::new();
+        let is_copy = |load: &&Load| load.kind != Kind::Apply && load.kept_until() >= Some(load.at);
+        let mut kept_snapshots = Vec::new();
         let mut covers = Vec::new();
         let mut scopes = Vec::new();
         let mut places = HashMap::new();
         for load in self.loads.iter().filter(is_copy) {
-            snapshots.push((load.at, load.number));
+            kept_snapshots.push((load.at, load.number));
             let Extent {
                 keys_only, scope, ..
             } = &load.extent;
@@ -241,14 +280,21 @@ impl Ledger {
             };
             covers.extend((!cover.is_full()).then_some((load.number, cover)));
         }
-        snapshots.sort_unstable();
+        kept_snapshots.sort_unstable();
+        let mut snapshots = kept_snapshots.clone();
+        snapshots.retain(|(at, load)| self.loads[*load as usize - 1].last_tick() >= Some(*at));
+        let corrections = self.in_force().filter(|load| load.extent.corrects);
+        let unexpired = corrections.filter(|load| Some(load.at) >= self.earliest);
         let imported = self
             .in_force()
             .find(|load| load.kind == Kind::Import)
             .and_then(Load::last_tick);
         Visibility {
             last_ticks: self.loads.iter().map(Load::last_tick).collect(),
+            kept_ticks: self.loads.iter().map(Load::kept_until).collect(),
+            corrections: unexpired.map(|load| (load.number, load.at)).collect(),
             snapshots,
+            kept_snapshots,
             covers,
             scopes,
             imported,
@@ -256,7 +302,9 @@ impl Ledger {
                 self.in_force()
                     .filter_map(|load| Some((load.number, load.reading.clone()?))),
             ),
-            has_partial: self.in_force().any(|load| load.extent.partial),
+            has_partial: self
+                .in_force()
+                .any(|load| load.extent.partial && !load.extent.corrects),
             earliest: self.earliest,
         }
     }
@@ -276,7 +324,7 @@ pub(crate) fn check_kept(earliest: Option<Tick>, clock: &Clock, tick: Tick) -> R
     }
 }
 
-/// The note of an undo's event, which is its only record of the load, and so never changes.
+/// The note of an undo's event. In format 2 it is the only record of the load, and so never changes.
 pub(crate) fn undo_note(load: u64) -> String {
     format!("withdrew load {load}")
 }
@@ -289,8 +337,13 @@ pub(crate) fn millis_since(began: DateTime<Utc>) -> u64 {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Visibility {
     last_ticks: Vec<Option<Tick>>,
+    kept_ticks: Vec<Option<Tick>>,
+    /// The number and first tick of every correction in force, in order.
+    corrections: Vec<(u64, Tick)>,
     /// The tick and number of every snapshot in force, in order.
     snapshots: Vec<(Tick, u64)>,
+    /// The same with the withdrawn ones that are kept.
+    kept_snapshots: Vec<(Tick, u64)>,
     /// By load number, those of them that are not full.
     pub covers: Vec<(u64, Cover)>,
     pub scopes: Vec<Scope>,
@@ -304,28 +357,43 @@ pub(crate) struct Visibility {
 
 impl Visibility {
     pub(crate) fn holds(&self, load: u64, tick: Tick) -> bool {
-        let last = load
-            .checked_sub(1)
-            .and_then(|index| *self.last_ticks.get(index as usize)?);
-        last.is_some_and(|last| tick <= last)
+        Some(tick) <= of_load(&self.last_ticks, load)
     }
 
-    /// Whether `load` said something of a tick up to `last` in `before` that it no longer says.
-    pub(crate) fn lost(&self, before: &Self, load: u64, last: Tick) -> bool {
-        let reach = |visibility: &Self| {
-            visibility
-                .last_ticks
-                .get(load as usize - 1)
-                .copied()
-                .flatten()
-                .map(|tick| tick.min(last))
-        };
-        reach(self) < reach(before)
+    /// Whether the table knows what a load said of a tick, in force or not.
+    pub(crate) fn keeps(&self, load: u64, tick: Tick) -> bool {
+        Some(tick) <= of_load(&self.kept_ticks, load)
+    }
+
+    /// Whether `load` stands otherwise than `before` at some tick up to `last`.
+    pub(crate) fn has_shifted(&self, before: &Self, load: u64, last: Tick) -> bool {
+        let reach = |loads: &Self| of_load(&loads.last_ticks, load).min(Some(last));
+        reach(self) != reach(before)
+    }
+
+    pub(crate) fn role(&self, fact: &Fact<'_>) -> Role {
+        let corrects = self
+            .corrections
+            .binary_search_by_key(&fact.load, |(load, _)| *load);
+        match of_load(&self.last_ticks, fact.load).filter(|last| fact.tick <= *last) {
+            None => Role::Withdrawn,
+            Some(last) if corrects.is_ok() => Role::CorrectsUntil(last),
+            Some(_) => Role::InForce,
+        }
+    }
+
+    /// The number and the period of each correction in force.
+    pub(crate) fn corrections(&self) -> impl Iterator<Item = (u64, (Tick, Tick))> {
+        let period = |&(load, first)| Some((load, (first, of_load(&self.last_ticks, load)?)));
+        self.corrections.iter().filter_map(period)
     }
 
     pub(crate) fn snapshots(&self, from: Tick, until: Tick) -> &[(Tick, u64)] {
-        let later = &self.snapshots[self.snapshots.partition_point(|(tick, _)| *tick < from)..];
-        &later[..later.partition_point(|(tick, _)| *tick <= until)]
+        within(&self.snapshots, from, until)
+    }
+
+    pub(crate) fn kept_snapshots(&self, from: Tick, until: Tick) -> &[(Tick, u64)] {
+        within(&self.kept_snapshots, from, until)
     }
 
     pub(crate) fn cover(&self, load: u64) -> Cover {
@@ -343,4 +411,13 @@ impl Visibility {
         let mut later = self.full_snapshots(tick.saturating_add(1), OPEN);
         later.next().unwrap_or(OPEN)
     }
+}
+
+fn of_load(ticks: &[Option<Tick>], load: u64) -> Option<Tick> {
+    *ticks.get(load.checked_sub(1)? as usize)?
+}
+
+fn within(snapshots: &[(Tick, u64)], from: Tick, until: Tick) -> &[(Tick, u64)] {
+    let later = &snapshots[snapshots.partition_point(|(tick, _)| *tick < from)..];
+    &later[..later.partition_point(|(tick, _)| *tick <= until)]
 }

@@ -13,6 +13,21 @@ impl Settings {
         rename.map_or(name, |(_, current)| current)
     }
 
+    /// What the `later` settings call the column that `name` stands for here, if that is another name.
+    pub(crate) fn name_in<'a>(&self, later: &'a Self, name: &str) -> Option<&'a str> {
+        let current = self.current_name(name);
+        let mut ordering =
+            [(&self.time, &later.time), (&self.sequence, &later.sequence)].into_iter();
+        let new = match self.column(current).map(Column::id) {
+            Some(id) => &later.columns.iter().find(|column| column.id() == id)?.name,
+            None => ordering
+                .find(|(own, _)| is_among(current, *own))?
+                .1
+                .as_ref()?,
+        };
+        (!same_name(new, name)).then_some(new)
+    }
+
     pub(crate) fn former_names_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a String> {
         let renames = self.former_names.iter();
         let own = renames.filter(move |(_, current)| same_name(current, name));

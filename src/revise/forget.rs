@@ -3,25 +3,25 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, filter_record_batch, take_arrays};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{concat_batches, filter_record_batch};
+use arrow::datatypes::{Int8Type, Int64Type};
 
 use super::compact;
 use crate::error::{Result, counted, refusal, refuse};
 use crate::input::Input;
 use crate::input::keys::read_keys;
 use crate::load::options::Revision;
-use crate::load::publish;
 use crate::load::splice::{self, Edit};
+use crate::load::{evolve, publish, refold};
 use crate::model::clock::{OPEN, Tick};
-use crate::model::keys::sorted_places;
 use crate::model::layout::Layout;
-use crate::model::ledger::Kind;
+use crate::model::ledger::{Kind, Load};
 use crate::model::time::Time;
 use crate::store::commit::draft::{Decision, Draft};
 use crate::store::commit::erased::Erased;
-use crate::store::file::data_file::Hit;
 use crate::store::file::entry::FileEntry;
+use crate::store::file::journal;
 use crate::store::names::Area;
 
 /// What `erase` does with a key that the table does not hold.
@@ -41,11 +41,7 @@ pub(crate) fn erase(
     let layout = draft.layout()?;
     let columns = read_keys(&draft.workspace.context, &layout, input)?;
     let columns = with_respellings(draft, &layout, columns)?;
-    let keys = layout.codec.keys(&columns)?;
-    let mut order = sorted_places(std::slice::from_ref(&keys));
-    order.dedup_by_key(|(_, row)| keys.get(*row));
-    let order = UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row as u32));
-    let columns = take_arrays(&columns, &order, None)?;
+    let columns = layout.distinct_keys(&columns)?;
     let wanted = layout.codec.keys(&columns)?;
     let mut erased = Erased::read(&draft.workspace.storage, draft.state.erased.as_ref())?;
     let mut is_known = erased.holds(&layout, &columns)?;
@@ -61,12 +57,7 @@ pub(crate) fn erase(
     let erase_in = |entry: FileEntry| {
         let file = workspace.open(&entry)?;
         let hits = file.find(&workspace.storage, &layout, &wanted)?;
-        let removal = |hit: &Hit| Edit {
-            row: hit.row,
-            end: None,
-            was_open: false,
-        };
-        let edits: Vec<_> = hits.iter().map(removal).collect();
+        let edits: Vec<_> = hits.iter().map(|hit| removal(hit.row)).collect();
         let versions = if entry.is_history() {
             hits.len() as u64
         } else {
@@ -147,6 +138,84 @@ fn with_respellings(draft: &Draft, layout: &Layout, keys: Vec<ArrayRef>) -> Resu
     Ok(concat_batches(&schema, &found)?.into_parts().1)
 }
 
+fn removal(row: usize) -> Edit {
+    Edit {
+        row,
+        end: None,
+        was_open: false,
+    }
+}
+
+/// Forgets what a withdrawn load said.
+pub(crate) fn erase_load(draft: &mut Draft, number: u64) -> Result<Decision<Revision>> {
+    let before = draft.state.ledger.clone();
+    let load = before.load(number)?;
+    if load.is_in_force() {
+        refuse!("load {number} is in force; withdraw it first with `zipper undo`");
+    }
+    if load.is_erased {
+        let note = format!("load {number} is erased already");
+        return Ok(Decision::Discard(Revision::noting(note)));
+    }
+    publish::now(draft)?;
+    let erased = &mut draft.state.ledger.loads[number as usize - 1];
+    (erased.is_erased, erased.rules) = (true, Default::default());
+    // The earlier values of latest columns may be this load's, so they all go, and nothing may lean on them.
+    let layout = draft.layout()?;
+    let drops_earlier = layout.has_latest() && load.kept_until().is_some();
+    if drops_earlier {
+        refold::draft(draft, &before)?;
+    }
+
+    let workspace = &draft.workspace;
+    let erase_in = |entry: FileEntry| {
+        let may_hold = |(first, last)| drops_earlier || (first..=last).contains(&number);
+        if !entry.loads.is_some_and(may_hold) {
+            return Ok(vec![entry]);
+        }
+        let file = workspace.open(&entry)?;
+        let columns = [journal::LOAD, journal::FACT].map(|own| layout.width() + own);
+        let mut goes = Vec::new();
+        for batch in file.scan(&workspace.storage, &columns, Some(0..file.rows()))? {
+            let batch = batch?;
+            let loads = batch.column(0).as_primitive::<Int64Type>().values();
+            let kinds = batch.column(1).as_primitive::<Int8Type>().values();
+            goes.extend(loads.iter().zip(kinds).map(|(load, kind)| {
+                *load as u64 == number || (drops_earlier && *kind == journal::SHOWED_EARLIER)
+            }));
+        }
+        let edits: Vec<_> = (0..goes.len())
+            .filter(|row| goes[*row])
+            .map(removal)
+            .collect();
+        match edits.is_empty() {
+            true => Ok(vec![entry]),
+            false => splice::rewrite(workspace, &layout, &file, &edits.into()),
+        }
+    };
+    draft.state.files = workspace
+        .context
+        .each("erasing", draft.state.files.clone(), erase_in)?
+        .concat();
+    let latest = draft.state.ledger.kept().last().map(|load| load.number);
+    let note = |name| format!("the column '{name}' goes with the load that added it");
+    let notes = evolve::drop_added_after(draft, latest)?
+        .into_iter()
+        .map(note)
+        .collect();
+    leave_no_trace(
+        draft,
+        Kind::Erase,
+        Some(load.at),
+        format!("erased load {number}"),
+    );
+    Ok(Decision::Commit(Revision {
+        loads: vec![number],
+        notes,
+        ..Revision::default()
+    }))
+}
+
 pub(crate) fn expire(draft: &mut Draft, before: Time) -> Result<Decision<Revision>> {
     let clock = draft.state.settings.clock.clone();
     let earliest = clock.tick(before);
@@ -161,6 +230,16 @@ pub(crate) fn expire(draft: &mut Draft, before: Time) -> Result<Decision<Revisio
             "the earliest time kept is already {}",
             clock.show(kept)
         ))));
+    }
+    // What lies under a correction follows from the table before its period.
+    let is_cut = |load: &&Load| load.extent.corrects && load.speaks_of((earliest - 1, earliest));
+    if let Some(load) = draft.state.ledger.in_force().find(is_cut) {
+        refuse!(
+            "load {} is a correction that needs the table as of {}; expire no later than that, or from {} on",
+            load.number,
+            clock.show(load.at - 1),
+            clock.show(load.last_tick().unwrap_or(load.at) + 2)
+        );
     }
     publish::now(draft)?;
     draft.state.ledger.earliest = Some(earliest);

@@ -1,6 +1,7 @@
-//! Changing a table without new rows: undo, rollback, erase, expire and compact.
+//! Changing a table without new rows: undo, redo, rollback, erase, expire and compact.
 
 pub(crate) mod alter;
 pub(crate) mod compact;
 pub(crate) mod forget;
+pub(crate) mod mend;
 pub(crate) mod withdraw;

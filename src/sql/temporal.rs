@@ -8,7 +8,8 @@ use datafusion::datasource::provider_as_source;
 use datafusion::functions::expr_fn::named_struct;
 use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
-    Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, cast, ident, lit, when,
+    Expr, ExprFunctionExt, LogicalPlan, LogicalPlanBuilder, Operator, binary_expr, cast, ident,
+    lit, when,
 };
 
 use super::provider::History;
@@ -226,6 +227,55 @@ impl History {
         self.compare(old, new, true)
     }
 
+    /// The changes of a period that `other`, a history of the same columns, lacks.
+    pub(crate) fn changes_beyond(&self, other: &Self, from: Tick, to: Tick) -> Result<LogicalPlan> {
+        let side = |history: &Self, name| -> Result<_> {
+            let own = [TIME, CHANGE, CHANGED].map(ident).into_iter();
+            let changes = LogicalPlanBuilder::from(history.changes(from, to)?);
+            let packed = changes.project(history.packed(ident(TIME)).chain(own))?;
+            Ok(packed.alias(name)?)
+        };
+        let of = |side: &str, name: &str| {
+            Expr::Column(Column::new(Some(TableReference::bare(side)), name))
+        };
+        let columns = &self.layout.settings.columns;
+        let keys = self
+            .layout
+            .key_columns
+            .iter()
+            .map(|key| columns[*key].name.as_str());
+        let on = keys
+            .chain([UNTIL])
+            .map(|name| of("new", name).eq(of("old", name)));
+        let joined =
+            side(self, "new")?.join_on(side(other, "old")?.build()?, JoinType::Left, on)?;
+        let differs =
+            |name| binary_expr(of("new", name), Operator::IsDistinctFrom, of("old", name));
+        let changed = functions::changed(&self.layout, of("old", ROW), of("new", ROW));
+        let is_news = differs(CHANGE)
+            .or(differs(CHANGED))
+            .or(changed.is_not_null());
+        let added = [TIME, CHANGE, CHANGED];
+        let own = added
+            .into_iter()
+            .chain([ROW])
+            .map(|name| of("new", name).alias(name));
+        self.unpacked(joined.filter(is_news)?.project(own)?, added)
+    }
+
+    /// The `added` columns, and then those of the packed row.
+    fn unpacked<'a>(
+        &self,
+        rows: LogicalPlanBuilder,
+        added: impl IntoIterator<Item = &'a str>,
+    ) -> Result<LogicalPlan> {
+        let columns = self.layout.settings.columns.iter();
+        let values =
+            columns.map(|column| ident(format!("{ROW}.{}", column.name)).alias(&column.name));
+        let all = added.into_iter().map(ident).chain(values);
+        Ok(rows.unnest_column(ROW)?.project(all)?.build()?)
+    }
+
     pub(crate) fn diff(&self, from: Tick, to: Tick) -> Result<LogicalPlan> {
         let (clock, from, to) = (self.clock(), self.kept(from)?, self.kept(to)?);
         // A version that is valid at both times cannot differ, and is never read into the join.
@@ -297,14 +347,7 @@ impl History {
             .not_eq(lit("update"))
             .or(ident(CHANGED).is_not_null());
         let added = by_time.then_some(TIME).into_iter().chain([CHANGE, CHANGED]);
-        let unpacked = columns
-            .iter()
-            .map(|column| ident(format!("{ROW}.{}", column.name)).alias(&column.name));
-        Ok(pairs
-            .filter(differs)?
-            .unnest_column(ROW)?
-            .project(added.map(ident).chain(unpacked))?
-            .build()?)
+        self.unpacked(pairs.filter(differs)?, added)
     }
 }
 

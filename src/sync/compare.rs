@@ -144,7 +144,7 @@ impl Comparison<'_> {
         };
         let mut contents = vec![None; raw.rows()];
         if self.compared == Compared::Rows {
-            let places = [&layout.compared_columns[..], &layout.latest_columns].concat();
+            let places = [&layout.compared_columns[..], &layout.details.latest].concat();
             if let Some(hashes) = hashes(&places)? {
                 contents = hashes.into_iter().map(Some).collect();
             }

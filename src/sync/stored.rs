@@ -41,7 +41,7 @@ pub(super) fn last_versions(
     let wanted = layout.codec.keys(&take_arrays(keys, &distinct, None)?)?;
 
     let mut columns = vec![layout.start(), layout.end(), layout.hash()];
-    columns.extend(&layout.latest_columns);
+    columns.extend(&layout.details.latest);
     columns.extend(time.filter(|time| !columns.contains(time)));
     let read = |entry: &FileEntry| {
         if entry.rows_among(layout, &wanted)?.is_empty() {
@@ -59,7 +59,7 @@ pub(super) fn last_versions(
                 .map(|place| batch.column(place));
             layout.hash_values(own, values, rows.len())
         };
-        let (latest, times) = (hashes(&layout.latest_columns)?, hashes(time.as_slice())?);
+        let (latest, times) = (hashes(&layout.details.latest)?, hashes(time.as_slice())?);
         let clock = layout.clock();
         let (starts, ends) = (clock.ticks(batch.column(0)), clock.ends(batch.column(1)));
         let compared = batch.column(2).as_primitive::<Int64Type>();

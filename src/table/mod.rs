@@ -20,8 +20,8 @@ pub use self::writing::{Mode, WithdrawOptions};
 use crate::error::{Error, Result, refusal, refuse};
 use crate::exec::resources::Resources;
 use crate::load::options::Revision;
-use crate::model::as_loaded::Moment;
 use crate::model::layout::Layout;
+use crate::model::ledger::Moment;
 use crate::model::settings::{Settings, TableOptions};
 use crate::storage::Storage;
 use crate::storage::location::Location;
@@ -104,8 +104,33 @@ impl Table {
     /// Rebuilds a table's Delta log from the newest state file whose data files are all there. That
     /// mends a log that is missing or damaged, or that another engine has cleaned. It refuses to drop
     /// rows that another engine has changed, and leaves a sound log alone.
+    ///
+    /// It also joins the versions that `alter` stored twice in format 2, or says that it cannot.
     pub async fn recover(location: impl Into<Location>, mode: Mode) -> Result<Recovery> {
-        let storage = Storage::new(&location.into(), Handle::current())?;
+        let location = location.into();
+        let mut recovery = Self::recover_log(&location, mode).await?;
+        if recovery.rebuilt && mode == Mode::DryRun {
+            return Ok(recovery);
+        }
+        let mut table = Self::open(location).await?;
+        let state = table.state();
+        let mut eras = state.former_settings.iter();
+        if eras.any(|(loads, _)| *loads <= state.ledger.older_loads)
+            && table.mend(Mode::DryRun).await?.is_some()
+        {
+            recovery.notes.extend(
+                table
+                    .mend(mode)
+                    .await?
+                    .into_iter()
+                    .flat_map(|mended| mended.notes),
+            );
+        }
+        Ok(recovery)
+    }
+
+    async fn recover_log(location: &Location, mode: Mode) -> Result<Recovery> {
+        let storage = Storage::new(location, Handle::current())?;
         blocking(move || {
             let Some(plan) = recover::plan(&storage)? else {
                 return Ok(Recovery {

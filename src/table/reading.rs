@@ -297,7 +297,7 @@ impl Table {
         self.state().settings.clock.period_end(time)
     }
 
-    fn frame(&self, plan: &LogicalPlan) -> Result<DataFrame> {
+    pub(super) fn frame(&self, plan: &LogicalPlan) -> Result<DataFrame> {
         fitting::frame(self.context()?.state(), plan.clone())
     }
 

@@ -7,11 +7,13 @@ use serde::Deserialize;
 use super::{Head, Table, blocking};
 use crate::error::{Error, Result, counted, refuse};
 use crate::input::Input;
-use crate::load::options::Revision;
+use crate::inspect::verify;
+use crate::load::correct::{self, Correction};
+use crate::load::options::{LoadReport, Revision};
 use crate::model::time::Time;
 use crate::revise::alter::options::Alteration;
 use crate::revise::forget::Unknown;
-use crate::revise::{alter, compact, forget, withdraw};
+use crate::revise::{alter, compact, forget, mend, withdraw};
 use crate::store::commit::command::Command;
 use crate::store::commit::draft::{Decision, Draft};
 use crate::transaction::{Manner, Receipt, Transaction, Turn};
@@ -69,7 +71,7 @@ impl WithdrawOptions {
 }
 
 impl Table {
-    /// Withdraws a load, as if it had never happened.
+    /// Withdraws a load, as if it had never happened. The loads that it replaced come back.
     pub async fn undo(
         &mut self,
         load: u64,
@@ -80,7 +82,46 @@ impl Table {
             .await
     }
 
-    /// Forgets everything that is dated after `to`.
+    /// Puts a load that was undone or rolled back in force again, in its old place.
+    pub async fn redo(
+        &mut self,
+        load: u64,
+        options: impl Into<WithdrawOptions>,
+    ) -> Result<Revision> {
+        let work = move |draft: &mut Draft| withdraw::redo(draft, load);
+        self.revise(Command::Redo, options.into().manner(), work)
+            .await
+    }
+
+    /// Says what was so of some keys from `from` to `to`, both included, whatever other loads say or will.
+    /// `keys` has the key columns. It is a load, which [`Table::undo`] withdraws.
+    pub async fn correct(
+        &mut self,
+        keys: impl Into<Input>,
+        from: impl Into<Time>,
+        to: impl Into<Time>,
+        correction: &Correction,
+    ) -> Result<LoadReport> {
+        let (keys, period, correction) =
+            (keys.into(), (from.into(), to.into()), correction.clone());
+        let manner = Manner {
+            is_dry_run: correction.dry_run,
+            defers: correction.defer,
+            retain: correction.retain,
+            ..Manner::default()
+        };
+        let work = move |transaction: &mut Transaction<'_>| {
+            transaction.step(Turn::Last, |draft| {
+                correct::run(draft, &keys, period, &correction)
+            })
+        };
+        let receipt = self.write(Command::Correct, manner, work).await?;
+        let mut report = receipt.result.report;
+        report.notes.extend(receipt.notes);
+        Ok(report)
+    }
+
+    /// Withdraws everything that is dated after `to`.
     pub async fn rollback(
         &mut self,
         to: impl Into<Time>,
@@ -104,6 +145,24 @@ impl Table {
         let keys = keys.into();
         let work = move |draft: &mut Draft| forget::erase(draft, &keys, Unknown::Refuse);
         self.revise(Command::Erase, mode.manner(), work).await
+    }
+
+    /// Forgets for good what a withdrawn load said.
+    pub async fn erase_load(&mut self, load: u64, mode: Mode) -> Result<Revision> {
+        let work = move |draft: &mut Draft| forget::erase_load(draft, load);
+        self.revise(Command::Erase, mode.manner(), work).await
+    }
+
+    /// Joins versions that an earlier release stored twice. `None` if there are none.
+    pub(super) async fn mend(&mut self, mode: Mode) -> Result<Option<Revision>> {
+        let fault = |draft: &Draft| verify::first_chain_fault(&draft.workspace, &draft.state);
+        let work = move |transaction: &mut Transaction<'_>| {
+            transaction.step(Turn::Last, |draft| mend::doubled_versions(draft, fault))
+        };
+        Ok(self
+            .write(Command::Alter, mode.manner(), work)
+            .await?
+            .result)
     }
 
     /// Drops the versions that ended by `before`. Earlier times are refused from then on.

@@ -71,11 +71,22 @@ fn erase_leaves_neither_the_key_nor_its_values() {
 
 #[test]
 fn a_withdrawn_load_stays_until_it_or_its_key_is_erased_or_expires() {
-    for forgetting in ["erase t --load 2", "erase t ann", "expire t --before 2024-01-04"] {
+    for forgetting in [
+        "erase t --load 2",
+        "erase t ann",
+        "expire t --before 2024-01-04",
+    ] {
         let sandbox = Sandbox::new();
-        for (day, row) in [(1, "a,first"), (2, "a,SECRET-seen"), (3, "a,third"), (4, "b,fourth")] {
+        for (day, row) in [
+            (1, "a,first"),
+            (2, "a,SECRET-seen"),
+            (3, "a,third"),
+            (4, "b,fourth"),
+        ] {
             sandbox.write("in.csv", format!("id,v,seen\nann,{row}\n"));
-            sandbox.ok(&format!("snapshot t in.csv --key id --latest seen --at 2024-01-0{day}"));
+            sandbox.ok(&format!(
+                "snapshot t in.csv --key id --latest seen --at 2024-01-0{day}"
+            ));
         }
         sandbox.ok("undo t 2 --yes");
         sandbox.ok("compact t");

@@ -138,18 +138,32 @@ fn every_writing_command_meets_a_table_of_an_older_format() {
         "alter TABLE --drop city --yes",
         "publish TABLE",
     ];
-    for (format, command) in [1, 2].into_iter().flat_map(|format| commands.map(|command| (format, command))) {
+    for (format, command) in [1, 2]
+        .into_iter()
+        .flat_map(|format| commands.map(|command| (format, command)))
+    {
         let sandbox = with_table_of_format(format);
         sandbox.write("new.csv", "id,city\n2,Oslo\n");
         let steps = [
             "cp -R t migrated".into(),
             "zipper compact migrated --file-rows 2".into(),
-            format!("for t in t migrated; do zipper {} || exit; done", command.replace("TABLE", "$t")),
+            format!(
+                "for t in t migrated; do zipper {} || exit; done",
+                command.replace("TABLE", "$t")
+            ),
             "zipper verify t".to_owned(),
         ];
         let outcome = Outcome::of(sandbox.shell(&steps.join(" && ")));
-        assert_eq!(outcome.status, Some(0), "{command} in format {format}: {outcome:?}");
-        assert_eq!(sandbox.history("t"), sandbox.history("migrated"), "{command}");
+        assert_eq!(
+            outcome.status,
+            Some(0),
+            "{command} in format {format}: {outcome:?}"
+        );
+        assert_eq!(
+            sandbox.history("t"),
+            sandbox.history("migrated"),
+            "{command}"
+        );
     }
 }
 
@@ -166,12 +180,19 @@ fn format_2_knows_a_repeat_and_names_what_it_did_not_keep() {
     let sandbox = with_fixture("replaced");
     sandbox.write("3.csv", "id,v,w\n1,good,x\n");
     sandbox.fails("snapshot t 3.csv --at 2024-01-02", 0, &["repeats load 3"]);
-    sandbox.fails("show t --as-loaded 2", 2, &["load 2", "not kept", "format 3"]);
+    sandbox.fails(
+        "show t --as-loaded 2",
+        2,
+        &["load 2", "not kept", "format 3"],
+    );
     sandbox.fails("redo t 2", 2, &["load 2", "not kept"]);
     sandbox.write("mended.csv", "id,v,w\n1,good,y\n");
     sandbox.ok("snapshot t mended.csv --at 2024-01-02 --replace");
     assert_eq!(sandbox.ok("show t --format csv"), "id,v,w\n1,good,y\n");
-    assert_eq!(sandbox.ok("show t --as-loaded 3 --format csv"), "id,v,w\n1,good,x\n");
+    assert_eq!(
+        sandbox.ok("show t --as-loaded 3 --format csv"),
+        "id,v,w\n1,good,x\n"
+    );
     sandbox.ok("undo t 4 --yes");
     sandbox.fails("undo t 3 --yes", 0, &["load 2", "does not come back"]);
 }
@@ -183,7 +204,10 @@ fn recover_joins_the_versions_that_alter_doubled_or_says_that_it_cannot() {
     sandbox.fails("recover t", 0, &["stored twice"]);
     sandbox.ok("verify t");
     let history = "1,a1,b1,2024-01-01,2024-01-02\n1,A1,B1,2024-01-02,9999-12-31\n2,a2,b2,2024-01-01,9999-12-31\n";
-    assert_eq!(sandbox.history("t"), format!("id,a,b,start_time,end_time\n{history}"));
+    assert_eq!(
+        sandbox.history("t"),
+        format!("id,a,b,start_time,end_time\n{history}")
+    );
 
     let sandbox = with_fixture("doubled");
     sandbox.write("later.csv", "id,a,b\n1,x,y\n");

@@ -286,7 +286,10 @@ impl Trial {
             self.story
         );
         self.was_taken = result.is_ok();
-        self.was_altered = matches!(change, Change::Alter | Change::Recast | Change::ForgetColumn);
+        self.was_altered = matches!(
+            change,
+            Change::Alter | Change::Recast | Change::ForgetColumn
+        );
         let result = result.ok().inspect(|_| self.model.apply(change));
         if self.model.last_number > self.moments.len() as u64 {
             self.moments.push(self.model.clone());
@@ -359,7 +362,8 @@ impl Trial {
         };
         let skipped = report.skipped.then_some(report.load);
         assert_eq!(skipped, before.repeated(&load), "{}", self.story);
-        let is_plain = !(self.model.is_blind || self.model.has_detail()) && self.model.corrections().next().is_none();
+        let is_plain = !(self.model.is_blind || self.model.has_detail())
+            && self.model.corrections().next().is_none();
         if !report.skipped && report.replaced.is_empty() && is_plain {
             let (counts, late) = before.counts(&load);
             let reported = [
@@ -371,7 +375,8 @@ impl Trial {
             assert_eq!(reported, counts, "{}", self.story);
             assert!(late.contains(&report.late), "{report:?}, {}", self.story);
         }
-        self.sent.extend((load.kind != Kind::Correct).then_some(load));
+        self.sent
+            .extend((load.kind != Kind::Correct).then_some(load));
     }
 
     async fn erase(&mut self) {
@@ -448,7 +453,12 @@ impl Trial {
     fn random_correction(&mut self) -> Load {
         let random = &mut self.random;
         let (one, other) = (moment(random), moment(random));
-        let values = [None, Some([None; 2]), Some([Some(1), None]), Some([Some(9), None])];
+        let values = [
+            None,
+            Some([None; 2]),
+            Some([Some(1), None]),
+            Some([Some(9), None]),
+        ];
         let row = Row {
             key: random.random_range(0..3),
             time: one.max(other),
@@ -477,7 +487,9 @@ impl Trial {
             _ if model.loads.is_empty() => false,
             // What a version showed of its expired rows is not in the model.
             Command::Expire => step > STEPS / 3 && !model.has_detail(),
-            Command::Drop | Command::Ignore => !(self.evolves || model.is_blind || model.has_detail()),
+            Command::Drop | Command::Ignore => {
+                !(self.evolves || model.is_blind || model.has_detail())
+            }
             Command::Track => model.options.ignore == ["n"],
             _ => true,
         }
@@ -490,24 +502,55 @@ impl Trial {
             (State::JustAltered, self.was_altered),
             (State::Expired, self.model.earliest.is_some()),
         ];
-        states.into_iter().filter_map(|(state, holds)| holds.then_some(state)).collect()
+        states
+            .into_iter()
+            .filter_map(|(state, holds)| holds.then_some(state))
+            .collect()
     }
 
-    /// Half of the time it takes a command that has not met the table's state yet.
+    /// It prefers a command that has not met the table's state yet, and else one that leads to such a state.
     async fn step(&mut self, step: usize, unmet: &mut Unmet) {
         if step == 0 && self.random.random_bool(0.3) {
             return self.import().await;
         }
-        let states = self.states().await;
+        let states = if unmet.is_empty() {
+            Vec::new()
+        } else {
+            self.states().await
+        };
         let mut commands = COMMANDS.to_vec();
         commands.retain(|(command, _)| self.can(*command, step));
-        let is_new = |command: Command| states.iter().any(|state| unmet.contains(&(command, *state)));
-        if commands.iter().any(|(command, _)| is_new(*command)) && self.random.random() {
-            commands.retain(|(command, _)| is_new(*command));
-        }
-        let (command, _) = *commands.choose_weighted(&mut self.random, |(_, odds)| *odds).unwrap();
+        let lacks = |command: Command, state: State| unmet.contains(&(command, state));
+        let is_new = |command: Command| states.iter().any(|state| lacks(command, *state));
+        let is_wanted = |state| commands.iter().any(|(command, _)| lacks(*command, state));
+        let leads_on = |command: Command| match command {
+            Command::Expire => is_wanted(State::Expired),
+            Command::Rename => is_wanted(State::JustAltered) && !self.was_altered,
+            _ => false,
+        };
+        // A table can forget its column only once.
+        let is_saved = |command: Command| {
+            matches!(command, Command::Drop | Command::Ignore)
+                && unmet.iter().any(|pair| pair.0 == command)
+        };
+        let those = |is_fit: &dyn Fn(Command) -> bool| {
+            let fit = commands
+                .iter()
+                .copied()
+                .filter(|(command, _)| is_fit(*command));
+            Some(Vec::from_iter(fit)).filter(|fit| !fit.is_empty())
+        };
+        let commands = those(&is_new)
+            .or_else(|| those(&leads_on))
+            .or_else(|| those(&|command| !is_saved(command)))
+            .unwrap();
+        let (command, _) = *commands
+            .choose_weighted(&mut self.random, |(_, odds)| *odds)
+            .unwrap();
         self.take(command, step).await;
-        unmet.retain(|(other, state)| !(self.was_taken && *other == command && states.contains(state)));
+        unmet.retain(|(other, state)| {
+            !(self.was_taken && *other == command && states.contains(state))
+        });
     }
 
     async fn take(&mut self, command: Command, step: usize) {
@@ -522,7 +565,10 @@ impl Trial {
         let (change, result) = match command {
             Command::Undo => (Change::Undo(number), table.undo(number, mode).await),
             Command::Redo => (Change::Redo(number), table.redo(number, mode).await),
-            Command::EraseLoad => (Change::EraseLoad(number), table.erase_load(number, Mode::Write).await),
+            Command::EraseLoad => (
+                Change::EraseLoad(number),
+                table.erase_load(number, Mode::Write).await,
+            ),
             Command::Rollback => (Change::Rollback(to), table.rollback(time(to), mode).await),
             Command::Compact => (Change::Tidy, table.compact(None).await),
             Command::Publish => (Change::Tidy, table.publish(None).await),
@@ -564,12 +610,19 @@ impl Trial {
         match self.table.as_loaded(AsLoaded::Load(load)).await {
             Ok((past, _)) => {
                 let stored = model.kept(model.stored(&past).await.unwrap());
-                assert_eq!(stored, model.as_it_was(then).history(), "as loaded {load}, {story}");
+                assert_eq!(
+                    stored,
+                    model.as_it_was(then).history(),
+                    "as loaded {load}, {story}"
+                );
             }
             Err(error) => {
                 let is_erased = then.loads.keys().any(|load| !model.said.contains_key(load));
                 let is_forgotten = is_erased || error.to_string().contains("has expired");
-                assert!(error.kind() == ErrorKind::Refused && is_forgotten, "{error}, {story}");
+                assert!(
+                    error.kind() == ErrorKind::Refused && is_forgotten,
+                    "{error}, {story}"
+                );
             }
         }
     }
@@ -578,9 +631,11 @@ impl Trial {
 #[tokio::test(flavor = "multi_thread")]
 async fn history_is_a_function_of_the_loads_in_force() {
     let states = [State::Waiting, State::JustAltered, State::Expired];
-    let pairs = COMMANDS.iter().flat_map(|(command, _)| states.map(|state| (*command, state)));
+    let pairs = COMMANDS
+        .iter()
+        .flat_map(|(command, _)| states.map(|state| (*command, state)));
     let mut unmet: Unmet = pairs.collect();
-    for (seed, mut random) in rounds(42) {
+    for (seed, mut random) in rounds(35) {
         let file_rows = *[2, 5, 16, 1000].choose(&mut random).unwrap();
         let table = rows::in_memory(settings(seed)).await;
         let model = Model::new(settings(seed));

@@ -81,16 +81,29 @@ fn import(
     };
     let mut plan = chain.over([merge::sorted(&layout, Kind::Import, runs, true)]);
     if is_fresh {
-        plan = ZipperSink::new(layout.clone()).over([Fold::first(layout, new).over([plan])]);
+        plan = ZipperSink::new(layout.clone()).over([Fold::beside_withdrawn(
+            layout,
+            new,
+            &draft.state,
+        )
+        .over([plan])]);
     }
     let findings = plan::run(&workspace, "merging", plan)?;
     let (merged, faults) = (Merged::of(&findings)?, findings.take()?);
-    if !is_fresh && let Some(repeated) = repeated(ledger, new, &merged) {
+    // An import's digest has only the compared columns.
+    let may_be_mended = options.replace && !Layout::new(&staged.settings)?.details.all.is_empty();
+    if !is_fresh
+        && !may_be_mended
+        && let Some(repeated) = repeated(ledger, new, &merged)
+    {
         return Ok(Decision::Discard(LoadReport::skipped(repeated).into()));
     }
     // Only the whole input shows such a convention, and it is rare enough to be read twice.
     if let Some((gap, words)) = constant_gap(&faults).filter(|_| gap.is_none()) {
-        sweep::attempt(&workspace.storage, workspace.stamp, None)?;
+        // A replaced import's lines may be among this attempt's files.
+        if draft.state.files.is_empty() {
+            sweep::attempt(&workspace.storage, workspace.stamp, None)?;
+        }
         let mut decision = import(draft, input, options, time, Some(gap))?;
         if let Decision::Commit(Outcome { report, .. }) = &mut decision {
             report.notes.push(format!(
@@ -120,7 +133,8 @@ fn import(
     let faults = judge(&clock, faults, &staged.summary, options.repair)?;
     staged.notes.extend(faults);
     evolve::adopt(draft, &mut staged, first)?;
-    record::begin(draft, new, &staged, options);
+    let line = record::line(draft, new, &staged, options);
+    draft.state.ledger.loads.push(line);
     let report = LoadReport {
         notes: staged.notes,
         ..LoadReport::new(new.number, counts)
@@ -188,9 +202,10 @@ fn withdraw_earlier(
             earlier.number
         );
     }
-    draft.state.ledger.loads[earlier.number as usize - 1].standing =
-        Standing::ReplacedBy(before.next_number());
-    refold::state(&draft.workspace, &mut draft.state, &before)?;
+    let replaced = Standing::ReplacedBy(before.next_number());
+    let ledger = &mut draft.state.ledger;
+    ledger.set_standing(earlier.number, replaced, before.after_next_load());
+    refold::draft(draft, &before)?;
     Ok(earlier.number)
 }
 

@@ -10,7 +10,7 @@
 //! `row` is a dictionary of whole rows, so sorting and filtering move one number and no values. It is
 //! NULL where the values were not kept. A version's values stay in its file, at its `place`.
 //!
-//! Facts have the hash of the latest columns after their own, if the table has any. Versions for a
+//! Facts have the hash of the details after their own, if the table has any. Versions for a
 //! snapshot may have that, and whether they are in its scope, after the key.
 //!
 //! In facts, a NULL in `deleted` says nothing of the key: a fact of that tick was withdrawn or, with
@@ -36,9 +36,9 @@ use crate::load::fields::{self, DELETED, END_TICK, HASH, HELD, PLACE, SEQUENCE, 
 use crate::load::omissions;
 use crate::load::staged::run_keys;
 use crate::model::clock::Tick;
-use crate::model::extent::Held;
 use crate::model::fact::{Part, Rank, Row, Says};
 use crate::model::fold::Version;
+use crate::model::held::Held;
 use crate::model::keys::{Keys, Place, sorted_places};
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
@@ -315,7 +315,7 @@ impl BareFacts<'_> {
         };
         let mut columns = self.keys.to_vec();
         columns.push(hashes?);
-        columns.extend(layout.has_latest().then(zeros));
+        columns.extend(layout.hashes_details().then(zeros));
         let empty = omissions::no_bytes(count);
         columns.extend([
             Arc::new(self.ticks.clone()) as ArrayRef,
@@ -340,7 +340,7 @@ pub(super) struct Facts<'a> {
     pub rows: &'a UInt32DictionaryArray,
     pub times: &'a [i64],
     pub sequences: &'a BinaryArray,
-    /// The hashes of the compared and the latest columns together.
+    /// The hashes of the compared and the details together.
     pub contents: ScalarBuffer<u64>,
     held: &'a BinaryArray,
 }

@@ -22,14 +22,17 @@ use super::values::RangeValues;
 use crate::error::Result;
 use crate::load::splice::writes::Writes;
 use crate::model::clock::{OPEN, Tick};
-use crate::model::fact::{Fact, Rules, Says};
+use crate::model::depth::Depth;
+use crate::model::fact::{Fact, Part, Role, Row, Rules, Says, Values};
 use crate::model::fold::{self, Counts, Difference, Version, Window};
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Visibility};
 use crate::model::log_order::LogRules;
 use crate::model::log_order::reach::{self, LoggedTicks};
 use crate::plan::{Batches, Emit, Figure, Keyed, Operator, Task};
+use crate::store::commit::state::State;
 use crate::store::file::entry::FileEntry;
+use crate::store::names::Area;
 
 /// It takes joined facts, and gives [`Writes`].
 #[derive(Serialize, Deserialize)]
@@ -45,6 +48,11 @@ pub(crate) struct Fold {
     /// The files that the places of versions name, and that may hold the keys' past.
     pub(super) files: Vec<FileEntry>,
     pub(super) is_deferred: bool,
+    pub(super) depth: Depth,
+    /// Without it, the versions can only be read.
+    pub(super) journals: bool,
+    /// Whether the lines that have earlier values of latest columns stay.
+    pub(super) keeps_earlier: bool,
 }
 
 /// A joined batch.
@@ -106,6 +114,22 @@ impl Fold {
             logged: None,
             files: Vec::new(),
             is_deferred: false,
+            depth: Depth::default(),
+            journals: true,
+            keeps_earlier: true,
+        }
+    }
+
+    /// The same in a table that has no versions, but may keep withdrawn loads.
+    pub(crate) fn beside_withdrawn(layout: Layout, new: NewLoad, state: &State) -> Self {
+        let kept = state.ledger.visibility();
+        Self {
+            depth: Depth::new(&layout, &kept, &kept),
+            before: kept.clone(),
+            after: kept,
+            horizon: state.ledger.kept_horizon().unwrap_or(Tick::MIN),
+            files: state.files_in(Area::Journal).cloned().collect(),
+            ..Self::first(layout, new)
         }
     }
 
@@ -132,7 +156,8 @@ impl Fold {
         let values = RangeValues::new(task, layout, staged, files, &self.after.scopes)?;
         let samples = self.new.is_some_and(|new| new.samples_updates);
         let mut output = Output::new(layout, files, keys, values, self.is_deferred, samples);
-        let (mut counts, is_settled) = self.settle_with_masks(&joined, &mut output);
+        output.journals = self.journals;
+        let (mut counts, is_settled) = self.settle_with_masks(&joined, &mut output)?;
         task.count(Figure::RowsInOrder, is_settled.count_set_bits() as u64);
 
         let firsts = !&(&is_settled | &joined.repeats);
@@ -183,10 +208,10 @@ impl Fold {
     /// Settles the facts that are in order, and the changes that only restate a live version:
     /// whether such a change wins its tick or loses, the same values hold. Says which those were.
     fn settle_with_masks<'a>(
-        &self,
+        &'a self,
         joined: &Joined<'a>,
         output: &mut Output<'a>,
-    ) -> (Counts, BooleanBuffer) {
+    ) -> Result<(Counts, BooleanBuffer)> {
         let Joined {
             facts,
             versions,
@@ -229,12 +254,13 @@ impl Fold {
                 }
             }
         }
-        if self.layout.has_latest() {
-            for row in (&in_order & &restates).set_indices() {
-                if let Some(stored) = holding[row].map(|version| versions.get(version)) {
-                    output.refresh(row, stored, stored.end, facts.row(row));
-                }
-            }
+        let has_details = !self.layout.details.all.is_empty();
+        let mut has_line = Vec::new();
+        if has_details {
+            let restated = &in_order & &restates;
+            let restated = restated.set_indices();
+            let restated = restated.filter_map(|row| Some((row, versions.get(holding[row]?))));
+            has_line = self.restate_details(facts, &restated.collect::<Vec<_>>(), output)?;
         }
         for row in opens.set_indices() {
             let version = Version {
@@ -245,14 +271,17 @@ impl Fold {
             output.add(row, version);
         }
         if !self.is_of_changes() {
-            return (Counts::default(), in_order);
+            return Ok((Counts::default(), in_order));
         }
-        // Only the journal can tell whether a late row's latest columns are the newest.
-        let is_settled = match self.layout.has_latest() {
+        // Only the journal can tell whether a late row is a version's first or its newest.
+        let is_settled = match has_details {
             true => in_order,
             false => &in_order | &(&is_sole & &restates),
         };
-        for row in is_settled.set_indices() {
+        for row in is_settled
+            .set_indices()
+            .filter(|row| has_line.get(*row) != Some(&true))
+        {
             let says = if exists.value(row) {
                 Says::AsStored
             } else {
@@ -269,7 +298,45 @@ impl Fold {
             unchanged: ones(&is_settled) - ones(&(&ends | &opens)),
             late: 0,
         };
-        (counts, is_settled)
+        Ok((counts, is_settled))
+    }
+
+    /// Keeps the details of facts in order that restate a version. Says which of all facts got a line.
+    fn restate_details<'a>(
+        &'a self,
+        facts: &Facts<'a>,
+        restated: &[(usize, Version)],
+        output: &mut Output<'a>,
+    ) -> Result<Vec<bool>> {
+        let details = &self.layout.details;
+        let places: Vec<_> = restated
+            .iter()
+            .map(|(_, stored)| stored.row.place)
+            .collect();
+        output.values.fetch(&places, &details.all)?;
+        let mut has_line = vec![false; facts.ticks.len()];
+        for &(row, stored) in restated {
+            let both: [Row; 2] = [stored.row, facts.row(row)];
+            if !output.values.agree(both, &details.latest)? {
+                output.refresh(row, stored, stored.end, facts.row(row));
+                let part = Part::new(stored.row.place, &details.latest_held);
+                let fact = self.fact(
+                    facts,
+                    row,
+                    Says::Earlier {
+                        part,
+                        since: stored.start,
+                    },
+                );
+                output.journal(row, Fact { rank: None, ..fact });
+            }
+            if !output.values.agree(both, &details.first)? {
+                let part = Part::new(facts.row(row).place, &details.all_held);
+                output.journal(row, self.fact(facts, row, Says::Details(part)));
+                has_line[row] = true;
+            }
+        }
+        Ok(has_line)
     }
 
     /// The ticks that facts of these ticks can change.
@@ -279,7 +346,8 @@ impl Fold {
             from: ticks.iter().copied().fold(OPEN, Tick::min),
             until: self.after.next_full_snapshot_after(last),
         };
-        window.widened(self.layout.clock(), self.logged)
+        self.depth
+            .deepened(window.widened(self.layout.clock(), self.logged))
     }
 
     /// The facts that neither postpone a change of another load, nor are postponed by one.
@@ -293,7 +361,7 @@ impl Fold {
     }
 
     fn fold_each<'a>(
-        &self,
+        &'a self,
         joined: &Joined<'a>,
         keys: &[Range<usize>],
         windows: &[Window],
@@ -309,6 +377,11 @@ impl Fold {
                 && has_no_snapshot(&self.before)
                 && has_no_snapshot(&self.after)
         };
+        let role = |fact: &Fact<'_>| match self.new {
+            // It is not in the ledger yet.
+            Some(new) if new.kind == Kind::Import && new.number == fact.load => Role::InForce,
+            _ => self.after.role(fact),
+        };
         let fold = fold::Fold {
             rules: Rules {
                 width: self.layout.width(),
@@ -318,7 +391,9 @@ impl Fold {
                 grain: self.layout.clock().grain,
                 readings: &self.after.readings,
             },
-            has_latest: self.layout.has_latest(),
+            details: &self.layout.details,
+            role: &role,
+            keeps_earlier: self.keeps_earlier,
             earliest: self.after.earliest,
             new_load: self.new.map(|new| new.number),
             keeps_empty_versions: !self.layout.clock().end_inclusive,
@@ -329,9 +404,10 @@ impl Fold {
             keys,
             windows,
             ended: &past.versions,
-            lines: past.facts(&self.after),
+            lines: past.facts(&self.before, &self.after),
         };
-        if self.after.has_partial || !self.after.scopes.is_empty() {
+        let composes = self.after.has_partial || self.after.corrections().next().is_some();
+        if composes || !self.after.scopes.is_empty() || !self.layout.details.all.is_empty() {
             self.fetch_what_decides(&tangled, &mut output.values)?;
         }
         let mut difference = Difference::default();
@@ -343,13 +419,14 @@ impl Fold {
         Ok(difference.counts)
     }
 
-    /// Partial rows are laid over whole ones, and scopes ask about some columns of those.
+    /// Partial rows are laid over whole ones, scopes ask about some columns, and details are compared.
     fn fetch_what_decides(
         &self,
         tangled: &Tangled<'_, '_>,
         values: &mut RangeValues<'_>,
     ) -> Result<()> {
-        let (mut whole, mut scoped) = (Vec::new(), Vec::new());
+        let (mut whole, mut scoped, mut plain) = (Vec::new(), Vec::new(), Vec::new());
+        let details = &self.layout.details.all;
         self.each_key(tangled, |_, stored, facts, window| {
             let places = if facts.iter().any(Fact::is_partial) {
                 &mut whole
@@ -358,6 +435,8 @@ impl Fold {
                 .any(|fact| self.after.cover(fact.load).scope.is_some())
             {
                 &mut scoped
+            } else if !details.is_empty() {
+                &mut plain
             } else {
                 return Ok(());
             };
@@ -369,7 +448,8 @@ impl Fold {
             Ok(())
         })?;
         values.fetch(&whole, &self.layout.source_columns())?;
-        values.fetch(&scoped, &values.scope_columns())
+        values.fetch(&scoped, &values.scope_columns())?;
+        values.fetch(&[scoped, plain].concat(), details)
     }
 
     /// Visits each key's first fact, with its stored versions, all its facts and its window.
@@ -397,7 +477,7 @@ impl Fold {
                 };
                 Some(self.fact(&joined.facts, row, says))
             };
-            let snapshots = self.after.snapshots(window.from, window.until);
+            let snapshots = self.after.kept_snapshots(window.from, window.until);
             facts.clear();
             facts.extend(past::take(&mut lines, key));
             facts.extend(rows.clone().filter_map(new_fact));

@@ -15,6 +15,7 @@ use super::batches::{self, Unsorted, Versions};
 use crate::error::Result;
 use crate::load::fields::{self, TICK};
 use crate::model::clock::{OPEN, Tick};
+use crate::model::depth::Depth;
 use crate::model::fold::Window;
 use crate::model::layout::Layout;
 use crate::model::log_order::reach::LoggedTicks;
@@ -25,6 +26,7 @@ use crate::plan::{Batches, Keyed, Operator, Task, later};
 pub(crate) struct ZipperJoin {
     pub(super) layout: Layout,
     pub(super) logged: Option<LoggedTicks>,
+    pub(super) depth: Depth,
 }
 
 impl Operator for ZipperJoin {
@@ -92,6 +94,6 @@ impl ZipperJoin {
             until: OPEN,
         };
         let widened = |window: Window| window.widened(self.layout.clock(), self.logged);
-        widened(widened(window)).from
+        widened(self.depth.deepened(widened(window))).from
     }
 }

@@ -47,11 +47,12 @@ use self::skip_erased::SkipErased;
 use self::snapshot_join::SnapshotJoin;
 use self::unmatched::Unmatched;
 use self::version_scan::{FilesInRange, VersionScan, Wanted};
-use self::withdrawn_scan::WithdrawnScan;
+use self::withdrawn_scan::{Revisited, WithdrawnScan};
 use super::splice::sink::ZipperSink;
 use crate::error::Result;
 use crate::load::staged::{SortedRun, StagedInput};
 use crate::model::clock::{OPEN, Tick};
+use crate::model::depth::Depth;
 use crate::model::fold::Window;
 use crate::model::layout::Layout;
 use crate::model::ledger::{Kind, Ledger, Visibility};
@@ -81,6 +82,8 @@ pub(crate) enum Goal {
     Digest,
     /// How a snapshot differs from the table.
     Compare,
+    /// Versions that are only read, and so need no journal.
+    View,
     Write,
 }
 
@@ -93,8 +96,9 @@ pub(crate) struct Merge<'a> {
     after: Visibility,
     /// The last tick that the table knew anything of.
     horizon: Tick,
-    /// The ticks of which facts are withdrawn, if any are.
-    withdrawn: Option<(Tick, Tick)>,
+    /// The ticks at which stored facts must be looked for and folded again, if there are any.
+    revisited: Option<Revisited>,
+    depth: Depth,
     /// `None` unless the table has, or had until now, a change log.
     logged: Option<LoggedTicks>,
     erased: Option<(String, u32)>,
@@ -110,14 +114,9 @@ impl<'a> Merge<'a> {
         new: Option<(NewLoad, &'a StagedInput)>,
         goal: Goal,
     ) -> Result<Self> {
-        let lost = before.loads.iter().zip(state.ledger.loads.iter());
-        let lost = lost.filter(|(old, now)| old.last_tick() != now.last_tick());
-        let lost = lost.filter_map(|(old, now)| {
-            let first = now.last_tick().map_or(old.span.0, |kept| kept + 1);
-            Some((first, old.last_tick()?))
-        });
         let settings = new.map_or(&state.settings, |(_, staged)| &staged.settings);
-        let logged = before.logged_ticks(&state.ledger);
+        let coming_back = || state.ledger.logged_ticks(before).filter(|_| new.is_none());
+        let logged = before.logged_ticks(&state.ledger).or_else(coming_back);
         let may_give_way = |new: NewLoad| {
             let own = state
                 .ledger
@@ -129,17 +128,21 @@ impl<'a> Merge<'a> {
                 own.is_some_and(|load| load.kind == Kind::Snapshot || load.reading.is_some());
             is_copy && logged.is_some_and(|logged| new.span.0 <= logged.reach(&settings.clock))
         };
+        let layout = Layout::new(settings)?;
+        let own = new.map(|(new, _)| new);
+        let (old, after) = (before.visibility(), state.ledger.visibility());
         Ok(Self {
             workspace,
-            layout: Layout::new(settings)?,
             new,
-            before: before.visibility(),
-            after: state.ledger.visibility(),
             horizon: match new {
                 Some((new, _)) if may_give_way(new) => OPEN,
-                _ => before.horizon().unwrap_or(Tick::MIN),
+                _ => before.kept_horizon().unwrap_or(Tick::MIN),
             },
-            withdrawn: lost.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))),
+            revisited: Revisited::of(&layout, [before, &state.ledger], [&old, &after], own),
+            depth: Depth::new(&layout, &old, &after),
+            layout,
+            before: old,
+            after,
             logged,
             erased: state.erased.clone(),
             goal,
@@ -181,12 +184,12 @@ impl<'a> Merge<'a> {
         new.kind == Kind::Snapshot
             && !staged.extent.keys_only
             && self.goal != Goal::Compare
-            && self.after.snapshots(new.at, OPEN).len() == 1
+            && self.after.kept_snapshots(new.at, OPEN).len() == 1
     }
 
     fn reach(&self) -> Reach {
         match self.new {
-            _ if self.withdrawn.is_some() => Reach::EveryRow,
+            _ if self.revisited.is_some() => Reach::EveryRow,
             Some((new, _)) if new.kind == Kind::Snapshot => Reach::EveryKey,
             Some((_, staged)) if staged.extent.partial => Reach::OwnRows,
             _ => Reach::OwnKeys,
@@ -199,7 +202,7 @@ impl<'a> Merge<'a> {
             self.new
                 .iter()
                 .map(|(new, _)| new.span)
-                .chain(self.withdrawn)
+                .chain(self.revisited.as_ref().map(|revisited| revisited.span))
         };
         let last = spans().map(|span| span.1).max().unwrap_or(OPEN);
         let window = Window {
@@ -207,7 +210,7 @@ impl<'a> Merge<'a> {
             until: self.after.next_full_snapshot_after(last),
         };
         let widen = |window: Window| window.widened(self.layout.clock(), self.logged);
-        let window = widen(widen(window));
+        let window = widen(self.depth.deepened(widen(window)));
         let files = files.iter().filter(|file| past::can_matter(file, window));
         let files: Vec<_> = files.cloned().collect();
         let scope = self
@@ -260,20 +263,26 @@ impl<'a> Merge<'a> {
                 };
                 rows = join.over([rows, versions(Wanted::ValidAt(at, staged.extent.clone()))]);
                 // The open versions, which this join has found, are all that matters of the past.
-                if self.goal == Goal::Compare || (at > self.horizon && self.withdrawn.is_none()) {
+                if self.goal == Goal::Compare || (at > self.horizon && self.revisited.is_none()) {
                     return rows;
                 }
             }
             inputs.push(rows);
         }
-        if self.withdrawn.is_some() || self.new.is_none() {
-            let scan = WithdrawnScan::new(layout(), self.before.clone(), self.after.clone());
+        if self.revisited.is_some() || self.new.is_none() {
+            let scan = WithdrawnScan {
+                layout: layout(),
+                before: self.before.clone(),
+                after: self.after.clone(),
+                revisited: self.revisited.clone().unwrap_or_default(),
+            };
             inputs.push(scan.scan(files.to_vec()));
         }
         inputs.push(versions(Wanted::Live));
         let join = ZipperJoin {
             layout: layout(),
             logged: self.logged,
+            depth: self.depth.clone(),
         };
         join.over(inputs)
     }
@@ -311,7 +320,13 @@ impl<'a> Merge<'a> {
             new: self.new.map(|(new, _)| new),
             before: self.before.clone(),
             after: self.after.clone(),
-            horizon: self.withdrawn.map_or(self.horizon, |_| OPEN),
+            horizon: self.revisited.as_ref().map_or(self.horizon, |_| OPEN),
+            depth: self.depth.clone(),
+            journals: self.goal != Goal::View,
+            keeps_earlier: !self
+                .revisited
+                .as_ref()
+                .is_some_and(|revisited| revisited.is_everything),
             logged: self.logged,
             files,
             is_deferred: self.workspace.placement == Placement::Deferred,

@@ -14,8 +14,9 @@ use crate::exec::rows::BLOCK_ROWS;
 use crate::load::splice::writes::{Target, Writes};
 use crate::load::splice::{self, Edit};
 use crate::model::clock::{OPEN, Tick};
-use crate::model::fact::{BLANK, Fact, Row, Values};
+use crate::model::fact::{BLANK, Fact, Row, Says, Values};
 use crate::model::fold::{Counts, Difference, Version};
+use crate::model::held::Held;
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
 use crate::plan::{Emit, Finding};
@@ -65,6 +66,8 @@ pub(super) struct Output<'a> {
     refreshes: Vec<Vec<(usize, Place)>>,
     /// Some of the load's updates, if they are wanted.
     updates: Option<Vec<(usize, [Row; 2])>>,
+    /// Without it, lines are dropped.
+    pub journals: bool,
     pub folded: Folded,
 }
 
@@ -88,6 +91,7 @@ impl<'a> Output<'a> {
             edits: vec![Vec::new(); files.len()],
             refreshes: vec![Vec::new(); files.len()],
             updates: samples_updates.then(Vec::new),
+            journals: true,
             folded: Folded::default(),
         }
     }
@@ -98,7 +102,9 @@ impl<'a> Output<'a> {
     }
 
     pub(super) fn journal(&mut self, key: usize, fact: Fact<'a>) {
-        self.lines.push((key, fact));
+        if self.journals {
+            self.lines.push((key, fact));
+        }
     }
 
     pub(super) fn move_end(&mut self, key: usize, stored: Version, end: Tick) {
@@ -122,7 +128,11 @@ impl<'a> Output<'a> {
         self.folded.changed += u64::from(end != stored.end);
         // Only ends can wait beside a file, so a deferred write puts another row in this one's place.
         if self.must_move(stored, end) || self.is_deferred {
-            let row = self.values.refreshed(stored.row, newest);
+            let row = self.values.overlaid(
+                stored.row,
+                newest.place,
+                Held(&self.layout.details.latest_held),
+            );
             self.versions.push((key, Version { end, row, ..stored }));
             return self.edit(stored, None);
         }
@@ -189,7 +199,12 @@ impl<'a> Output<'a> {
         self.versions.sort_by_key(|(key, v)| (*key, v.start, v.end));
         self.lines.sort_by_key(|(key, _)| *key);
         let rows = self.versions.iter().map(|(_, version)| version.row.place);
-        let spelled = self.lines.iter().filter_map(|(_, fact)| fact.says.place());
+        // The details on lines were fetched to be compared.
+        let whole = self
+            .lines
+            .iter()
+            .filter(|(_, fact)| !fact.says.is_of_details());
+        let spelled = whole.filter_map(|(_, fact)| fact.says.place());
         let places: Vec<_> = rows.chain(spelled).collect();
         self.values.fetch(&places, &layout.source_columns())?;
 
@@ -206,8 +221,8 @@ impl<'a> Output<'a> {
             }
             if !refreshes.is_empty() {
                 let (rows, places): (Vec<_>, Vec<_>) = refreshes.iter().copied().unzip();
-                self.values.fetch(&places, &layout.latest_columns)?;
-                let values = self.values.gather(&places, &layout.latest_columns)?;
+                self.values.fetch(&places, &layout.details.latest)?;
+                let values = self.values.gather(&places, &layout.details.latest)?;
                 let batch = splice::refreshes_batch(layout, rows.into_iter(), values)?;
                 write(Target::Refreshes(file), batch)?;
             }
@@ -233,14 +248,30 @@ impl<'a> Output<'a> {
         let layout = self.layout;
         let (keys, facts): (Vec<_>, Vec<_>) =
             lines.iter().map(|(key, fact)| (*key as u32, *fact)).unzip();
-        let places: Vec<_> = facts
-            .iter()
-            .map(|fact| fact.says.place().unwrap_or(BLANK))
-            .collect();
-        let mut columns = match places.iter().all(|place| *place == BLANK) {
-            true => layout.blank(facts.len())?.into_parts().1,
-            false => self.values.gather(&places, &layout.source_columns())?,
+        let places = |with_details: bool| -> Vec<_> {
+            let place = |says: Says<'_>| {
+                says.place()
+                    .filter(|_| with_details || !says.is_of_details())
+            };
+            facts
+                .iter()
+                .map(|fact| place(fact.says).unwrap_or(BLANK))
+                .collect()
         };
+        let whole = places(false);
+        let mut columns = match whole.iter().all(|place| *place == BLANK) {
+            true => layout.blank(facts.len())?.into_parts().1,
+            false => self.values.gather(&whole, &layout.source_columns())?,
+        };
+        if facts.iter().any(|fact| fact.says.is_of_details()) {
+            let details = &layout.details.all;
+            for (column, values) in details
+                .iter()
+                .zip(self.values.gather(&places(true), details)?)
+            {
+                columns[*column] = values;
+            }
+        }
         let keys = take_arrays(self.keys, &UInt32Array::from(keys), None)?;
         for (column, values) in layout.key_columns.iter().zip(keys) {
             columns[*column] = values;

@@ -5,7 +5,7 @@ use arrow::compute::take_arrays;
 
 use super::batches::FIRST_FILE;
 use crate::error::Result;
-use crate::model::fact::{Fact, Row};
+use crate::model::fact::{Fact, Row, Says};
 use crate::model::fold::{Version, Window};
 use crate::model::layout::Layout;
 use crate::model::ledger::Visibility;
@@ -96,7 +96,7 @@ impl<'a> Past<'a> {
         let mut unhashed = Vec::new();
         for ((hit, start), end) in hits.iter().zip(starts).zip(ends) {
             let window = self.windows[hit.key];
-            if end < window.from {
+            if end < window.from || layout.clock().is_removed(end) {
                 continue;
             }
             if start <= window.until {
@@ -118,15 +118,21 @@ impl<'a> Past<'a> {
         Ok(())
     }
 
-    /// The journal's facts that are in force and within their key's window, by key.
-    pub(super) fn facts(&self, visibility: &Visibility) -> Vec<(usize, Fact<'_>)> {
+    /// The journal's facts that are kept and within their key's window, by key.
+    pub(super) fn facts(&self, before: &Visibility, after: &Visibility) -> Vec<(usize, Fact<'_>)> {
         let mut facts = Vec::new();
         for (source, hits, lines) in &self.journal {
             for (line, hit) in hits.iter().enumerate() {
                 let fact = lines.fact(line, (*source, hit.row));
                 let window = self.windows[hit.key];
                 let is_within = (window.from..=window.until).contains(&fact.tick);
-                if is_within && visibility.holds(fact.load, fact.tick) {
+                // Facts may lean on such a line of a load that is being erased.
+                let loads = if matches!(fact.says, Says::Earlier { .. }) {
+                    before
+                } else {
+                    after
+                };
+                if is_within && loads.keeps(fact.load, fact.tick) {
                     facts.push((hit.key, fact));
                 }
             }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batches::{self, BareFacts, Facts, Unsorted, Versions};
 use crate::error::Result;
-use crate::load::fields::{self, HASH, IN_SCOPE, LATEST_HASH};
+use crate::load::fields::{self, DETAIL_HASH, HASH, IN_SCOPE};
 use crate::model::clock::Tick;
 use crate::model::fold::{Counts, Version};
 use crate::model::keys::{KeyCodec, KeyText, Keys};
@@ -29,7 +29,7 @@ pub(crate) struct SnapshotJoin {
     pub(super) layout: Layout,
     pub(super) at: Tick,
     pub(super) keys_only: bool,
-    /// Whether a row that differs only in its latest columns goes on.
+    /// Whether a row that differs only in its details goes on.
     pub(super) refreshes: bool,
 }
 
@@ -68,7 +68,7 @@ type Differing = (RecordBatch, Vec<Option<Version>>);
 struct Probe<'a> {
     keys: Keys,
     hashes: &'a [u64],
-    latest_hashes: Option<&'a [u64]>,
+    detail_hashes: Option<&'a [u64]>,
     /// For each row, whether it is new or has other values.
     differs: BooleanBufferBuilder,
     /// Those of them that have a version, with it.
@@ -107,8 +107,8 @@ impl Operator for SnapshotJoin {
     }
 }
 
-fn latest_hashes(batch: &RecordBatch) -> Option<&[u64]> {
-    fields::numbers::<UInt64Type>(batch, LATEST_HASH).ok()
+fn detail_hashes(batch: &RecordBatch) -> Option<&[u64]> {
+    fields::numbers::<UInt64Type>(batch, DETAIL_HASH).ok()
 }
 
 impl SnapshotJoin {
@@ -119,7 +119,7 @@ impl SnapshotJoin {
         let mut probe = Probe {
             keys: layout.codec.keys(fields::keys(layout, &rows))?,
             hashes: fields::numbers::<UInt64Type>(&rows, HASH)?,
-            latest_hashes: latest_hashes(&rows).filter(|_| self.refreshes),
+            detail_hashes: detail_hashes(&rows).filter(|_| self.refreshes),
             covered: 0,
             differs: BooleanBufferBuilder::new(rows.num_rows()),
             updates: Vec::new(),
@@ -182,7 +182,7 @@ impl SnapshotJoin {
             .map(|column| column.as_boolean().values());
         let is_covered = in_scope.map_or_else(|| is_valid.clone(), |in_scope| in_scope & &is_valid);
         probe.covered += is_covered.count_set_bits() as u64;
-        let latest = probe.latest_hashes.zip(latest_hashes(batch));
+        let details = probe.detail_hashes.zip(detail_hashes(batch));
         let mut lacked = Vec::new();
         let mut next = 0;
         for row in is_valid.set_indices() {
@@ -198,7 +198,7 @@ impl SnapshotJoin {
             // The table must remember a key that the snapshot has, if it cannot be told from the row.
             if probe.hashes[next] == versions.hashes[row]
                 && is_covered.value(row)
-                && latest.is_none_or(|(own, stored)| own[next] == stored[row])
+                && details.is_none_or(|(own, stored)| own[next] == stored[row])
             {
                 probe.differs.set_bit(next, false);
             } else {

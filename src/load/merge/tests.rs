@@ -94,8 +94,13 @@ fn versions(stored: &[Stored]) -> Plan {
 }
 
 fn join(facts: RecordBatch, stored: &[Stored]) -> Plan {
-    let (layout, logged) = (layout(), None);
-    ZipperJoin { layout, logged }.over([in_memory(facts), versions(stored)])
+    let (layout, logged, depth) = (layout(), None, Default::default());
+    ZipperJoin {
+        layout,
+        logged,
+        depth,
+    }
+    .over([in_memory(facts), versions(stored)])
 }
 
 fn fold(joined: Plan) -> Plan {

@@ -14,6 +14,7 @@ use crate::model::expression;
 use crate::model::extent::{Condition, Scope};
 use crate::model::fact::{BLANK, Row, Values};
 use crate::model::hash::Hashes;
+use crate::model::held::Held;
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
 use crate::plan::Task;
@@ -200,6 +201,17 @@ impl<'a> RangeValues<'a> {
         (COMPOSED, row)
     }
 
+    fn hash(&mut self, place: Place, column: usize) -> Result<u64> {
+        let (batch, row) = self.find(self.cell(place, column), &[column])?;
+        let hashes = match self.hashes.entry((batch, column)) {
+            Entry::Occupied(hashes) => hashes.into_mut(),
+            Entry::Vacant(slot) => {
+                slot.insert(self.layout.hashes(&[column], &self.batches[batch])?)
+            }
+        };
+        Ok(hashes[row])
+    }
+
     fn prepare(&mut self, scope: usize) -> Result<()> {
         if let Entry::Vacant(slot) = self.conditions.entry(scope) {
             let zone = &self.layout.clock().zone;
@@ -218,23 +230,31 @@ impl Values for RangeValues<'_> {
         let place = self.push(|column| cells[column]);
         let mut hash = 0_u64;
         for &column in &layout.compared_columns {
-            let (batch, row) = self.find(self.cell(place, column), &[column])?;
-            let hashes = match self.hashes.entry((batch, column)) {
-                Entry::Occupied(hashes) => hashes.into_mut(),
-                Entry::Vacant(slot) => slot.insert(layout.hashes(&[column], &self.batches[batch])?),
-            };
-            hash = hash.wrapping_add(hashes[row]);
+            hash = hash.wrapping_add(self.hash(place, column)?);
         }
         Ok(Row { hash, place })
     }
 
-    fn refreshed(&mut self, row: Row, newest: Row) -> Row {
-        let latest = &self.layout.latest_columns;
-        let place = self.push(|column| match latest.contains(&column) {
-            true => newest.place,
-            false => row.place,
+    fn overlaid(&mut self, row: Row, other: Place, columns: Held<'_>) -> Row {
+        let place = self.push(|column| {
+            if columns.has(column) {
+                other
+            } else {
+                row.place
+            }
         });
         Row { place, ..row }
+    }
+
+    fn agree(&mut self, [one, other]: [Row; 2], columns: &[usize]) -> Result<bool> {
+        for &column in columns {
+            if self.cell(one.place, column) != self.cell(other.place, column)
+                && self.hash(one.place, column)? != self.hash(other.place, column)?
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     fn meets(&mut self, scope: usize, row: Row) -> Result<bool> {

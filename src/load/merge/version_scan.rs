@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::batches::{self, FIRST_FILE};
 use crate::error::Result;
-use crate::load::fields::{IN_SCOPE, LATEST_HASH};
+use crate::load::fields::{DETAIL_HASH, IN_SCOPE};
 use crate::model::clock::Tick;
 use crate::model::extent::{Condition, Extent};
 use crate::model::layout::Layout;
@@ -59,7 +59,7 @@ impl Source for VersionScan {
         let mut more = Vec::new();
         if let Wanted::ValidAt(_, extent) = &self.wanted {
             more.extend(extent.scope.as_ref().map(|_| IN_SCOPE));
-            more.extend(self.layout.has_latest().then_some(LATEST_HASH));
+            more.extend(self.layout.hashes_details().then_some(DETAIL_HASH));
         }
         batches::versions_schema(&self.layout, &more)
     }
@@ -116,16 +116,16 @@ impl VersionScan {
             Area::Live => vec![layout.hash()],
             _ => layout.compared_columns.clone(),
         };
-        let has_latest = layout.has_latest() && matches!(self.wanted, Wanted::ValidAt(..));
-        let latest = if keys_only || !has_latest {
+        let has_details = layout.hashes_details() && matches!(self.wanted, Wanted::ValidAt(..));
+        let details = if keys_only || !has_details {
             &[][..]
         } else {
-            &layout.latest_columns
+            &layout.details.all
         };
         let mut columns = [
             &layout.key_columns,
             &hashed,
-            latest,
+            details,
             &[layout.start(), layout.end()],
         ]
         .concat();
@@ -149,8 +149,8 @@ impl VersionScan {
                 let values = scope.columns.iter().map(column).cloned().collect();
                 own.push(Arc::new(BooleanArray::from(scope.test(values, count)?)));
             }
-            if has_latest {
-                own.push(Arc::new(UInt64Array::from(hash(latest)?)));
+            if has_details {
+                own.push(Arc::new(UInt64Array::from(hash(details)?)));
             }
             let hashes = match hashed == [layout.hash()] {
                 true => stored_hashes(column(&layout.hash())),

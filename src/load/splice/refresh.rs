@@ -15,7 +15,7 @@ pub(super) const ROW: &str = "zipper_row";
 
 /// The row, and then the latest columns.
 pub(super) fn schema(layout: &Layout) -> SchemaRef {
-    let latest = layout.latest_columns.iter();
+    let latest = layout.details.latest.iter();
     let latest = latest.map(|column| layout.source.field(*column).clone());
     let row = Field::new(ROW, DataType::UInt32, false);
     Schema::new(Vec::from_iter([row].into_iter().chain(latest))).into()

@@ -70,7 +70,8 @@ fn refreshed(
 ) -> Result<HashMap<usize, Vec<ArrayRef>>> {
     let mut columns = HashMap::new();
     let latest = layout
-        .latest_columns
+        .details
+        .latest
         .iter()
         .filter(|_| !refreshes.is_empty());
     for (nth, &column) in latest.enumerate() {
@@ -143,7 +144,7 @@ fn copy_without_removed(
         let (_, mut columns, rows) = batch?.into_parts();
         let mut stays = vec![true; rows];
         if file.entry.is_history() {
-            for (nth, column) in layout.latest_columns.iter().enumerate() {
+            for (nth, column) in layout.details.latest.iter().enumerate() {
                 columns[*column] = refreshes.apply(nth, edits.passed, &columns[*column])?;
             }
             let ends = edits.next_ends(layout, &columns[layout.end()]);

@@ -187,6 +187,29 @@ fn widen(column: &mut Column, wider: Type) {
     }
 }
 
+/// Gives a renamed column its present name in an input that has the former one, if a rule uses that.
+pub(crate) fn name_as_ruled(
+    table: &Settings,
+    readers: &mut [Reader],
+    recipe: &Recipe,
+) -> Result<()> {
+    let mut ruled = recipe.columns()?;
+    ruled.extend(recipe.sets.iter().map(|(name, _)| name.clone()));
+    for reader in readers
+        .iter_mut()
+        .filter(|_| !table.former_names.is_empty())
+    {
+        let names = reader.columns.iter().map(|column| column.name.clone());
+        let names = table.current_names(names.collect(), &recipe.excluded);
+        for (column, current) in reader.columns.iter_mut().zip(names) {
+            if is_among(&current, &ruled) && !is_among(&column.name, &ruled) {
+                column.name = current;
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Refuses inputs whose columns cannot be the table's, before any row is read. Returns notes.
 pub(crate) fn check_names(
     table: &Settings,

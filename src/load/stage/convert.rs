@@ -152,8 +152,8 @@ impl Stage {
             |columns| Ok::<_, Error>(Arc::new(UInt64Array::from(layout.hashes(columns, source)?)));
         let mut columns = source.columns().to_vec();
         columns.push(hashes(&layout.compared_columns)?);
-        if layout.has_latest() && kind != Kind::Import {
-            columns.push(hashes(&layout.latest_columns)?);
+        if layout.hashes_details() && kind != Kind::Import {
+            columns.push(hashes(&layout.details.all)?);
         }
         match kind {
             Kind::Apply => {

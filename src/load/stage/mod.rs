@@ -135,7 +135,8 @@ impl OpenInput {
         let mut expected =
             columns::expected(&base, &repeated, &recipe, timing.kind, options.evolve)?;
         expected.log_snapshot = options.log_snapshot.clone();
-        let readers = Reader::open_all(&workspace.context, input, &expected)?;
+        let mut readers = Reader::open_all(&workspace.context, input, &expected)?;
+        columns::name_as_ruled(&base, &mut readers, &recipe)?;
         let outline = Reader::outline(&readers)?;
         if timing.kind == Kind::Import {
             timing.span_columns = history::recognize(&base, &readers[0], &mut recipe)?;
@@ -240,6 +241,7 @@ impl OpenInput {
         let extent = Extent {
             partial: self.stage.partial.is_some(),
             keys_only: self.stage.keys_only,
+            corrects: self.stage.timing.corrects,
             scope: scope.transpose()?,
         };
         if let Some(scope) = &extent.scope {

@@ -33,6 +33,8 @@ pub(crate) struct Timing {
     at_instant: i64,
     /// The latest instant that is not too far ahead.
     latest: i64,
+    /// Whether changes are at `at` and have no sequence, whatever columns the table has for those.
+    pub corrects: bool,
     /// The start and end columns of an import.
     pub span_columns: Vec<String>,
     /// The column that says to which of several snapshots a row belongs.
@@ -158,7 +160,17 @@ impl Sequence {
 impl Timing {
     pub(crate) fn of(clock: &Clock, kind: Kind, options: &LoadOptions) -> Result<Self> {
         let time = options.at.unwrap_or_else(|| clock.time(clock.now()));
-        Self::new(clock, kind, time, options.allow_future)
+        Ok(Self {
+            corrects: options.corrects_until.is_some(),
+            ..Self::new(clock, kind, time, options.allow_future)?
+        })
+    }
+
+    /// Refuses a tick that is too late for a load to speak of.
+    pub(crate) fn check_tick(clock: &Clock, tick: Tick, allow_future: bool) -> Result<()> {
+        let now = Self::new(clock, Kind::Apply, clock.time(clock.now()), allow_future)?;
+        now.checked(clock, clock.limit(), clock.time(tick))
+            .map(drop)
     }
 
     pub(crate) fn new(clock: &Clock, kind: Kind, at: Time, allow_future: bool) -> Result<Self> {
@@ -172,6 +184,7 @@ impl Timing {
             at: clock.tick(at),
             at_instant: clock.zone.instant(at),
             latest,
+            corrects: false,
             span_columns: Vec::new(),
             date_column: None,
         };
@@ -231,7 +244,10 @@ impl Timing {
     /// The tick, time and sequence columns of changes.
     pub(crate) fn changes(&self, settings: &Settings, rows: &Rows<'_>) -> Result<[ArrayRef; 3]> {
         let count = rows.raw.rows();
-        let (ticks, instants) = match (&rows.raw.events, &settings.time) {
+        let (ticks, instants) = match (
+            &rows.raw.events,
+            settings.time.as_ref().filter(|_| !self.corrects),
+        ) {
             (Some(events), _) => {
                 let times = self.logged_times(settings, rows, events)?;
                 self.ticks(&settings.clock, rows, "the log's time", times)?
@@ -241,7 +257,11 @@ impl Timing {
             }
             (None, None) => (vec![self.at; count], vec![self.at_instant; count]),
         };
-        let values = Sequence::of(settings, rows)?;
+        let values = if self.corrects {
+            None
+        } else {
+            Sequence::of(settings, rows)?
+        };
         let (mut sequences, mut bytes) = (BinaryBuilder::with_capacity(count, 0), Vec::new());
         for row in 0..count {
             bytes.clear();

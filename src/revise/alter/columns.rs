@@ -300,20 +300,9 @@ impl<'a> Altered<'a> {
     }
 
     fn check_unscoped(&self, column: &Column) -> Result<()> {
-        let mut kept = self
-            .ledger
-            .in_force()
-            .filter(|load| Some(load.at) >= self.ledger.earliest);
-        let id = column.id();
-        match kept.find(|load| {
-            load.extent
-                .scope
-                .as_ref()
-                .is_some_and(|scope| scope.reads(&id))
-        }) {
+        match self.ledger.scoped_by(column) {
             Some(load) => refuse!(
-                "the scope of load {} reads the column '{}', and late data needs that to stay as it is",
-                load.number,
+                "the scope of load {load} reads the column '{}', and late data needs that to stay as it is",
                 column.name
             ),
             None => Ok(()),

@@ -15,8 +15,8 @@ use self::recast::Recast;
 use self::retype::Retyping;
 use super::compact::plan::{self, Compacted};
 use crate::error::{Result, refuse};
-use crate::load::evolve;
 use crate::load::options::Revision;
+use crate::load::{evolve, remember};
 use crate::model::clock::OPEN;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
@@ -34,6 +34,22 @@ pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Rev
         refuse!(
             "say what to alter, with [`rename`], [`add`], [`type`], [`time`], [`drop`], [`ignore`], [`track`] or [`compat`]"
         );
+    }
+    // After the undo of a load that took a renamed column for a new one, its name is still taken.
+    let latest = draft.state.ledger.in_force().last().map(|load| load.number);
+    let is_in_the_way = |(_, new): &(String, String)| {
+        let column = draft.state.settings.column(new);
+        column
+            .filter(|column| column.added_by > latest)
+            .map(|column| column.name.clone())
+    };
+    let in_the_way: Vec<_> = wanted.rename.iter().filter_map(is_in_the_way).collect();
+    if !in_the_way.is_empty() {
+        let dropping = Alteration {
+            drop: in_the_way,
+            ..Alteration::default()
+        };
+        run(draft, &dropping)?;
     }
     let state = &mut draft.state;
     let Altered {
@@ -53,6 +69,9 @@ pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Rev
     let note = steps.join("; ");
     let mut revision = Revision::noting(&note);
     let old = draft.layout()?;
+    if !wanted.rename.is_empty() {
+        remember::follow(&mut draft.state, &settings)?;
+    }
     // Keys of another type may sort another way, so they are converted last, file by file.
     let mut with_old_keys = settings.clone();
     let mut converts_keys = false;
@@ -73,7 +92,8 @@ pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Rev
     }
     let new = Layout::new(&with_old_keys)?;
     let recasts = needs_recast(&old, &new) || !retyping.ids.is_empty();
-    if recasts || converts_keys {
+    let is_back = |(name, _): &(String, usize)| settings.column(name).is_some();
+    if recasts || converts_keys || old.settings.dropped.iter().any(is_back) {
         let era = (state.ledger.loads.len() as u64, old.settings.clone());
         state.former_settings.push(era);
     }
@@ -93,12 +113,18 @@ pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Rev
 /// Whether any of the old columns is gone, or is compared in another way.
 fn needs_recast(old: &Layout, new: &Layout) -> bool {
     let role = |layout: &Layout, column| {
-        [&layout.compared_columns, &layout.latest_columns].map(|columns| columns.contains(&column))
+        [&layout.compared_columns, &layout.details.latest].map(|columns| columns.contains(&column))
     };
     (0..old.width()).any(|column| {
         new.place_of(old, column)
             .is_none_or(|place| role(new, place) != role(old, column))
     })
+}
+
+/// Hashes every row again, and joins the versions that are equal and meet.
+pub(super) fn rehash(draft: &mut Draft) -> Result<Compacted> {
+    let layout = draft.layout()?;
+    recast(draft, layout.clone(), layout, &Retyping::default())
 }
 
 fn recast(draft: &mut Draft, old: Layout, new: Layout, retyping: &Retyping) -> Result<Compacted> {

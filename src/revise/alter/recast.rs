@@ -11,8 +11,8 @@ use super::retype::Retyping;
 use crate::error::Result;
 use crate::exec::rows::{self, BLOCK_ROWS};
 use crate::model::clock::Tick;
-use crate::model::extent::Held;
 use crate::model::fact::{Part, Row, Says};
+use crate::model::held::Held;
 use crate::model::keys::{Place, sorted_places};
 use crate::model::layout::Layout;
 use crate::plan::{Batches, Keyed, Operator, Task, later};
@@ -155,8 +155,8 @@ impl Recast {
         let layout = &self.new;
         let (firsts, lasts): (Vec<_>, Vec<_>) = versions.iter().map(|v| (v.first, v.last)).unzip();
         let mut columns = rows::gather(sources, 0..layout.width(), &firsts)?;
-        let latest = rows::gather(sources, layout.latest_columns.iter().copied(), &lasts)?;
-        for (column, values) in layout.latest_columns.iter().zip(latest) {
+        let latest = rows::gather(sources, layout.details.latest.iter().copied(), &lasts)?;
+        for (column, values) in layout.details.latest.iter().zip(latest) {
             columns[*column] = values;
         }
         let integers = |pick: fn(&RecastVersion) -> i64| {
@@ -182,13 +182,18 @@ impl Recast {
 
         let places = (0..self.new.width()).map(|column| self.old.place_of(&self.new, column));
         let places: Vec<_> = places.collect();
+        let all = self.new.source_columns();
         let mut held = vec![Vec::new(); facts.len()];
         for (fact, bytes) in facts.iter().zip(&mut held) {
-            let Says::Part(part) = fact.says else {
-                continue;
+            // A column that is compared from now on has been what the table shows.
+            let (part, columns) = match fact.says {
+                Says::Part(part) => (part, &all),
+                Says::Details(part) => (part, &self.new.details.all),
+                Says::Earlier { part, .. } => (part, &self.new.details.latest),
+                _ => continue,
             };
-            for (new, old) in places.iter().enumerate() {
-                if old.is_some_and(|old| part.held.has(old)) {
+            for &new in columns {
+                if places[new].is_some_and(|old| part.held.has(old)) {
                     Held::add(bytes, new);
                 }
             }
@@ -200,6 +205,11 @@ impl Recast {
                     held: Held(held),
                     ..part
                 }),
+                Says::Details(part) => Says::Details(Part::new(part.place, held)),
+                Says::Earlier { part, since } => Says::Earlier {
+                    part: Part::new(part.place, held),
+                    since,
+                },
                 other => other,
             };
         }
@@ -207,14 +217,14 @@ impl Recast {
     }
 }
 
-/// Appends one key's versions to `kept`, with those that touch and are equal as one.
+/// Appends one key's versions to `kept`, with those that touch or overlap and are equal as one.
 fn join(chain: &mut [RecastVersion], kept: &mut Vec<RecastVersion>) {
     let first = kept.len();
     chain.sort_unstable_by_key(|version| (version.start, version.end));
     for version in chain.iter().filter(|version| version.start < version.end) {
         match kept[first..].last_mut() {
-            Some(last) if (last.end, last.hash) == (version.start, version.hash) => {
-                last.end = version.end;
+            Some(last) if last.end >= version.start && last.hash == version.hash => {
+                last.end = last.end.max(version.end);
                 last.last = version.last;
             }
             _ => kept.push(*version),
@@ -227,7 +237,12 @@ fn join(chain: &mut [RecastVersion], kept: &mut Vec<RecastVersion>) {
         let mut near = near
             .iter()
             .take_while(|version| version.start <= empty.start);
-        if !near.any(|version| version.hash == empty.hash) {
+        let is_copy = |last: &RecastVersion| {
+            (last.start, last.end, last.hash) == (empty.start, empty.end, empty.hash)
+        };
+        if !near.any(|version| version.hash == empty.hash)
+            && !kept[first..].last().is_some_and(is_copy)
+        {
             kept.push(*empty);
         }
     }

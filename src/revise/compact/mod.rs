@@ -7,7 +7,6 @@ use crate::error::Result;
 use crate::exec::resources::DEFAULT_FILE_ROWS;
 use crate::load::publish;
 use crate::model::clock::{OPEN, Tick};
-use crate::model::ledger::Standing;
 use crate::store::commit::draft::Draft;
 use crate::store::file::entry::FileEntry;
 use crate::store::names::Area;
@@ -135,7 +134,7 @@ pub(crate) fn fully(draft: &mut Draft) -> Result<bool> {
         file.loads
             .into_iter()
             .flat_map(loads)
-            .any(|load| load.standing != Standing::InForce)
+            .any(|load| load.kept_until() < Some(load.span.1))
     };
     let pieces: Vec<_> = draft
         .state

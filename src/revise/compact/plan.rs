@@ -270,7 +270,7 @@ impl Compact {
                 .iter()
                 .zip(loads)
                 .map(|(tick, load)| {
-                    (*tick >= self.earliest && self.visibility.holds(*load as u64, *tick))
+                    (*tick >= self.earliest && self.visibility.keeps(*load as u64, *tick))
                         .then_some(0)
                 })
                 .collect();

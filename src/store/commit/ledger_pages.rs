@@ -14,9 +14,10 @@ use crate::error::{Error, Result};
 use crate::model::clock::Tick;
 use crate::model::extent::Extent;
 use crate::model::fold::Counts;
-use crate::model::ledger::{Kind, Load, Signature, Standing, SyncMark};
+use crate::model::ledger::{Kind, Load, Moment, Signature, Standing, SyncMark};
 use crate::model::log_order::Reading;
 use crate::model::log_order::place::Origin;
+use crate::model::row_rules::RowRules;
 use crate::model::shared_list::{RUN_ITEMS, SharedList};
 use crate::storage::{Part, Storage};
 use crate::store::names::Stamp;
@@ -53,8 +54,14 @@ struct PagedLoad(
 struct Rare {
     #[serde(skip_serializing_if = "Extent::is_whole")]
     extent: Extent,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    past: Vec<(Moment, Standing)>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    is_erased: bool,
+    #[serde(flatten)]
+    rules: RowRules,
     #[serde(skip_serializing_if = "Option::is_none")]
-    deleted_when: Option<String>,
+    fingerprint: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sync: Option<Box<SyncMark>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,14 +86,20 @@ impl PagedLoad {
             log_origin,
             reading,
             extent,
-            deleted_when,
+            past,
+            is_erased,
+            rules,
+            fingerprint,
             sync,
             signature: Signature { user, reason },
         } = load.clone();
         let rare = Rare {
             reading,
             extent,
-            deleted_when,
+            past,
+            is_erased,
+            rules,
+            fingerprint,
             sync,
             reason,
         };
@@ -138,7 +151,10 @@ impl PagedLoad {
             millis,
             log_origin,
             extent: rare.extent,
-            deleted_when: rare.deleted_when,
+            past: rare.past,
+            is_erased: rare.is_erased,
+            rules: rare.rules,
+            fingerprint: rare.fingerprint,
             sync: rare.sync,
             reading: rare.reading,
             signature: Signature {

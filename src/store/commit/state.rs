@@ -13,7 +13,7 @@ use crate::store::file::entry::FileEntry;
 use crate::store::names::{Area, Token};
 
 /// The version of the format that this library writes, and the newest that it reads.
-pub(crate) const FORMAT: u32 = 2;
+pub(crate) const FORMAT: u32 = 3;
 /// A writer learns its fate from these, if later commits land before it can look.
 const MOST_ANCESTORS: usize = 64;
 

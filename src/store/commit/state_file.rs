@@ -79,5 +79,8 @@ pub(super) fn read(storage: &Storage, token: Token) -> Result<Option<State>> {
     let mut state =
         parsed.map_err(|error| Error::damaged(shown, format!("cannot be read ({error})")))?;
     state.ledger.loads = ledger_pages::read(storage, &state.ledger_pages, &state.ledger.loads)?;
+    if state.format < 3 {
+        state.ledger.older_loads = state.ledger.loads.len() as u64;
+    }
     Ok(Some(state))
 }

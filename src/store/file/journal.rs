@@ -12,7 +12,6 @@ use arrow::datatypes::{Int8Type, Int64Type};
 
 use crate::error::Result;
 use crate::model::clock::{Grain, Tick};
-use crate::model::extent::Held;
 use crate::model::fact::{Fact, Part, Rank, Row, Says};
 use crate::model::keys::Place;
 use crate::model::layout::Layout;
@@ -23,7 +22,7 @@ pub(crate) const TICK: usize = 0;
 pub(crate) const LOAD: usize = 1;
 const TIME: usize = 2;
 const SEQUENCE: usize = 3;
-const FACT: usize = 4;
+pub(crate) const FACT: usize = 4;
 const HASH: usize = 5;
 
 const CHANGED_AS_STORED: i8 = 0;
@@ -34,6 +33,10 @@ const SNAPSHOT_LACKED_KEY: i8 = 4;
 const SNAPSHOT_HAD_KEY: i8 = 5;
 /// Its sequence comes after the columns that it holds, and its order takes the place of the hash.
 const CHANGED_IN_PART: i8 = 6;
+/// These three have held columns too. In the last, the first tick takes the place of the hash.
+const CHANGED_WITH_DETAILS: i8 = 7;
+const SNAPSHOT_HAD_DETAILS: i8 = 8;
+pub(crate) const SHOWED_EARLIER: i8 = 9;
 
 /// The held columns and the sequence of a partial line, from their count of bytes and both.
 fn split(bytes: &[u8]) -> (&[u8], &[u8]) {
@@ -45,9 +48,10 @@ fn split(bytes: &[u8]) -> (&[u8], &[u8]) {
 
 fn sequence_bytes<'a>(fact: &Fact<'a>) -> Cow<'a, [u8]> {
     let sequence = fact.rank.map_or(&[][..], |rank| rank.sequence);
-    let Says::Part(Part { held, .. }) = fact.says else {
+    let (Says::Part(part) | Says::Details(part) | Says::Earlier { part, .. }) = fact.says else {
         return sequence.into();
     };
+    let held = part.held;
     let count = (held.0.len() as u16).to_le_bytes();
     [&count, held.0, sequence].concat().into()
 }
@@ -67,9 +71,9 @@ impl Lines {
     pub(crate) fn new(layout: &Layout, batch: RecordBatch) -> Self {
         let kinds = batch.column(FACT).as_primitive::<Int8Type>().values();
         let mut sequences = batch.column(SEQUENCE).as_binary::<i32>().clone();
-        if kinds.contains(&CHANGED_IN_PART) {
-            let own = |(line, kind)| match kind {
-                &CHANGED_IN_PART => split(sequences.value(line)).1,
+        if kinds.iter().any(|kind| *kind >= CHANGED_IN_PART) {
+            let own = |(line, kind): (usize, &i8)| match *kind {
+                CHANGED_IN_PART.. => split(sequences.value(line)).1,
                 _ => sequences.value(line),
             };
             sequences = BinaryArray::from_iter_values(kinds.iter().enumerate().map(own));
@@ -98,6 +102,12 @@ impl Lines {
             time: integer(TIME).unwrap_or(tick),
             sequence: self.sequences.value(line),
         };
+        let part = || {
+            Part::new(
+                place,
+                split(self.batch.column(SEQUENCE).as_binary::<i32>().value(line)).0,
+            )
+        };
         let says = match kind {
             CHANGED_AS_STORED => Says::AsStored,
             CHANGED_TO_ROW | SNAPSHOT_HAD_ROW => Says::Row(Row {
@@ -105,17 +115,25 @@ impl Lines {
                 place,
             }),
             CHANGED_IN_PART => Says::Part(Part {
-                place,
-                held: Held(split(self.batch.column(SEQUENCE).as_binary::<i32>().value(line)).0),
                 order: integer(HASH).unwrap_or_default() as u32,
+                ..part()
             }),
+            CHANGED_WITH_DETAILS | SNAPSHOT_HAD_DETAILS => Says::Details(part()),
+            SHOWED_EARLIER => Says::Earlier {
+                part: part(),
+                since: integer(HASH).unwrap_or_default(),
+            },
             SNAPSHOT_HAD_KEY => Says::Key,
             _ => Says::Absent,
         };
         Fact {
             tick,
             load: integer(LOAD).unwrap_or_default() as u64,
-            rank: (kind < SNAPSHOT_HAD_ROW || kind == CHANGED_IN_PART).then_some(rank),
+            rank: matches!(
+                kind,
+                ..SNAPSHOT_HAD_ROW | CHANGED_IN_PART | CHANGED_WITH_DETAILS
+            )
+            .then_some(rank),
             says,
         }
     }
@@ -130,6 +148,9 @@ pub(crate) fn lines(
     let kind = |fact: &Fact<'_>| match (fact.rank, fact.says) {
         (_, Says::Part(_)) => CHANGED_IN_PART,
         (_, Says::Key) => SNAPSHOT_HAD_KEY,
+        (_, Says::Earlier { .. }) => SHOWED_EARLIER,
+        (Some(_), Says::Details(_)) => CHANGED_WITH_DETAILS,
+        (None, Says::Details(_)) => SNAPSHOT_HAD_DETAILS,
         (Some(_), Says::AsStored) => CHANGED_AS_STORED,
         (Some(_), Says::Row(_)) => CHANGED_TO_ROW,
         (Some(_), Says::Absent) => DELETED,
@@ -139,6 +160,7 @@ pub(crate) fn lines(
     let hash = |fact: &Fact<'_>| match fact.says {
         Says::Row(row) => Some(row.hash as i64),
         Says::Part(part) => Some(part.order.into()),
+        Says::Earlier { since, .. } => Some(since),
         _ => None,
     };
     // At timestamp grain the tick is the time.

@@ -98,7 +98,12 @@ impl Command {
             21 => Change::Load(less(Kind::Apply, Some(Held::Columns([true, false])), None)),
             22 => Change::Replace(less(Kind::Snapshot, None, Some(value - 2))),
             23 | 24 => Change::Redo(random.random_range(1..4)),
-            25 => Change::Load(self::load(Kind::Correct, day, first_key..first_key + 1, [Some(value), None])),
+            25 => Change::Load(self::load(
+                Kind::Correct,
+                day,
+                first_key..first_key + 1,
+                [Some(value), None],
+            )),
             26 => return Self::Change(Change::EraseLoad(random.random_range(1..4))),
             27 => return Self::Change(Change::Recast),
             _ => Change::Replace(Load {

@@ -8,8 +8,8 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use chrono::DateTime;
 use zipper::{
-    ApplyOptions, Correction, Grain, LoadOptions, LoadReport, OpenEnd, Partial, SnapshotOptions, Table,
-    TableOptions, Time,
+    ApplyOptions, Correction, Grain, LoadOptions, LoadReport, OpenEnd, Partial, SnapshotOptions,
+    Table, TableOptions, Time,
 };
 
 /// Times are microseconds since 1970.
@@ -122,7 +122,9 @@ impl Load {
             }
             Kind::Import => table.import(input, &load).await,
             Kind::Correct => {
-                let Row { time: to, values, .. } = self.rows[0];
+                let Row {
+                    time: to, values, ..
+                } = self.rows[0];
                 let sql = |[v, _]: Values| v.map_or("NULL".into(), |v| v.to_string());
                 let correction = Correction {
                     set: Vec::from_iter(values.map(|values| ("v".into(), sql(values)))),
@@ -130,7 +132,9 @@ impl Load {
                     defer: load.defer,
                     ..Correction::default()
                 };
-                table.correct(input, time(self.at), time(to), &correction).await
+                table
+                    .correct(input, time(self.at), time(to), &correction)
+                    .await
             }
         }
     }
@@ -233,7 +237,10 @@ impl Model {
     }
 
     pub(crate) fn corrections(&self) -> impl Iterator<Item = (i64, Row)> {
-        let loads = self.loads.values().filter(|load| load.kind == Kind::Correct);
+        let loads = self
+            .loads
+            .values()
+            .filter(|load| load.kind == Kind::Correct);
         loads.map(|load| (self.tick(load.at), load.rows[0]))
     }
 
@@ -247,7 +254,9 @@ impl Model {
         let rows = self.loads.values().flat_map(|load| &load.rows);
         let times = rows.filter(|row| row.key == key).map(|row| row.time);
         let copies = self.loads.values().filter(|load| load.kind != Kind::Apply);
-        let turns = self.corrections().map(|(_, row)| self.time_of(self.tick(row.time) + 1));
+        let turns = self
+            .corrections()
+            .map(|(_, row)| self.time_of(self.tick(row.time) + 1));
         let times = times.chain(copies.map(|load| load.at)).chain(turns);
         let mut states = States::new();
         let mut copies = States::new();
@@ -273,7 +282,11 @@ impl Model {
             |[v, w, exists]: [Option<i64>; 3]| exists.map(|_| [v, w.filter(|_| !self.is_blind)]);
         let mut cells = cells_of(before);
         let mut best = [None; 3];
-        for (number, load) in self.loads.iter().filter(|(_, load)| load.kind != Kind::Correct) {
+        for (number, load) in self
+            .loads
+            .iter()
+            .filter(|(_, load)| load.kind != Kind::Correct)
+        {
             let rows = load.rows.iter().filter(|row| row.key == key);
             let is_copy = match load.kind {
                 Kind::Snapshot => true,
@@ -324,7 +337,8 @@ impl Model {
         let mut since = 0;
         let mut held: Option<Values> = None;
         let mut before = None;
-        let compared = |row: Option<Values>| row.map(|[v, w]| [v, w.filter(|_| !self.has_detail())]);
+        let compared =
+            |row: Option<Values>| row.map(|[v, w]| [v, w.filter(|_| !self.has_detail())]);
         for (tick, state) in states.into_iter().chain([(OPEN, None)]) {
             let mut shown = state;
             for (first, row) in self.corrections() {
@@ -520,7 +534,11 @@ impl Model {
                     || (load.kind, rival.kind) == (Kind::Import, Kind::Import)
                     || (load.kind == Kind::Snapshot && self.rivals(load).any(|n| n == *other)))
         };
-        let before = match self.cut.get(&number).filter(|_| self.loads.contains_key(&number)) {
+        let before = match self
+            .cut
+            .get(&number)
+            .filter(|_| self.loads.contains_key(&number) && load.kind != Kind::Correct)
+        {
             Some(last) => *last,
             None => self.first_tick(load) - 1,
         };
@@ -545,33 +563,42 @@ impl Model {
             Change::Load(load) | Change::Replace(load) if load.kind == Kind::Correct => {
                 let (first, Row { key, time, .. }) = (self.tick(load.at), load.rows[0]);
                 let meets = |version: &Version| {
-                    version.key == key && version.start.max(first) < version.end.min(self.tick(time) + 1)
+                    version.key == key
+                        && version.start.max(first) < version.end.min(self.tick(time) + 1)
                 };
                 has_expired(first - 1) || !self.history().iter().any(meets)
             }
             Change::Load(load) | Change::Replace(load) => {
                 let repeated = self.repeated(load);
-                let replaced: Vec<_> = self.rivals(load).filter(|n| !self.is_copy(load, *n)).collect();
+                let replaced: Vec<_> = self
+                    .rivals(load)
+                    .filter(|n| !self.is_copy(load, *n))
+                    .collect();
                 let replaces = matches!(change, Change::Replace(_)) && load.kind == Kind::Apply;
                 let is_blank =
                     self.loads.is_empty() && self.earliest.is_none() && self.erased.is_empty();
                 let first = self.first_tick(load);
-                let changes = repeated.is_none() || (matches!(change, Change::Replace(_)) && !replaced.is_empty());
+                let changes = repeated.is_none()
+                    || (matches!(change, Change::Replace(_)) && !replaced.is_empty());
                 (changes && has_expired(first - i64::from(self.says_less_at(first))))
                     || (load.extent.keys_only && self.is_new())
                     || (replaces && replaced.into_iter().any(must_stay))
                     || (load.kind == Kind::Import && !is_blank)
             }
             Change::Undo(number) if self.loads.contains_key(number) => {
- let mut back = self.coming_back(*number);
- must_stay(*number) || back.any(|load| has_expired(self.first_tick(load) - 1))
- }
+                let mut back = self.coming_back(*number);
+                must_stay(*number) || back.any(|load| has_expired(self.first_tick(load) - 1))
+            }
             Change::Undo(number) => !self.undone.contains(number),
             Change::Rollback(to) => has_expired(self.tick(*to)),
             Change::Redo(number) => !self.has_done(change) && self.refuses_redo(*number),
-            Change::EraseLoad(number) => *number > self.last_number || self.loads.contains_key(number),
+            Change::EraseLoad(number) => {
+                *number > self.last_number || self.loads.contains_key(number)
+            }
             Change::Expire(before) => {
-                let needs_past = |(first, row): (i64, Row)| (first..=self.tick(row.time) + 1).contains(&self.tick(*before));
+                let needs_past = |(first, row): (i64, Row)| {
+                    (first..=self.tick(row.time) + 1).contains(&self.tick(*before))
+                };
                 !self.has_done(change) && self.corrections().any(needs_past)
             }
             Change::Alter | Change::Recast => self.is_new(),
@@ -588,8 +615,12 @@ impl Model {
                 let mut rows = self.loads.values().flat_map(|load| &load.rows);
                 rows.all(|row| self.tick(row.time) <= self.tick(*to))
             }
-            Change::Redo(number) => self.loads.contains_key(number) && !self.cut.contains_key(number),
-            Change::EraseLoad(number) => *number <= self.last_number && !self.said.contains_key(number),
+            Change::Redo(number) => {
+                self.loads.contains_key(number) && !self.cut.contains_key(number)
+            }
+            Change::EraseLoad(number) => {
+                *number <= self.last_number && !self.said.contains_key(number)
+            }
             Change::Erase(key) => self.erased.contains(key),
             Change::Expire(before) => Some(self.tick(*before)) <= self.earliest,
             Change::ForgetColumn => self.is_blind,
@@ -601,10 +632,13 @@ impl Model {
         match change {
             Change::Load(load) | Change::Replace(load) => {
                 let number = self.repeated(load).unwrap_or(self.last_number + 1);
-                let rivals = self.rivals(load).filter(|rival| !self.is_copy(load, *rival));
+                let rivals = self
+                    .rivals(load)
+                    .filter(|rival| !self.is_copy(load, *rival));
                 let replaces = matches!(change, Change::Replace(_));
                 for rival in Vec::from_iter(rivals.filter(|_| replaces)) {
-                    self.replaced.insert((rival, number), self.loads.remove(&rival));
+                    self.replaced
+                        .insert((rival, number), self.loads.remove(&rival));
                     self.ever_replaced.insert((rival, number));
                 }
                 self.loads.insert(number, load.clone());
@@ -639,7 +673,9 @@ impl Model {
                     left
                 };
                 let loads = before.loads.iter();
-                self.loads = loads.filter_map(|(n, load)| Some((*n, cut_short(*n, load)?))).collect();
+                self.loads = loads
+                    .filter_map(|(n, load)| Some((*n, cut_short(*n, load)?)))
+                    .collect();
                 for ((number, _), load) in &mut self.replaced {
                     *load = load.as_ref().and_then(|load| cut_short(*number, load));
                 }
