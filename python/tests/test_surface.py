@@ -58,7 +58,8 @@ def test_no_docstring_names_a_flag():
 
 
 def test_reports_have_the_attributes_that_they_declare(table):
-    for report in [table.apply("data/shops/2017-01-01.csv", evolve=True), table.undo(2), table.status()]:
+    load = table.apply("data/shops/2017-01-01.csv", at="2024-01-03", evolve=True)
+    for report in [load, table.undo(2), table.status()]:
         declared = typing.get_type_hints(type(report))
         assert set(declared) == set(vars(report))
         for name, kind in declared.items():

@@ -67,7 +67,7 @@ fn every_write_keeps_a_table_fit_for_hive() {
             "snapshot TABLE rows.parquet --at 2024-01-01",
             "apply TABLE rows.parquet --at 2024-01-03 --where 'id % 50 = 0' --set 'few = 9'",
             "apply TABLE rows.parquet --at 2024-01-02 --where 'id % 70 = 0' --set 'few = 8' --defer",
-            "apply TABLE rows.parquet --at 2024-01-04 --where 'id < 9' --set 'later = seen' --evolve",
+            "apply TABLE rows.parquet --at 2024-01-04 --where 'id < 9' --set 'few = few' --set 'later = seen' --evolve",
             "undo TABLE 2 --yes",
             "alter TABLE --rename seen=saw,price=cost --add 'since timestamp' --default \"'9999-12-31'\"",
             "compact TABLE",

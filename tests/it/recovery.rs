@@ -35,7 +35,11 @@ async fn files_without_a_log_are_refused_and_then_recovered(backend: Backend) {
 
 fn shops() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.ok("snapshot t data/shops --dated --key id");
+    for day in 1..=3 {
+        sandbox.ok(&format!(
+            "snapshot t data/shops/2017-01-0{day}.csv --dated --key id"
+        ));
+    }
     sandbox
 }
 
