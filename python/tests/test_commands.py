@@ -262,3 +262,14 @@ def test_a_column_is_converted_for_a_reason():
     table.alter(type={"n": "int"}, using="rtrim(n, ' kg')", thousands=",", time="seen", reason="ticket 12")
     assert values(table.show(select="n")) == [(1200,)]
     assert [line["reason"] for line in table.log().to_list()] == [None, "ticket 12"]
+
+
+def test_an_import_is_replaced_and_comes_back():
+    table = zipper.Table("t", key="id")
+    for name in "old", "new":
+        Path("history.csv").write_text(f"id,v,start_time,end_time\n1,{name},2024-01-01,\n")
+        table.import_("history.csv", replace=True)
+    assert values(table.history(select="v")) == [("new",)]
+    table.undo(2, yes=True)
+    assert values(table.history(select="v")) == [("old",)]
+    table.verify()

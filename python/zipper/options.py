@@ -136,6 +136,7 @@ class Following(Init, total=False):
 
 class Import(Landing, Reading, total=False):
     repair: bool
+    replace: bool
 
 
 class Asking(Resources, total=False):

@@ -150,11 +150,9 @@ impl Import {
     pub(super) async fn run(self, console: &mut Console) -> Result<()> {
         let (mut table, input, load) = self.load.open(console).await?;
         let options = ImportOptions {
-            load: LoadOptions {
-                replace: self.replace,
-                ..load
-            },
+            load,
             repair: self.repair,
+            replace: self.replace,
         };
         let outcome = table.import(input, options).await;
         print(&table, outcome, console)

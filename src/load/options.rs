@@ -227,6 +227,8 @@ pub struct ImportOptions {
     pub load: LoadOptions,
     /// End each overlapping version at the next start, and drop exact copies.
     pub repair: bool,
+    /// Take the place of the import that the table came from.
+    pub replace: bool,
 }
 
 macro_rules! from_load_options {

@@ -85,8 +85,16 @@ impl Table {
         input: impl Into<Input>,
         options: impl Into<ImportOptions>,
     ) -> Result<LoadReport> {
-        let ImportOptions { load, repair } = options.into();
-        let options = LoadOptions { repair, ..load };
+        let ImportOptions {
+            load,
+            repair,
+            replace,
+        } = options.into();
+        let options = LoadOptions {
+            repair,
+            replace,
+            ..load
+        };
         self.load_one(Kind::Import, input.into(), options).await
     }
 

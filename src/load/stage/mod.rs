@@ -281,7 +281,7 @@ impl OpenInput {
 fn pieces(workspace: &Workspace, readers: &[Reader]) -> Result<Vec<InputPiece>> {
     if !workspace.is_local() && !readers.iter().all(Reader::has_address) {
         refuse!(
-            "a cluster reads only files that its executors can reach, not a pipe, a database or rows in memory"
+            "a cluster reads only files that its executors can reach, not a pipe, a zip archive, a database or rows in memory"
         );
     }
     let context = &workspace.context;
