@@ -24,6 +24,7 @@ mod json;
 mod json_objects;
 mod json_value;
 pub(crate) mod keys;
+mod log_snapshot;
 pub(crate) mod notes;
 mod options;
 mod orc;

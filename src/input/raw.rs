@@ -7,12 +7,12 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::{filter, prep_null_mask_filter};
 use serde::{Deserialize, Serialize};
 
-use super::change_log::LogSnapshot;
 use super::files::InputFile;
 use super::guess::Guess;
+use super::log_snapshot::LogSnapshot;
 use crate::error::{Result, refusal};
 use crate::exec::rows::BLOCK_ROWS;
-use crate::model::log_order::place::{LogPlace, Origin};
+use crate::model::log_place::{LogPlace, Origin};
 use crate::model::types::Column;
 use crate::model::{is_among, same_name};
 

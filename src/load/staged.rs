@@ -11,7 +11,7 @@ use crate::model::clock::Tick;
 use crate::model::extent::Extent;
 use crate::model::keys::KeyText;
 use crate::model::layout::Layout;
-use crate::model::log_order::place::Origin;
+use crate::model::log_place::Origin;
 use crate::model::settings::Settings;
 use crate::plan::Finding;
 use crate::store::shuffle::Block;

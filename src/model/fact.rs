@@ -6,7 +6,7 @@ use super::clock::Tick;
 use super::extent::Cover;
 use super::held::Held;
 use super::keys::Place;
-use super::log_order::place;
+use super::log_place;
 use crate::error::Result;
 
 /// The place of a row that has each column's default, or else NULL.
@@ -108,7 +108,7 @@ pub(crate) struct Rank<'a> {
 
 impl Ord for Rank<'_> {
     fn cmp(&self, other: &Self) -> Ordering {
-        let by_sequence = || place::compare(self.sequence, other.sequence);
+        let by_sequence = || log_place::compare(self.sequence, other.sequence);
         self.time.cmp(&other.time).then_with(by_sequence)
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::log_order::Reading;
-use super::log_order::place::{Origin, Position};
+use super::log_place::{Origin, Position};
 
 /// A place in a source's log. A run has seen every transaction that committed before its position, and
 /// may have seen a few later ones.

@@ -21,6 +21,7 @@ mod last_followed;
 pub(crate) mod layout;
 pub(crate) mod ledger;
 pub(crate) mod log_order;
+pub(crate) mod log_place;
 pub(crate) mod number;
 mod renames;
 pub(crate) mod row_rules;

@@ -9,7 +9,7 @@
 //! TEXT    UTF-8  0
 //! ```
 //!
-//! A change from a log has its [place](super::log_order::place) in front, with parts of its own.
+//! A change from a log has its [place](super::log_place) in front, with parts of its own.
 //!
 //! Numbers compare as numbers even when they came as text, because `98` is before `100` in every log. One
 //! value cannot show whether its column is decimal or hexadecimal, and need not: strings of decimal digits

@@ -11,7 +11,7 @@ use super::message::{Action, Change, Dialect, Images, Message, instant, text};
 use crate::error::{Result, refuse};
 use crate::input::json_value::{self as json, Object};
 use crate::model::column_list::parse_type;
-use crate::model::log_order::place::{Origin, Position};
+use crate::model::log_place::{Origin, Position};
 use crate::model::sequence;
 use crate::model::types::{Column, Subtype, Type};
 

@@ -1,13 +1,17 @@
 //! Statements that change a table's rows without logging them.
 
+use std::borrow::Cow;
+
 use datafusion::sql::sqlparser::dialect::MySqlDialect;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
-use super::message::SourceTable;
 use crate::model::column_list::parse_type;
 use crate::model::types::Type;
 
 pub(super) const RENAMED: &str = "is renamed, or another takes its name";
+
+/// The database, the schema and the table, as far as they are given.
+pub(super) type SourceTable<'a> = [Option<Cow<'a, str>>; 3];
 
 /// What a statement does to one table.
 #[derive(Clone, Debug)]

@@ -10,7 +10,7 @@ use super::ddl::{self, Effect, Statement};
 use super::message::{Action, Change, Dialect, Edge, Images, Message, instant, text};
 use crate::error::{Result, refusal, refuse};
 use crate::input::json_value::{self as json, Object};
-use crate::model::log_order::place::{Origin, Position};
+use crate::model::log_place::{Origin, Position};
 use crate::model::sequence;
 
 /// Stands in for a large value that the database did not log.

@@ -7,7 +7,7 @@ use super::ddl::{self, Effect, Statement};
 use super::message::{Action, Change, Dialect, Edge, Images, Message, instant, text};
 use crate::error::{Result, refuse};
 use crate::input::json_value::{self as json, Object};
-use crate::model::log_order::place::{Origin, Position};
+use crate::model::log_place::{Origin, Position};
 use crate::model::time::SECOND;
 
 /// In seconds this is the year 5138, and in milliseconds 1973.

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use super::ddl::Statement;
+use super::ddl::{SourceTable, Statement};
 use crate::error::{Result, refusal};
 use crate::input::json_value::{self as json, Object};
-use crate::model::log_order::place::{Origin, Position};
+pub(super) use crate::input::log_snapshot::Edge;
+use crate::model::log_place::{Origin, Position};
 use crate::model::number::Number;
 
 #[derive(Default)]
@@ -15,9 +16,6 @@ pub(super) struct Message<'a> {
     pub table: SourceTable<'a>,
     pub action: Action<'a>,
 }
-
-/// The database, the schema and the table, as far as they are given.
-pub(super) type SourceTable<'a> = [Option<Cow<'a, str>>; 3];
 
 #[derive(Default)]
 pub(super) enum Action<'a> {
@@ -35,15 +33,6 @@ pub(super) enum Dialect {
     Mysql,
     #[default]
     Other,
-}
-
-/// An end of a snapshot in the log.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
-)]
-pub(super) enum Edge {
-    First,
-    Last,
 }
 
 #[derive(Default)]

@@ -1,5 +1,5 @@
 //! Change logs as their producers write them. Each producer's file turns a line into a [`Message`], with
-//! one [position](crate::model::log_order::place). What they have in common is decided here.
+//! one [position](crate::model::log_place). What they have in common is decided here.
 
 mod canal;
 mod codec;
@@ -20,16 +20,17 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use self::codec::{Codec, Encoding};
-use self::message::{Action, Change, Message, SourceTable};
+use self::ddl::SourceTable;
+use self::message::{Action, Change, Message};
 use self::rows::{Row, Rows};
-pub(crate) use self::snapshots::LogSnapshot;
 pub(crate) use self::survey::Outline;
 use self::survey::Survey;
 use super::json_value::{Cell, Cells};
+pub(crate) use super::log_snapshot::LogSnapshot;
 use super::options::{InputFormat, ReadOptions};
 use super::raw::{Events, ExpectedColumns};
 use crate::error::{Result, refusal, refuse};
-use crate::model::log_order::place::{Image, LogPlace, Origin};
+use crate::model::log_place::{Image, LogPlace, Origin};
 use crate::model::types::{Column, Type};
 use crate::model::{is_among, same_name};
 

@@ -1,19 +1,9 @@
 //! The snapshots that a connector writes into its log, which say nothing of the keys that they lack.
 
-use serde::{Deserialize, Serialize};
-
 use super::message::{Change, Edge};
+use crate::input::log_snapshot::{LogSnapshot, SnapshotEdge};
 use crate::model::log_order::Reading;
-use crate::model::log_order::place::{LogPlace, Origin};
-
-/// The line with which a snapshot begins or ends.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(crate) struct SnapshotEdge {
-    time: i64,
-    /// The bytes of a [`LogPlace`].
-    place: Vec<u8>,
-    edge: Edge,
-}
+use crate::model::log_place::{LogPlace, Origin};
 
 impl SnapshotEdge {
     pub(super) fn of(change: &Change<'_>) -> Option<Self> {
@@ -27,13 +17,6 @@ impl SnapshotEdge {
     fn position(&self) -> &[u8] {
         LogPlace::of(&self.place).unwrap_or_default().position
     }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct LogSnapshot {
-    /// `None` if an earlier load has its first rows.
-    first: Option<SnapshotEdge>,
-    last: SnapshotEdge,
 }
 
 impl LogSnapshot {

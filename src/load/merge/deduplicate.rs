@@ -20,7 +20,8 @@ use crate::model::fold::Counts;
 use crate::model::hash::pair;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
-use crate::model::log_order::{place, rival_shards};
+use crate::model::log_order::rival_shards;
+use crate::model::log_place;
 use crate::plan::{Batches, Finding, Keyed, Operator, Task};
 
 #[derive(Serialize, Deserialize)]
@@ -140,7 +141,7 @@ impl Deduplicate {
         let mut digests = self.layout.key_hashes(facts.key_columns, 0)?;
         for (row, digest) in digests.iter_mut().enumerate() {
             let rank = facts.rank(row);
-            let when = xxh3_64_with_seed(&place::bare(rank.sequence), rank.time as u64);
+            let when = xxh3_64_with_seed(&log_place::bare(rank.sequence), rank.time as u64);
             let is_delete = u64::from(facts.deleted.value(row));
             *digest = pair(pair(*digest, facts.contents[row]), when ^ is_delete);
             if let Some(held) = facts.held(row) {

@@ -10,8 +10,8 @@ use super::batches::{self, Facts};
 use crate::error::Result;
 use crate::load::fields::{SEQUENCE, TICK, TIME};
 use crate::model::layout::Layout;
-use crate::model::log_order::place::LogPlace;
 use crate::model::log_order::{Line, Moment, shifts};
+use crate::model::log_place::LogPlace;
 
 /// Changes that are sorted by key and then in input order, each at the moment at which it counts.
 pub(super) fn shifted(layout: &Layout, sorted: RecordBatch) -> Result<RecordBatch> {

@@ -8,7 +8,7 @@ use crate::error::Error;
 use crate::input::notes::Topic;
 use crate::input::recipe::ColumnProfiles;
 use crate::model::clock::Tick;
-use crate::model::log_order::place::Origin;
+use crate::model::log_place::Origin;
 use crate::plan::Finding;
 
 #[derive(Default, Serialize, Deserialize)]

@@ -21,16 +21,15 @@
 //! The changes of one load come and go together, so a load moves its own for good. Between loads it is
 //! the fold's work, each time anew, and the journal keeps the time that the load gave. Both ask [`shifts`].
 
-pub(crate) mod place;
 pub(crate) mod reach;
 
 use std::collections::{BTreeSet, HashSet};
 
 use serde::{Deserialize, Serialize};
 
-use self::place::{GIVEN_WAY, LogPlace, Origin, Server};
 use super::clock::{Grain, Tick};
 use super::fact::{Fact, Rank, Says};
+use super::log_place::{GIVEN_WAY, Image, LogPlace, Origin, Server};
 use super::time::{DAY, SECOND};
 
 /// A clock that is further behind is believed.
@@ -248,7 +247,7 @@ impl<'a> Order<'a> {
     /// update  (2, b) -> (1, b)     b leaves it, and that delete gives way to a
     /// ```
     fn keep_swapped_rows(&self, shifts: &mut [Option<Shift>]) {
-        let mut holder: Option<(Moment, place::Image)> = None;
+        let mut holder: Option<(Moment, Image)> = None;
         for (index, line) in &self.0 {
             let Some(mut image) = line.place.image else {
                 holder = None;

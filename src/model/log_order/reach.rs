@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::place::LogPlace;
 use super::{FARTHEST, MAX_STEP_BACK};
 use crate::model::clock::{Clock, Grain, OPEN, Tick};
 use crate::model::fact::Rank;
+use crate::model::log_place::LogPlace;
 use crate::model::time::SECOND;
 
 /// The ticks within which one load may move the facts of another.

@@ -16,7 +16,7 @@ use crate::model::extent::Extent;
 use crate::model::fold::Counts;
 use crate::model::ledger::{Kind, Load, Moment, Signature, Standing, SyncMark};
 use crate::model::log_order::Reading;
-use crate::model::log_order::place::Origin;
+use crate::model::log_place::Origin;
 use crate::model::row_rules::RowRules;
 use crate::model::shared_list::{RUN_ITEMS, SharedList};
 use crate::storage::{Part, Storage};
