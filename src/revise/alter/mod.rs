@@ -60,6 +60,10 @@ pub(crate) fn run(draft: &mut Draft, wanted: &Alteration) -> Result<Decision<Rev
     } = Altered::new(&state.settings, &state.ledger, wanted)?;
     if wanted.forget_options && !std::mem::take(&mut state.remembered).is_empty() {
         steps.push("forget the remembered options".into());
+        // Or the next load would be refused for lacking them.
+        for load in state.ledger.loads.iter_mut() {
+            load.rules = Default::default();
+        }
     }
     if steps.is_empty() {
         return Ok(Decision::Discard(Revision::noting(
