@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::NewLoad;
 use super::batches::{self, Facts, Versions};
-use super::output::Output;
+use super::output::{self, Output};
 use super::past::{self, Past};
 use super::values::RangeValues;
 use crate::error::Result;
@@ -149,6 +149,11 @@ impl Fold {
             versions,
             offsets,
         };
+        if self.only_opens(&joined) {
+            task.count(Figure::RowsInOrder, batch.num_rows() as u64);
+            task.report(output::open_all(layout, &joined.facts, writes, emit)?);
+            return Ok(());
+        }
         // The output borrows journal lines from the past, so the past is declared first.
         let (windows, past);
         let (layout, files, keys) = (&self.layout, &self.files, joined.facts.key_columns);
@@ -185,6 +190,17 @@ impl Fold {
         }
         task.report(output.finish(writes, emit)?);
         Ok(())
+    }
+
+    /// Whether the masks would open a version for every fact and do nothing else, as in a first load.
+    fn only_opens(&self, joined: &Joined<'_>) -> bool {
+        let facts = &joined.facts;
+        !self.is_of_changes()
+            && !self.is_of_keys()
+            && joined.versions.starts.is_empty()
+            && joined.repeats.count_set_bits() == 0
+            && facts.deleted.false_count() == facts.ticks.len()
+            && facts.ticks.iter().all(|tick| *tick > self.horizon)
     }
 
     fn is_of_changes(&self) -> bool {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
-use arrow::compute::take_arrays;
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::compute::{take, take_arrays};
 use serde::{Deserialize, Serialize};
 
-use super::batches::FIRST_FILE;
+use super::batches::{FIRST_FILE, Facts};
 use super::updates::{SAMPLED_IN_A_RANGE, UpdateSample};
 use super::values::RangeValues;
 use crate::error::Result;
@@ -49,6 +49,35 @@ impl Finding for Folded {
         self.changed += next.changed;
         self.updates.extend(next.updates);
     }
+}
+
+/// Gives each fact's row as a version that is open. Rows that are in order already are not copied.
+pub(super) fn open_all(
+    layout: &Layout,
+    facts: &Facts<'_>,
+    writes: &Writes,
+    emit: Emit<'_>,
+) -> Result<Folded> {
+    let (rows, count) = (facts.rows, facts.ticks.len());
+    let is_in_order = rows.keys().values().iter().copied().eq(0..count as u32);
+    let values = match is_in_order {
+        true => rows.values().slice(0, count),
+        false => take(rows.values(), rows.keys(), None)?,
+    };
+    let hashes = Int64Array::from_iter_values(facts.hashes.iter().map(|hash| *hash as i64));
+    let mut columns = values.as_struct().columns().to_vec();
+    columns.push(layout.clock().column(facts.ticks.to_vec().into()));
+    columns.push(layout.clock().end_column(&vec![OPEN; count]));
+    columns.push(Arc::new(hashes));
+    let versions = RecordBatch::try_new(layout.data_file.clone(), columns)?;
+    for first in (0..count).step_by(BLOCK_ROWS) {
+        let block = versions.slice(first, BLOCK_ROWS.min(count - first));
+        emit(writes.pack(Target::Lane((Area::Live, 0)), block)?)?;
+    }
+    Ok(Folded {
+        added: count as u64,
+        ..Folded::default()
+    })
 }
 
 /// Each item comes with the row of `keys` that has its key.
