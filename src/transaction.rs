@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use crate::error::Result;
 use crate::exec::explain::Explain;
 use crate::input::Input;
-use crate::load::options::{LoadOptions, Outcome};
+use crate::load::options::{LoadOptions, LoadReport};
 use crate::load::{self, import, publish};
 use crate::model::ledger::{Kind, Signature};
 use crate::model::settings::TableOptions;
@@ -105,7 +105,7 @@ impl Transaction<'_> {
         input: &Input,
         options: &LoadOptions,
         repeated: &TableOptions,
-    ) -> Result<Outcome> {
+    ) -> Result<LoadReport> {
         self.step(turn, |draft| match kind {
             Kind::Import => import::run(draft, input, options, repeated),
             _ => load::run(draft, kind, input, options, repeated),

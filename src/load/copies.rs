@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::landing::Landing;
-use super::options::{LoadOptions, Outcome};
+use super::options::{LoadOptions, LoadReport};
 use super::stage::timing::Timing;
 use super::stage::{OpenInput, Request, StagedRows};
 use crate::error::{Error, Result, refuse};
@@ -75,7 +75,7 @@ impl<'a> Copies<'a> {
         Some((self.staged.settings.clock.time(*date), self.runs.len() == 1))
     }
 
-    pub(crate) fn load_next(&mut self, draft: &mut Draft) -> Result<Decision<Outcome>> {
+    pub(crate) fn load_next(&mut self, draft: &mut Draft) -> Result<Decision<LoadReport>> {
         let (at, runs) = self
             .runs
             .pop_first()

@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use serde::Deserialize;
 
 use super::admit::check_withdrawable;
-use super::options::{LoadOptions, Outcome, Partial};
+use super::options::{LoadOptions, LoadReport, Partial};
 use super::stage::timing::Timing;
 use crate::error::{Result, counted, refusal, refuse};
 use crate::input::Input;
@@ -46,7 +46,7 @@ pub(crate) fn run(
     keys: &Input,
     (from, to): (Time, Time),
     correction: &Correction,
-) -> Result<Decision<Outcome>> {
+) -> Result<Decision<LoadReport>> {
     let layout = draft.layout()?;
     let clock = layout.clock();
     check_columns(&layout.settings, correction)?;

@@ -2,7 +2,7 @@
 
 use super::admit::{Admission, Verdict};
 use super::merge::{Goal, Merge, Merged, NewLoad};
-use super::options::{LoadReport, MissingKeys, Outcome};
+use super::options::LoadReport;
 use super::stage::{Request, StagedRows};
 use super::variants::Variants;
 use super::{evolve, left_out, record, refold, repeats};
@@ -29,7 +29,7 @@ impl<'a> Landing<'a> {
         at: Tick,
         staged: &mut StagedInput,
         rows: StagedRows,
-    ) -> Result<Decision<Outcome>> {
+    ) -> Result<Decision<LoadReport>> {
         let decision = self.run(draft, at, staged, rows)?;
         decision.ok_or_else(|| Error::bug("a load without a sieve lost a row"))
     }
@@ -41,7 +41,7 @@ impl<'a> Landing<'a> {
         at: Tick,
         staged: &mut StagedInput,
         rows: StagedRows,
-    ) -> Result<Option<Decision<Outcome>>> {
+    ) -> Result<Option<Decision<LoadReport>>> {
         let request = &self.variants.request;
         let (kind, options, input) = (request.timing.kind, request.options, request.input);
         let before = draft.state.ledger.clone();
@@ -78,7 +78,7 @@ impl<'a> Landing<'a> {
         let open_rows = draft.state.open_rows();
         evolve::adopt(draft, staged, new.span.0)?;
         draft.state.ledger.loads.push(line);
-        let mut merged = merge(draft, &before, new, staged, rows)?;
+        let merged = merge(draft, &before, new, staged, rows)?;
         if merged.compared.needs_whole_rows {
             return Ok(None);
         }
@@ -89,12 +89,8 @@ impl<'a> Landing<'a> {
             ..LoadReport::new(new.number, merged.counts())
         };
         report.notes.extend(notes(&report, &merged));
-        let missing = MissingKeys {
-            count: merged.compared.unknown,
-            keys: std::mem::take(&mut merged.compared.unknown_keys),
-        };
         record::finish(draft, merged)?;
-        Ok(Some(Decision::Commit(Outcome { report, missing })))
+        Ok(Some(Decision::Commit(report)))
     }
 
     /// Admits the load, and withdraws from the draft's ledger the loads that it replaces.
@@ -142,10 +138,10 @@ fn skip(
     before: &Ledger,
     repeats: u64,
     replaced: Vec<u64>,
-) -> Result<Decision<Outcome>> {
+) -> Result<Decision<LoadReport>> {
     let report = LoadReport::skipped(repeats);
     if replaced.is_empty() {
-        return Ok(Decision::Discard(report.into()));
+        return Ok(Decision::Discard(report));
     }
     refold::draft(draft, before)?;
     let note = format!(
@@ -156,7 +152,7 @@ fn skip(
         .state
         .ledger
         .record(Kind::Undo, None, note, draft.began);
-    Ok(Decision::Commit(LoadReport { replaced, ..report }.into()))
+    Ok(Decision::Commit(LoadReport { replaced, ..report }))
 }
 
 fn merge(

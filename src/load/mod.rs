@@ -29,7 +29,7 @@ mod variants;
 
 use self::landing::Landing;
 use self::merge::{Goal, Merge, NewLoad};
-use self::options::{LoadOptions, Outcome};
+use self::options::{LoadOptions, LoadReport};
 use self::stage::sieve::Sieve;
 use self::stage::timing::Timing;
 use self::stage::{OpenInput, Request};
@@ -51,7 +51,7 @@ pub(crate) fn run(
     input: &Input,
     options: &LoadOptions,
     repeated: &TableOptions,
-) -> Result<Decision<Outcome>> {
+) -> Result<Decision<LoadReport>> {
     if options.replace && options.at.is_none() {
         refuse!("[`replace`] needs [`at`] or [`dated`], to say which day's load it replaces");
     }

@@ -12,7 +12,6 @@ use crate::input::recipe::Recipe;
 use crate::model::expression::Expression;
 use crate::model::fold::Counts;
 use crate::model::from_text::deserialize_from_text;
-use crate::model::keys::KeyText;
 use crate::model::ledger::Kind;
 use crate::model::log_order::Reading;
 use crate::model::row_rules::RowRules;
@@ -316,32 +315,11 @@ pub struct LoadReport {
     pub dates: Vec<(Time, LoadReport)>,
 }
 
-/// What a load tells the rest of its transaction.
-pub(crate) struct Outcome {
-    pub report: LoadReport,
-    pub missing: MissingKeys,
-}
-
-impl From<LoadReport> for Outcome {
-    fn from(report: LoadReport) -> Self {
-        let missing = MissingKeys::default();
-        Self { report, missing }
-    }
-}
-
 impl Error {
     /// The dates that a `dated` load landed before this one was refused.
     pub fn landed(&self) -> Option<&LoadReport> {
         self.done()
     }
-}
-
-/// The keys that a snapshot of keys has, and the table lacks.
-#[derive(Default)]
-pub(crate) struct MissingKeys {
-    pub count: u64,
-    /// Fewer than `count` if there are very many.
-    pub keys: Vec<KeyText>,
 }
 
 impl LoadReport {

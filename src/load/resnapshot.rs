@@ -1,7 +1,7 @@
 //! A connector's snapshot says nothing of the keys that it lacks: they were deleted while it was away, or
 //! the snapshot was filtered. So its keys are tried as a snapshot of keys alone, at its place in the log.
 
-use super::options::{Limit, LoadOptions, Outcome, Resnapshot};
+use super::options::{Limit, LoadOptions, LoadReport, Resnapshot};
 use crate::error::{Result, counted, refuse};
 use crate::input::Input;
 use crate::input::change_log::{LogSnapshot, Outline};
@@ -28,11 +28,11 @@ pub(super) fn doubtful(
 /// Follows the load of a log with the deletes that its snapshots call for, or refuses it.
 pub(super) fn settle(
     draft: &mut Draft,
-    mut decision: Decision<Outcome>,
+    mut decision: Decision<LoadReport>,
     snapshots: Vec<LogSnapshot>,
     input: &Input,
     options: &LoadOptions,
-) -> Result<Decision<Outcome>> {
+) -> Result<Decision<LoadReport>> {
     for snapshot in snapshots {
         let is_repeat = matches!(decision, Decision::Discard(_));
         let clock = &draft.state.settings.clock;
@@ -93,19 +93,18 @@ pub(super) fn settle(
                 )
             }
             Some(_) if lacking > 0 || !is_repeat => {
-                let (Decision::Commit(mut outcome) | Decision::Discard(mut outcome)) = decision;
+                let (Decision::Commit(mut report) | Decision::Discard(mut report)) = decision;
                 let loads = &mut draft.state.ledger.loads;
                 let number = loads.len();
                 loads[number - 1].counts = Counts {
                     deleted: lacking,
                     ..Default::default()
                 };
-                let report = &mut outcome.report;
                 (report.deleted, report.skipped) = (report.deleted + lacking, false);
                 report.notes.push(format!(
                     "load {number} deleted {keys} that the snapshot of {when} lacks"
                 ));
-                decision = Decision::Commit(outcome);
+                decision = Decision::Commit(report);
             }
             _ => draft.state = before,
         }

@@ -191,8 +191,7 @@ fn end_deleted(
 ) -> Result<LoadReport> {
     let (input, repeated) = (Input::selected(&keys.spool), TableOptions::default());
     let mut scan = |options: &LoadOptions| {
-        let outcome = transaction.load(Turn::Early, Kind::Snapshot, &input, options, &repeated);
-        outcome.map(|outcome| outcome.report)
+        transaction.load(Turn::Early, Kind::Snapshot, &input, options, &repeated)
     };
     let mut report = scan(&keys.options)?;
     if run.dating.tick(run.dating.run) > run.at_tick() {

@@ -168,9 +168,7 @@ impl Table {
                 options,
                 repeated,
             } = call;
-            Ok(transaction
-                .load(Turn::Last, kind, &input, &options, &repeated)?
-                .report)
+            Ok(transaction.load(Turn::Last, kind, &input, &options, &repeated)?)
         };
         self.load(kind.into(), input, options, work).await
     }
@@ -197,7 +195,7 @@ impl Table {
                 let turn = dates.peek().map_or(Turn::Last, |_| Turn::Early);
                 call.options.at = Some(date);
                 match transaction.load(turn, kind, &input, &call.options, &call.repeated) {
-                    Ok(outcome) => total.add_date(date, told(outcome.report, &call.options)),
+                    Ok(report) => total.add_date(date, told(report, &call.options)),
                     Err(error) if error.kind() == ErrorKind::Refused && !total.dates.is_empty() => {
                         _ = refusals.send(error);
                         break;
@@ -231,8 +229,8 @@ impl Table {
             let mut total = LoadReport::default();
             while let Some((date, is_last)) = copies.next_date() {
                 let turn = if is_last { Turn::Last } else { Turn::Early };
-                let outcome = transaction.step(turn, |draft| copies.load_next(draft))?;
-                total.add_date(date, told(outcome.report, &options));
+                let report = transaction.step(turn, |draft| copies.load_next(draft))?;
+                total.add_date(date, told(report, &options));
             }
             Ok(total)
         };

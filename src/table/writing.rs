@@ -116,7 +116,7 @@ impl Table {
             })
         };
         let receipt = self.write(Command::Correct, manner, work).await?;
-        let mut report = receipt.result.report;
+        let mut report = receipt.result;
         report.notes.extend(receipt.notes);
         Ok(report)
     }

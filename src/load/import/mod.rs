@@ -9,7 +9,7 @@ use self::chains::{Chain, ImportFaults};
 use super::admit::Admission;
 use super::merge::fold::Fold;
 use super::merge::{self, Merged, NewLoad, Reach, cut_into_ranges};
-use super::options::{LoadOptions, LoadReport, Outcome};
+use super::options::{LoadOptions, LoadReport};
 use super::splice::sink::ZipperSink;
 use super::stage::timing::Timing;
 use super::stage::{OpenInput, Request};
@@ -31,7 +31,7 @@ pub(crate) fn run(
     input: &Input,
     options: &LoadOptions,
     repeated: &TableOptions,
-) -> Result<Decision<Outcome>> {
+) -> Result<Decision<LoadReport>> {
     let workspace = draft.workspace.clone();
     let clock = draft.state.settings.clock.clone();
     let time = options.at.unwrap_or_else(|| clock.time(clock.now()));
@@ -54,7 +54,7 @@ fn import(
     options: &LoadOptions,
     time: Time,
     gap: Option<i64>,
-) -> Result<Decision<Outcome>> {
+) -> Result<Decision<LoadReport>> {
     let workspace = draft.workspace.clone();
     let clock = draft.state.settings.clock.clone();
     let (mut staged, rows) = input.stage(&workspace, None)?;
@@ -96,7 +96,7 @@ fn import(
         && !may_be_mended
         && let Some(repeated) = repeated(ledger, new, &merged)
     {
-        return Ok(Decision::Discard(LoadReport::skipped(repeated).into()));
+        return Ok(Decision::Discard(LoadReport::skipped(repeated)));
     }
     // Only the whole input shows such a convention, and it is rare enough to be read twice.
     if let Some((gap, words)) = constant_gap(&faults).filter(|_| gap.is_none()) {
@@ -105,7 +105,7 @@ fn import(
             sweep::attempt(&workspace.storage, workspace.stamp, None)?;
         }
         let mut decision = import(draft, input, options, time, Some(gap))?;
-        if let Decision::Commit(Outcome { report, .. }) = &mut decision {
+        if let Decision::Commit(report) = &mut decision {
             report.notes.push(format!(
                 "every version ends {words} before the next one starts, so they were made to touch"
             ));
@@ -115,7 +115,7 @@ fn import(
     if !is_fresh && !workspace.context.only_plans() {
         let replaced = withdraw_earlier(draft, options, &merged, &staged.summary)?;
         let mut decision = import(draft, input, options, time, gap)?;
-        if let Decision::Commit(Outcome { report, .. }) = &mut decision {
+        if let Decision::Commit(report) = &mut decision {
             report.replaced.push(replaced);
         }
         return Ok(decision);
@@ -140,7 +140,7 @@ fn import(
         ..LoadReport::new(new.number, counts)
     };
     record::finish(draft, merged)?;
-    Ok(Decision::Commit(report.into()))
+    Ok(Decision::Commit(report))
 }
 
 /// The gap that lies before every successor, in microseconds and in words.

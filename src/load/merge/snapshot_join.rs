@@ -15,13 +15,12 @@ use crate::error::Result;
 use crate::load::fields::{self, DETAIL_HASH, HASH, IN_SCOPE};
 use crate::model::clock::Tick;
 use crate::model::fold::{Counts, Version};
-use crate::model::keys::{KeyCodec, KeyText, Keys};
+use crate::model::keys::Keys;
 use crate::model::layout::Layout;
 use crate::model::ledger::Kind;
 use crate::plan::{Batches, Finding, Keyed, Operator, Task, later};
 
 pub(crate) const MOST_EXAMPLES: usize = 10;
-const MOST_UNKNOWN_KEYS: usize = 100_000;
 
 /// Its inputs are the snapshot's rows and the versions. It gives one batch of joined facts.
 #[derive(Serialize, Deserialize)]
@@ -41,8 +40,6 @@ pub(crate) struct Compared {
     pub covered: u64,
     /// The keys that a snapshot of keys alone has, and the table lacks.
     pub unknown: u64,
-    /// Those keys, unless there are very many.
-    pub unknown_keys: Vec<KeyText>,
     pub examples: Vec<String>,
     /// Whether the sieve took a changed row for an unchanged one, and dropped its values.
     pub needs_whole_rows: bool,
@@ -53,8 +50,6 @@ impl Finding for Compared {
         self.counts += next.counts;
         self.covered += next.covered;
         self.unknown += next.unknown;
-        self.unknown_keys.extend(next.unknown_keys);
-        self.unknown_keys.truncate(MOST_UNKNOWN_KEYS);
         self.examples.extend(next.examples);
         self.examples.truncate(MOST_EXAMPLES);
         self.needs_whole_rows |= next.needs_whole_rows;
@@ -136,12 +131,6 @@ impl SnapshotJoin {
         let (differing, ended) = self.differing_rows(&rows, probe)?;
         let new = (ended.len() - matched) as u64;
         let inserted = if self.keys_only { 0 } else { new };
-        let mut unknown_keys = Vec::new();
-        if self.keys_only && new <= MOST_UNKNOWN_KEYS as u64 {
-            for row in (0..ended.len()).filter(|row| ended[*row].is_none()) {
-                unknown_keys.push(KeyCodec::spell(fields::keys(layout, &differing), row)?);
-            }
-        }
         let counts = Counts {
             inserted,
             updated,
@@ -155,7 +144,6 @@ impl SnapshotJoin {
             counts,
             covered,
             unknown: new - inserted,
-            unknown_keys,
             examples: self.examples(&parts)?,
             needs_whole_rows,
         });

@@ -233,10 +233,10 @@ impl Loader<'_, '_> {
             is_live: true,
             ..options
         };
-        let outcome = self
+        let report = self
             .transaction
             .load(Turn::Early, kind, input, &options, self.repeated)?;
-        self.report.add(outcome.report);
+        self.report.add(report);
         Ok(())
     }
 
