@@ -22,7 +22,11 @@ from zipper._keywords import COMMANDS, identifier
 # They do nothing to a table.
 NOT_METHODS = {"cluster", "completions", "man", "serve"}
 # The query may be a Path, and each other keyword names a table. Only a lake has several source tables.
-SPELLED_OTHERWISE = {"sql": {"file", "table"}, "sync": {"tables", "skip"}, "follow": {"tables", "skip", "drop"}}
+SPELLED_OTHERWISE = {
+    "sql": {"file", "table", "reason"},
+    "sync": {"tables", "skip"},
+    "follow": {"tables", "skip", "drop"},
+}
 TYPES = {None: bool, "TIME": date, "DURATION": timedelta, "N": int, "COLS": collections.abc.Sequence[str]}
 
 

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
 
     Source = Table | o.Frame | o.Path
 
+# The command has these, but here they may name tables.
+NOT_OPTIONS = ("table", "file", "reason")
+
 
 @overload
 def sql(
@@ -44,16 +47,14 @@ def sql(
     explain: Literal[True, "plan", "analyze"],
     **named: Any,
 ) -> str: ...
-@documented("sql", "table", "file")
+@documented("sql", *NOT_OPTIONS)
 def sql(query: o.Path, tables: Mapping[str, Source] | None = None, /, **named: Any) -> Rows | str:
     """Runs SQL, given as text or as the `Path` of a file. With `explain`, it returns the plan.
 
     Each keyword that is not listed below names a table for the query: a `Table`, a frame, or the path of
     a table or of plain files. `tables` does the same, for any name.
     """
-    options = {
-        name: named.pop(name) for name in list(named) if name in COMMANDS["sql"] and name not in ("table", "file")
-    }
+    options = {name: named.pop(name) for name in list(named) if name in COMMANDS["sql"] and name not in NOT_OPTIONS}
     relations: list[tuple[str, object]] = []
     for name, source in [*(tables or {}).items(), *named.items()]:
         if not name:

@@ -12,7 +12,6 @@ use crate::input::recipe::Recipe;
 use crate::model::expression::Expression;
 use crate::model::fold::Counts;
 use crate::model::from_text::deserialize_from_text;
-use crate::model::ledger::Kind;
 use crate::model::log_order::Reading;
 use crate::model::row_rules::RowRules;
 use crate::model::time::Time;
@@ -251,7 +250,7 @@ impl LoadOptions {
         }
     }
 
-    pub(crate) fn check_for(&self, _: Kind) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         if self.keys_only && self.evolve {
             refuse!("[`keys_only`] says nothing of columns, so leave out [`evolve`]");
         }

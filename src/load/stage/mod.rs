@@ -108,7 +108,7 @@ impl OpenInput {
         if !is_log && options.resnapshot.is_some() {
             refuse!("[`resnapshot`] is for a change log; name its producer with [`format`]");
         }
-        options.check_for(timing.kind)?;
+        options.check()?;
         let mut base = columns::redeclared(table, request.repeated, options)?;
         let mut repeated = request.repeated.clone();
         let mut scope = options.scope.clone();
