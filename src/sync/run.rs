@@ -186,7 +186,7 @@ impl<'a> Run<'a> {
         rows: &Arc<Spool>,
     ) -> Result<LoadReport> {
         let input = Input::selected(rows);
-        Ok(transaction.load(turn, kind, &input, &self.load, self.repeated)?)
+        transaction.load(turn, kind, &input, &self.load, self.repeated)
     }
 
     /// The table's last load, if that is of a run at the same time and this one has found nothing new.

@@ -168,7 +168,7 @@ impl Table {
                 options,
                 repeated,
             } = call;
-            Ok(transaction.load(Turn::Last, kind, &input, &options, &repeated)?)
+            transaction.load(Turn::Last, kind, &input, &options, &repeated)
         };
         self.load(kind.into(), input, options, work).await
     }
