@@ -93,12 +93,12 @@ fn log(random: &mut StdRng, first: u32) -> String {
 #[test]
 fn history_and_counts_do_not_depend_on_memory_threads_or_the_size_of_files() {
     let (sandbox, mut random) = (Sandbox::new(), StdRng::seed_from_u64(7));
-    sandbox.write("late.json", &log(&mut random, 1));
-    sandbox.write("log.json", &log(&mut random, 601));
+    sandbox.write("late.json", log(&mut random, 1));
+    sandbox.write("log.json", log(&mut random, 601));
     let row = |id| format!("{id},{}\n", random.random_range(0..3));
     sandbox.write(
         "copy.csv",
-        &format!("id,v\n{}", String::from_iter((0..60).map(row))),
+        format!("id,v\n{}", String::from_iter((0..60).map(row))),
     );
     let commands = [
         "apply TABLE log.json --input-format debezium --key id --grain GRAIN",
