@@ -177,7 +177,7 @@ async fn data_is_synced_before_the_commit_and_the_commit_before_any_delete() {
     let (sandbox, table) = (&backend.sandbox, backend.url(BASE));
     let before = sandbox.files(&table);
     // With -z a call is printed whole, when it has succeeded.
-    let trace = "strace -f -y -z -o trace -e trace=fsync,link,linkat,unlink,unlinkat";
+    let trace = "strace -f -y -z -o trace -e trace=fsync,/^rename,link,linkat,unlink,unlinkat";
     assert_eq!(
         Outcome::of(sandbox.shell(&format!(
             "{trace} zipper {}",
@@ -199,9 +199,18 @@ async fn data_is_synced_before_the_commit_and_the_commit_before_any_delete() {
         .iter()
         .filter(|file| !before.contains(file) && !file.contains("_delta_log"))
     {
-        let folder = format!("{}>", file.rsplit_once('/').unwrap().0);
+        // A data file is synced under a hidden name that holds its own, and then renamed.
+        let (folder, name) = file.rsplit_once('/').unwrap();
+        let named = if file.contains("zipper_segment=") {
+            first("rename", name)
+        } else {
+            0
+        };
+        let syncs_folder =
+            |line: &str| line.contains("fsync") && line.contains(&format!("{folder}>"));
         assert!(
-            first("fsync", file) < commit && first("fsync", &folder) < commit,
+            first("fsync", name) < commit
+                && trace.lines().take(commit).skip(named).any(syncs_folder),
             "{file} in {trace}"
         );
     }

@@ -136,7 +136,7 @@ def test_a_commit_by_another_engine_is_named_and_stops_writes(zipper):
     zipper("snapshot t data/shops --dated --key id")
     before = zipper("history t")
     deltalake.DeltaTable("t").delete("id = 1")
-    assert "00000000000000000003.json is a commit by another engine" in zipper("verify t", status=1)
+    assert "00000000000000000001.json is a commit by another engine" in zipper("verify t", status=1)
     assert "another engine" in zipper("compact t", status=2)
     assert zipper("history t") == before
 

@@ -208,7 +208,7 @@ def test_a_delta_table_is_read_by_its_log(zipper):
     write([1, 2, 3], "overwrite")
     deltalake.DeltaTable("in/d").create_checkpoint()
     write([4], "append", v=["new"])
-    zipper("snapshot t in/d --key id --timezone +08:00")
+    zipper("snapshot t in/d --key id --timezone +08:00 --at 2024-01-05")
     same = {"day": "2024-01-05", "at": "2024-01-05T17:00:00+08:00"}
     rows = (1, "7", None), (2, "a/b %", None), (3, None, None), (4, "7", "new")
     assert zipper.rows("show t") == [{"id": key, "code": code, "v": v, **same} for key, code, v in rows]

@@ -21,7 +21,7 @@ use crate::load::fields;
 use crate::load::splice::writes::Writes;
 use crate::model::clock::{OPEN, Tick};
 use crate::model::layout::Layout;
-use crate::model::ledger::Kind;
+use crate::model::ledger::{Kind, Visibility};
 use crate::model::settings::Settings;
 use crate::plan::{Findings, Operator, Plan};
 use crate::store::file::entry::FileEntry;
@@ -111,7 +111,12 @@ fn fold(joined: Plan) -> Plan {
         span: (5, 9),
         samples_updates: false,
     };
+    let mut both_hold = serde_json::to_value(Visibility::default()).unwrap();
+    for ticks in ["last_ticks", "kept_ticks"] {
+        both_hold[ticks] = serde_json::json!([4, 9]);
+    }
     let fold = Fold {
+        after: serde_json::from_value(both_hold).unwrap(),
         horizon: 4,
         files: vec![FileEntry::empty(Area::Live)],
         ..Fold::first(layout(), new)
