@@ -16,10 +16,9 @@ def test_readers_see_the_last_published_table_through_checkpoints_and_recovery(z
     Path("first.csv").write_text("id,v\n1,a\n2,a\n")
     zipper("snapshot t first.csv --key id --at 2024-01-01")
     published = seen()
-    Path("days").mkdir()
     for number in range(1, 56):
-        Path(f"days/{date(2024, 1, 1) + timedelta(days=number)}.csv").write_text(f"id,v\n1,{number}th\n")
-    zipper("apply t days --dated --defer")
+        Path("day.csv").write_text(f"id,v\n1,{number}th\n")
+        zipper(f"apply t day.csv --at {date(2024, 1, 1) + timedelta(days=number)} --defer")
     assert list(Path("t/_delta_log").glob("*.checkpoint.parquet"))
     assert seen() == published
     assert pl.scan_delta("t").filter(pl.col("end_time") == date.max).collect().height == 2
